@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: chat test lint constraints
+
+chat: .venv/chat.installed
+	@$(BIN)/agentloop chat
+
+test: .venv/test.installed
+	$(BIN)/python -m pytest
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentloop needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/chat.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing agentloop in .venv. This takes a minute or two, once."
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local]'
+	@touch $@
+
+.venv/test.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
+	@touch $@ .venv/chat.installed
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/python -m pip install --quiet --no-compile '.[local,dev]'
+	build/pins/bin/python -m pip list --format=freeze --exclude agentloop-runtime --exclude pip --exclude setuptools > constraints.txt

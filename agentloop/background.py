@@ -1,0 +1,46 @@
+"""Tasks that nobody awaits, with an owner all the same."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVarTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agentloop.logs import log_failure
+
+Args = TypeVarTuple("Args")
+
+
+class Background:
+    """Starts jobs in a task group, logs their failures so that one cannot end the rest, and knows when none is left."""
+
+    def __init__(self, group: TaskGroup) -> None:
+        self._group = group
+        self._jobs = 0
+        self._emptied = anyio.Event()
+
+    @property
+    def busy(self) -> bool:
+        return self._jobs > 0
+
+    def start(self, what: str, job: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        if self._group.cancel_scope.cancel_called:
+            return
+
+        async def run() -> None:
+            try:
+                await job(*args)
+            except Exception as error:
+                log_failure(f"{what} failed", error)
+            finally:
+                self._jobs -= 1
+                if not self._jobs:
+                    self._emptied.set()
+                    self._emptied = anyio.Event()
+
+        self._jobs += 1
+        self._group.start_soon(run, name=what)
+
+    async def idle(self) -> None:
+        while self._jobs:
+            await self._emptied.wait()

@@ -1,0 +1,114 @@
+"""Whether a message is taken, and the one commit that takes it."""
+
+from dataclasses import replace
+from typing import get_args
+
+from agentloop.bus import inbox, receipts
+from agentloop.bus.inbox import Entry, Kind
+from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt
+from agentloop.config import Role
+from agentloop.config.schema import InboxSettings
+from agentloop.errors import (
+    InboxFullError,
+    MessageRefusedError,
+    MessageTooLargeError,
+    NotYourSessionError,
+    SessionError,
+)
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.sessions.session import Address, Session
+from agentloop.storage.database import Tx
+from agentloop.text import byte_length, clean, clean_id
+
+MAX_MESSAGE_BYTES = 1_000_000
+
+
+def cleaned(message: InboundMessage) -> InboundMessage:
+    """The message as it will be stored. Raises MessageRefusedError for one that never can be."""
+    for text in (message.content, *(earlier.content for earlier in message.history or ())):
+        if (size := byte_length(text)) > MAX_MESSAGE_BYTES:
+            raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
+    if not message.content.strip() and message.channel != SYSTEM_CHANNEL:
+        raise MessageRefusedError("The message is empty.")
+    if not message.channel.isprintable() or not message.channel or ":" in message.channel:
+        raise MessageRefusedError(f"{message.channel!r} cannot be a channel's name.")
+    if message.role not in get_args(Role):
+        raise MessageRefusedError(f"The role must be owner or member, not {message.role!r}.")
+    if message.chat_id == "" or message.sender_id == "":
+        raise MessageRefusedError("A message needs a chat id and a sender id.")
+    return replace(
+        message,
+        sender_id=clean_id(str(message.sender_id)),
+        chat_id=clean_id(str(message.chat_id)),
+        thread_id=None if message.thread_id is None else clean_id(str(message.thread_id)),
+        sender_name=clean(message.sender_name) if message.sender_name else None,
+        content=clean(message.content),
+    )
+
+
+def address_of(message: InboundMessage) -> Address:
+    if message.channel != SYSTEM_CHANNEL:
+        return Address(message.channel, message.chat_id, message.thread_id)
+    try:
+        return Address.of_key(message.chat_id)
+    except SessionError as error:
+        raise MessageRefusedError(f"A system message's chat id names its session. {error}") from None
+
+
+def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float, worker: str | None) -> Entry:
+    automatic = message.channel == SYSTEM_CHANNEL
+    return Entry(
+        session=address_of(message).key,
+        kind=kind,
+        person=f"{message.channel}:{message.sender_id}",
+        role=message.role,
+        name=message.sender_name or (message.sender_id if automatic or message.group else None),
+        content=message.content,
+        automatic=automatic,
+        awaited=awaited,
+        receipt=receipts.receipt_id(message),
+        received_at=now,
+        worker=worker,
+    )
+
+
+def admit(tx: Tx, message: InboundMessage, entry: Entry, limits: InboxSettings) -> Receipt:
+    session = sessions.find(tx, entry.session)
+    if session and not entry.automatic:
+        check_access(session, entry.person)
+    if entry.receipt and (first := receipts.first_entry_id(tx, entry.receipt)):
+        return Receipt(first, session.address if session else address_of(message), duplicate=True)
+    if entry.kind != "priority":
+        _check_room(tx, entry.session, limits)
+    if session is None:
+        session = _open_session(tx, message, entry.received_at)
+    elif message.history is not None or session.is_temporary:
+        raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
+    if not (session.person or session.is_group or entry.automatic):
+        sessions.adopt(tx, session, None if message.group else entry.person)
+    entry = inbox.add(tx, entry)
+    if entry.receipt:
+        receipts.add(tx, entry)
+    return Receipt(entry.id, session.address)
+
+
+def check_access(session: Session, person: str) -> None:
+    if session.person not in (None, person):
+        raise NotYourSessionError("This session is another person's direct chat.")
+
+
+def _check_room(tx: Tx, session: str, limits: InboxSettings) -> None:
+    if inbox.waiting(tx, session) >= limits.max_waiting_per_session:
+        raise InboxFullError(f"This chat's inbox is full: {limits.max_waiting_per_session} messages wait. Try later.")
+    if inbox.size(tx) >= limits.max_waiting:
+        raise InboxFullError(f"The inbox is full: {limits.max_waiting:,} messages wait. Try later.")
+
+
+def _open_session(tx: Tx, message: InboundMessage, now: float) -> Session:
+    if message.history is None:
+        return sessions.create(tx, address_of(message), now)
+    instructions = "\n\n".join(earlier.content for earlier in message.history if earlier.role == "system")
+    session = sessions.create(tx, address_of(message), now, is_temporary=True, instructions=instructions)
+    transcript.fill(tx, session.id, [earlier for earlier in message.history if earlier.role != "system"])
+    return session

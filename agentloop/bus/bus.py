@@ -1,0 +1,190 @@
+"""The message bus."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from loguru import logger
+
+from agentloop.background import Background
+from agentloop.bus import admission, inbox, outbox, receipts
+from agentloop.bus.channel import Channel
+from agentloop.bus.delivery import Delivery
+from agentloop.bus.exchange import Exchange
+from agentloop.bus.inbox import Entry, Kind
+from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Outcome, Receipt, Reply, TurnEvent
+from agentloop.clock import Clock
+from agentloop.config.schema import InboxSettings
+from agentloop.errors import ConfigError, NotRunningError
+from agentloop.logs import log_failure
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Address
+from agentloop.storage.database import Database, Tx
+from agentloop.storage.workers import Worker
+from agentloop.text import clean, clean_id
+
+_KEEP_SECONDS = 7 * 86_400
+_EXPIRE_EVERY_SECONDS = 3600
+
+
+class Consumer(Protocol):
+    def kind_of(self, text: str) -> Kind: ...
+
+    def take(self, entry: Entry) -> None: ...
+
+
+class MessageBus:
+    def __init__(self, db: Database, worker: Worker, clock: Clock, limits: InboxSettings, sending: Background) -> None:
+        self._db = db
+        self._worker = worker
+        self._clock = clock
+        self._limits = limits
+        self._delivery = Delivery(db, worker, clock, sending)
+        self._exchanges: dict[int, list[Exchange]] = {}
+        self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
+        self._consumer: Consumer | None = None
+        self.accepting = False
+        """False before the start and while shutting down, when only priority commands are taken."""
+
+    # For channels and programs.
+
+    async def publish_inbound(self, message: InboundMessage) -> Receipt:
+        """Store a message, to be answered through the outbox. If this raises, the message was not taken."""
+        receipt, _ = await self._admit(message, awaited=False)
+        return receipt
+
+    async def request(self, message: InboundMessage) -> Exchange:
+        """Store a message that gets a turn of its own, and wait for it: `with await bus.request(…) as exchange`.
+
+        A repeat of its `message_id` gets the first one's reply. If the caller leaves, the reply goes to the outbox.
+        """
+        receipt, entry = await self._admit(message, awaited=True)
+        exchange = Exchange(receipt, entry.receipt, self._leave)
+        self._exchanges.setdefault(receipt.id, []).append(exchange)
+        if receipt.duplicate:
+            await self._answer_from_receipt(exchange)
+        return exchange
+
+    async def publish_outbound(self, message: OutboundMessage) -> None:
+        message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
+        await self._db.write(outbox.add, message, self._clock.now())
+        self._delivery.wake(message.address.key)
+
+    async def collect(self, session: str, *, person: str | None = None) -> list[OutboundMessage]:
+        """Remove and return what waits in the outbox for a session, if it is `person`'s or none is given."""
+
+        def take(tx: Tx) -> list[OutboundMessage]:
+            if person is not None and (found := sessions.find(tx, clean_id(session))):
+                admission.check_access(found, clean_id(person))
+            return outbox.take_all(tx, clean_id(session))
+
+        return await self._db.write(take)
+
+    # For the runtime and the loop.
+
+    def open(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self.accepting = True
+
+    def close(self) -> None:
+        self._consumer = None
+        self.accepting = False
+        for entry_id in list(self._exchanges):
+            self.abandon(
+                entry_id, NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
+            )
+
+    @contextmanager
+    def attached(self, channel: Channel) -> Iterator[None]:
+        if channel.name in self._delivery.channels:
+            raise ConfigError(f"Two channels are named {channel.name}.")
+        self._delivery.channels[channel.name] = channel
+        try:
+            yield
+        finally:
+            del self._delivery.channels[channel.name]
+
+    def has_caller(self, entry_id: int) -> bool:
+        return entry_id in self._exchanges
+
+    def emit(self, about: Receipt, event: TurnEvent) -> None:
+        ends = isinstance(event, Reply)
+        exchanges = self._exchanges.pop(about.id, ()) if ends else self._exchanges.get(about.id, ())
+        for exchange in exchanges:
+            # A repeat joined partway, so it would get the text without its start.
+            if ends or not exchange.receipt.duplicate:
+                exchange.put(event)
+        if not exchanges and (channel := self._delivery.channels.get(about.address.channel)):
+            try:
+                channel.show(about, event)
+            except Exception as error:
+                log_failure(f"The channel {channel.name} could not show an event", error)
+        if ends and not exchanges:
+            self._delivery.wake(about.address.key)
+
+    def abandon(self, entry_id: int, error: Exception) -> None:
+        """Tell those who wait for a message that its answer will not come now."""
+        for exchange in self._exchanges.pop(entry_id, ()):
+            exchange.put(error)
+
+    def abandon_session(self, session: str, error: Exception) -> None:
+        for entry_id, (first, *_) in list(self._exchanges.items()):
+            if first.receipt.address.key == session:
+                self.abandon(entry_id, error)
+
+    def complete(self, tx: Tx, entry: Entry, address: Address, reply: Reply) -> None:
+        """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
+        inbox.remove(tx, entry)
+        if entry.awaited and entry.receipt:
+            receipts.keep_reply(tx, entry.receipt, reply)
+        elif not self.has_caller(entry.id) and reply.text and reply.outcome != Outcome.STOPPED:
+            answer = OutboundMessage(
+                address.channel, address.chat_id, reply.text, thread_id=address.thread_id, reply_to=entry.id
+            )
+            outbox.add(tx, answer, self._clock.now())
+        if (session := sessions.find(tx, entry.session)) and session.is_temporary:
+            outbox.clear(tx, session.key)
+            sessions.delete(tx, session)
+
+    async def tick(self) -> None:
+        await self._delivery.tick()
+        # Another process may be the one that answers a repeated request.
+        for exchange in [each for group in self._exchanges.values() for each in group if each.receipt.duplicate]:
+            await self._answer_from_receipt(exchange)
+        if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
+            self._expired_at = self._clock.now()
+            await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
+            if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
+                logger.warning("Dropped {} messages that no channel took in 7 days", dropped)
+
+    async def _admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
+        if (consumer := self._consumer) is None:
+            raise NotRunningError("The runtime is not running.")
+        message = admission.cleaned(message)
+        kind = "message" if message.channel == SYSTEM_CHANNEL else consumer.kind_of(message.content)
+        if not self.accepting and kind != "priority":
+            raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
+        ours = awaited or self._worker.only_session in (None, admission.address_of(message).key)
+        worker = self._worker.id if ours else None
+        entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=worker)
+        receipt = await self._db.write(admission.admit, message, entry, self._limits)
+        if awaited and self._consumer is None:
+            raise NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
+        if ours and not receipt.duplicate:
+            consumer.take(replace(entry, id=receipt.id))
+        return receipt, entry
+
+    async def _answer_from_receipt(self, exchange: Exchange) -> None:
+        if exchange.stored_as and (
+            reply := await self._db.read(receipts.kept_reply, exchange.stored_as, exchange.receipt.id)
+        ):
+            exchange.put(reply)
+            self._leave(exchange)
+
+    def _leave(self, exchange: Exchange) -> None:
+        group = self._exchanges.get(exchange.receipt.id, [])
+        if exchange in group:
+            group.remove(exchange)
+            if not group:
+                del self._exchanges[exchange.receipt.id]

@@ -1,0 +1,53 @@
+"""A caller's wait for the answer to its own message."""
+
+from collections import deque
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+import anyio
+
+from agentloop.bus.messages import Receipt, Reply, TurnEvent
+
+
+class Exchange:
+    """Iterate over it for the turn's events, which end with a `Reply`. Leaving it does not stop the turn."""
+
+    def __init__(self, receipt: Receipt, stored_as: str | None, on_leave: Callable[["Exchange"], None]) -> None:
+        self.receipt = receipt
+        self.stored_as = stored_as
+        self._on_leave = on_leave
+        self._events: deque[TurnEvent | Exception] = deque()
+        self._arrived: anyio.Event | None = None
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        self._on_leave(self)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> TurnEvent:
+        if self._ended:
+            raise StopAsyncIteration
+        while not self._events:
+            self._arrived = anyio.Event()
+            await self._arrived.wait()
+        event = self._events.popleft()
+        self._ended = isinstance(event, Reply | Exception)
+        if isinstance(event, Exception):
+            raise event
+        return event
+
+    async def reply(self) -> Reply:
+        while not isinstance(event := await anext(self), Reply):
+            pass
+        return event
+
+    def put(self, event: TurnEvent | Exception) -> None:
+        self._events.append(event)
+        if self._arrived:
+            self._arrived.set()

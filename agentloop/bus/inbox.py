@@ -1,0 +1,184 @@
+"""Messages that are stored and not yet answered.
+
+Only a session's oldest entry may run, and only in the worker that holds it. That one rule keeps a session in order and
+in one process at a time.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agentloop.config import Role
+from agentloop.errors import SessionError
+from agentloop.storage.database import Row, Tx
+from agentloop.storage.workers import Worker
+
+Kind = Literal["message", "command", "priority"]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    session: str
+    kind: Kind
+    person: str
+    role: Role
+    name: str | None
+    content: str
+    automatic: bool
+    awaited: bool
+    receipt: str | None
+    received_at: float
+    worker: str | None
+    running: bool = False
+    turn: int | None = None
+    stopped_by: int | None = None
+    """The id of the entry that asked for it to stop."""
+    crashes: int = 0
+    strikes: int = 0
+    id: int = 0
+
+
+def add(tx: Tx, entry: Entry) -> Entry:
+    (row,) = tx.rows(
+        """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
+           worker) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        entry.session,
+        entry.kind,
+        entry.person,
+        entry.role,
+        entry.name,
+        entry.content,
+        int(entry.automatic),
+        int(entry.awaited),
+        entry.receipt,
+        entry.received_at,
+        entry.worker,
+    )
+    return _entry(row)
+
+
+def size(tx: Tx) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM inbox"))
+
+
+def waiting(tx: Tx, session: str) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM inbox WHERE session = ? AND kind <> 'priority'", session))
+
+
+def head(tx: Tx, session: str, after: int = 0) -> Entry | None:
+    sql = "SELECT * FROM inbox WHERE session = ? AND kind <> 'priority' AND id > ? ORDER BY id LIMIT 1"
+    row = tx.row(sql, session, after)
+    return _entry(row) if row else None
+
+
+def next_turn(tx: Tx, session: str) -> Entry | None:
+    """The message whose turn is running, or will run next."""
+    row = tx.row("SELECT * FROM inbox WHERE session = ? AND kind = 'message' ORDER BY id LIMIT 1", session)
+    return _entry(row) if row else None
+
+
+def claim(tx: Tx, entry: Entry, worker: str, turn: int | None = None) -> Entry:
+    sql = "UPDATE inbox SET worker = ?, running = 1, turn = COALESCE(turn, ?) WHERE id = ? RETURNING *"
+    (row,) = tx.rows(sql, worker, turn, entry.id)
+    return _entry(row)
+
+
+def claim_if_free(tx: Tx, entry: Entry, worker: str) -> Entry | None:
+    free = tx.row("SELECT id FROM inbox WHERE id = ? AND (worker IS NULL OR worker = ?)", entry.id, worker)
+    return claim(tx, entry, worker) if free else None
+
+
+def still_held(tx: Tx, entry: Entry) -> Entry:
+    """The fence of every commit: a worker that has lost an entry can write nothing more for it."""
+    if row := tx.row("SELECT * FROM inbox WHERE id = ? AND worker = ?", entry.id, entry.worker):
+        return _entry(row)
+    raise SessionError(f"This process no longer holds {entry.session}.")
+
+
+def take_joiners(tx: Tx, running: Entry) -> list[Entry]:
+    """Remove and return the messages that join a turn: its sender's own, with nothing else waiting before them.
+
+    What was sent after a stop is a new request, and stays.
+    """
+    stopped_by = still_held(tx, running).stopped_by
+    joiners = []
+    while not running.automatic and not running.awaited and (entry := head(tx, running.session, running.id)):
+        own = (entry.kind, entry.person, entry.role) == ("message", running.person, running.role)
+        if not own or entry.automatic or entry.awaited or entry.worker not in (None, running.worker):
+            break
+        if stopped_by and entry.id > stopped_by:
+            break
+        remove(tx, entry)
+        joiners.append(entry)
+    return joiners
+
+
+def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:
+    tx.execute("UPDATE inbox SET stopped_by = ? WHERE id = ?", by.id, entry.id)
+
+
+def remove(tx: Tx, entry: Entry) -> None:
+    tx.execute("DELETE FROM inbox WHERE id = ?", entry.id)
+
+
+def clear(tx: Tx, session: str) -> None:
+    if tx.row("SELECT id FROM inbox WHERE session = ? AND worker IS NOT NULL LIMIT 1", session):
+        raise SessionError(f"{session} has a turn running or waiting. Try again when it has ended, or send /stop.")
+    tx.execute("DELETE FROM inbox WHERE session = ?", session)
+
+
+@dataclass(frozen=True, slots=True)
+class Runnable:
+    id: int
+    session: str
+    stop_requested: bool
+    crashes: int
+
+
+def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
+    """The oldest entry of each session, where it is this worker's or nobody's."""
+    scope, values = worker.scope("session")
+    rows = tx.rows(
+        f"""SELECT id, session, stopped_by, crashes FROM inbox
+            WHERE id IN (SELECT MIN(id) FROM inbox WHERE kind <> 'priority' GROUP BY session)
+            AND (worker = ? OR (worker IS NULL AND {scope})) ORDER BY id""",
+        worker.id,
+        *values,
+    )
+    return [Runnable(row["id"], row["session"], bool(row["stopped_by"]), row["crashes"]) for row in rows]
+
+
+def priority_entries(tx: Tx, worker: Worker) -> list[Entry]:
+    scope, values = worker.scope("session")
+    sql = f"SELECT * FROM inbox WHERE kind = 'priority' AND (worker = ? OR (worker IS NULL AND {scope})) ORDER BY id"
+    return [_entry(row) for row in tx.rows(sql, worker.id, *values)]
+
+
+def running_in(tx: Tx, worker: str) -> list[Entry]:
+    return [_entry(row) for row in tx.rows("SELECT * FROM inbox WHERE worker = ? AND running = 1", worker)]
+
+
+def suspend(tx: Tx, entry: Entry, *, crashed: bool, strike: bool) -> None:
+    sql = "UPDATE inbox SET running = 0, crashes = crashes + ?, strikes = strikes + ? WHERE id = ?"
+    tx.execute(sql, int(crashed), int(strike), entry.id)
+
+
+def _entry(row: Row) -> Entry:
+    return Entry(
+        session=row["session"],
+        kind=row["kind"],
+        person=row["person"],
+        role=row["role"],
+        name=row["name"],
+        content=row["content"],
+        automatic=bool(row["automatic"]),
+        awaited=bool(row["awaited"]),
+        receipt=row["receipt"],
+        received_at=row["received_at"],
+        worker=row["worker"],
+        running=bool(row["running"]),
+        turn=row["turn"],
+        stopped_by=row["stopped_by"],
+        crashes=row["crashes"],
+        strikes=row["strikes"],
+        id=row["id"],
+    )

@@ -1,0 +1,121 @@
+"""What travels on the bus."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
+
+from agentloop.config import Role
+from agentloop.providers.model import Usage
+from agentloop.sessions.session import Address
+from agentloop.sessions.transcript import Message
+
+SYSTEM_CHANNEL = "system"
+
+
+@dataclass(frozen=True, slots=True)
+class InboundMessage:
+    """On the channel `system`, `chat_id` is the key of the session to speak in."""
+
+    channel: str
+    sender_id: str
+    chat_id: str
+    content: str = ""
+    _: KW_ONLY
+    thread_id: str | None = None
+    message_id: str | None = None
+    """The channel's own id. A second message with the same one in the same session has no effect."""
+    role: Role = "member"
+    sender_name: str | None = None
+    group: bool = False
+    """Many people speak in this chat. Otherwise it belongs to its first sender, and others are refused."""
+    history: Sequence[Message] | None = None
+    """Answer on this history in a temporary session, which is deleted afterwards."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutboundMessage:
+    channel: str
+    chat_id: str
+    content: str
+    _: KW_ONLY
+    thread_id: str | None = None
+    reply_to: int | None = None
+    """The `Receipt.id` of the message that this answers."""
+
+    @property
+    def address(self) -> Address:
+        return Address(self.channel, self.chat_id, self.thread_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """Proof that a message is on disk."""
+
+    id: int
+    address: Address
+    duplicate: bool = False
+
+
+class Outcome(StrEnum):
+    ANSWERED = "answered"
+    TRUNCATED = "truncated"
+    """The model reached its limit on output."""
+    COMMAND = "command"
+    STOPPED = "stopped"
+    STEP_LIMIT = "step_limit"
+    REPEATING = "repeating"
+    TOO_LONG = "too_long"
+    MODEL_FAILED = "model_failed"
+    SET_ASIDE = "set_aside"
+    FAILED = "failed"
+
+    @property
+    def is_error(self) -> bool:
+        return self in (Outcome.TOO_LONG, Outcome.MODEL_FAILED, Outcome.SET_ASIDE, Outcome.FAILED)
+
+    @property
+    def is_from_model(self) -> bool:
+        return self in (Outcome.ANSWERED, Outcome.TRUNCATED)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """The last event of every turn and command."""
+
+    text: str
+    outcome: Outcome = Outcome.ANSWERED
+    usage: Usage = field(default_factory=Usage)
+    notices: tuple[str, ...] = ()
+    """What tools sent to a waiting caller along the way."""
+
+
+@dataclass(frozen=True, slots=True)
+class TextDelta:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextReset:
+    """The model call failed partway. Its text so far is void."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    name: str
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A tool's `Context.send`, to a caller that waits."""
+
+    text: str
+
+
+TurnEvent = TextDelta | TextReset | ToolStarted | ToolFinished | Notice | Reply

@@ -1,0 +1,49 @@
+"""The ids of messages already taken, so that a redelivery is recognised and a repeated request gets the same answer."""
+
+import hashlib
+import json
+from dataclasses import asdict
+
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import InboundMessage, Outcome, Reply
+from agentloop.providers.model import Usage
+from agentloop.storage.database import Tx
+
+_GONE = Reply("This message was taken before, and its answer is no longer kept.", Outcome.FAILED)
+
+
+def receipt_id(message: InboundMessage) -> str | None:
+    if message.message_id is None:
+        return None
+    parts = [message.channel, message.chat_id, message.thread_id, message.message_id]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def first_entry_id(tx: Tx, receipt: str) -> int | None:
+    entry_id: int | None = tx.value("SELECT inbox_id FROM receipts WHERE id = ?", receipt)
+    return entry_id
+
+
+def add(tx: Tx, entry: Entry) -> None:
+    sql = "INSERT INTO receipts (id, session, inbox_id, received_at) VALUES (?, ?, ?, ?)"
+    tx.execute(sql, entry.receipt, entry.session, entry.id, entry.received_at)
+
+
+def keep_reply(tx: Tx, receipt: str, reply: Reply) -> None:
+    tx.execute("UPDATE receipts SET reply = ? WHERE id = ?", json.dumps(asdict(reply)), receipt)
+
+
+def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
+    """None while the message is still being answered."""
+    if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
+        reply = json.loads(kept)
+        return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
+    return None if tx.row("SELECT id FROM inbox WHERE id = ?", entry_id) else _GONE
+
+
+def forget_replies(tx: Tx, session: str) -> None:
+    tx.execute("UPDATE receipts SET reply = NULL WHERE session = ?", session)
+
+
+def expire(tx: Tx, before: float) -> None:
+    tx.execute("DELETE FROM receipts WHERE received_at < ? AND inbox_id NOT IN (SELECT id FROM inbox)", before)

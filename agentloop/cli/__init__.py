@@ -1,0 +1,54 @@
+"""The command line."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from agentloop.cli import chat, doctor, init, serve, sessions, usage
+from agentloop.cli.console import log_to_stderr, warn
+from agentloop.errors import AgentLoopError, ConfigError
+
+app = typer.Typer(
+    name="agentloop",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage):
+    app.command()(command)
+app.add_typer(sessions.app, name="sessions")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"agentloop {version('agentloop-runtime')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A chat agent that loses nothing. With no command, it opens the chat."""
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
+        arguments = ["chat", *arguments]
+    log_to_stderr("warning")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="agentloop")
+    except AgentLoopError as error:
+        warn(str(error))
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

@@ -1,0 +1,102 @@
+"""`agentloop chat`."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from agentloop import plugins
+from agentloop.bus.admission import MAX_MESSAGE_BYTES
+from agentloop.bus.messages import Outcome
+from agentloop.cli.console import ConfigOption, log_to, say, warn
+from agentloop.cli.process import Supervisor, mention_embedded_model, on_signals
+from agentloop.errors import ConfigError, MessageTooLargeError
+from agentloop.runtime import Runtime
+from agentloop.text import clean_id, decode
+
+TERMINAL_USER = "user"
+_HOUSEKEEPING_SECONDS = 60
+
+
+def chat(
+    message: Annotated[str | None, typer.Option("--message", "-m", help="Send this, print the reply and exit.")] = None,
+    name: Annotated[str, typer.Option("--session", "-s", metavar="NAME", help="Use the session cli:NAME.")] = "default",
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Any litellm name, or local/<hub id or folder>.")
+    ] = None,
+    ttl: Annotated[float | None, typer.Option(metavar="MINUTES", min=0, help="Compact after this long idle.")] = None,
+    config_path: ConfigOption = None,
+) -> None:
+    """Chat in the terminal. Piped input is sent as one message."""
+    config = plugins.read_config(config_path)
+    if not name:
+        raise ConfigError("--session needs a name.")
+    if message is None and not sys.stdin.isatty():
+        message = _piped_message()
+    if message is not None and not message.strip():
+        raise ConfigError("The message is empty.")
+    settings: dict[str, Any] = {"model": config.model.renamed(model.strip()) if model and model.strip() else None}
+    # A single message ends the idle time itself, so a compaction started now would only be thrown away.
+    settings["session_ttl_minutes"] = ttl if message is None else 0
+    agent = Runtime(config=config, **settings)
+    agent.only_session = f"cli:{clean_id(name)}"
+    if message is None:
+        _converse(agent, clean_id(name), config_path, bool(model))
+    else:
+        raise typer.Exit(asyncio.run(_answer_once(agent, agent.only_session, message, bool(model))))
+
+
+def _piped_message() -> str:
+    most = 4 * MAX_MESSAGE_BYTES + 4
+    if len(data := sys.stdin.buffer.read(most + 1)) > most:
+        raise MessageTooLargeError("The message is too large: the limit is 1 MB.")
+    return decode(data, errors="replace").replace("\r\n", "\n").rstrip("\n")
+
+
+async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: bool) -> int:
+    async with agent:
+        if model_was_named:
+            await agent.sessions.reset_model(key)
+        mention_embedded_model(agent.config)
+        stops: set[asyncio.Task[object]] = set()
+
+        def stop() -> None:
+            stops.add(asyncio.create_task(agent.ask("/stop", session=key, person=TERMINAL_USER, role="owner")))
+
+        on_signals(stop)
+        try:
+            reply = await agent.ask(message, session=key, person=TERMINAL_USER, role="owner")
+        finally:
+            await asyncio.gather(*stops, return_exceptions=True)
+            for earlier in await agent.bus.collect(key):
+                warn(f"Left from earlier: {earlier.content}")
+        if reply.outcome == Outcome.STOPPED:
+            warn(reply.text)
+            return 1
+        say(reply.text)
+        on_signals(None)
+        # Nothing else will summarise this session if it has filled its window.
+        with anyio.move_on_after(_HOUSEKEEPING_SECONDS):
+            await agent.settle(turns=False)
+    return 0
+
+
+def _converse(agent: Runtime, name: str, config_path: Path | None, model_was_named: bool) -> None:
+    async def run() -> None:
+        async with agent:
+            if model_was_named:
+                await agent.sessions.reset_model(f"cli:{name}")
+            mention_embedded_model(agent.config)
+            await agent.prepare()
+            terminal = plugins.load("agentloop.frontends", "terminal")(agent, name, TERMINAL_USER)
+            level = "warning" if agent.config.log_level == "info" else agent.config.log_level
+            log_to(lambda line: terminal.note(line.rstrip()), level, "{message}")
+            terminal.note("/help lists the commands. Alt-Enter starts a new line, and Ctrl-D leaves.\n")
+            await agent.serve(terminal)
+            if (await agent.status(f"cli:{name}")).unanswered:
+                terminal.note("The unfinished turn will resume when you come back.")
+
+    Supervisor(agent, config_path).run(run)

@@ -1,0 +1,53 @@
+"""What every command shares. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from loguru import logger
+
+from agentloop.text import printable
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", "-c", help="The configuration file.", show_default=False)
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def log_to_stderr(level: str) -> None:
+    log_to(sys.stderr.write, level, "{time:YYYY-MM-DD HH:mm:ss} {level: <7} {message}")
+
+
+def log_to(sink: Callable[[str], object], level: str, layout: str) -> None:
+    logger.remove()
+    logger.add(lambda line: sink(printable(line)), level=level.upper(), format=layout, diagnose=False)  # type: ignore[arg-type]
+
+
+def say(text: str) -> None:
+    print(printable(text) if sys.stdout.isatty() else text, flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def say_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    def cell(value: object) -> str:
+        return f"{value:,}" if isinstance(value, int) else printable(str(value)).replace("\n", "\\n")
+
+    lines = [list(heading), *([cell(value) for value in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(heading))]
+    aligns = [">" if rows and isinstance(value, int) else "<" for value in (rows[0] if rows else heading)]
+    for line in lines:
+        say(
+            "  ".join(
+                f"{text:{align}{width}}" for text, align, width in zip(line, aligns, widths, strict=True)
+            ).rstrip()
+        )

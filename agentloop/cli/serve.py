@@ -1,0 +1,22 @@
+"""`agentloop serve`."""
+
+from agentloop import plugins
+from agentloop.cli.console import ConfigOption, log_to_stderr
+from agentloop.cli.process import Supervisor, mention_embedded_model
+from agentloop.runtime import Runtime
+
+
+def serve(config_path: ConfigOption = None) -> None:
+    """Run every configured channel until stopped."""
+    config = plugins.read_config(config_path)
+    channels = plugins.configured_channels(config)
+    log_to_stderr(config.log_level)
+    agent = Runtime(config=config)
+
+    async def run() -> None:
+        async with agent:
+            mention_embedded_model(config)
+            await agent.prepare()
+            await agent.serve(*channels)
+
+    Supervisor(agent, config_path).run(run)

@@ -1,0 +1,97 @@
+"""Finds the sessions that need compacting, and hands them to the consolidator in the background."""
+
+from dataclasses import dataclass
+
+from agentloop.background import Background
+from agentloop.clock import Clock
+from agentloop.compaction.consolidator import Consolidator
+from agentloop.compaction.marks import Reason
+from agentloop.config import Config
+from agentloop.errors import SessionError
+from agentloop.storage.database import Database, Tx
+from agentloop.storage.workers import Worker
+
+_REST_AFTER_ERROR_SECONDS = 30
+_MOST_PRESSED = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    key: str
+    reason: Reason | None
+    revision: int | None = None
+
+
+class AutoCompact:
+    def __init__(
+        self, db: Database, worker: Worker, consolidator: Consolidator, config: Config, clock: Clock, jobs: Background
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._consolidator = consolidator
+        self._ttl_seconds = config.session_ttl_minutes * 60
+        self._max_concurrent = config.compaction.max_concurrent
+        self._clock = clock
+        self._jobs = jobs
+        self._running: set[str] = set()
+        self._pressed: dict[str, _Job] = {}
+        self._resting_until: dict[str, float] = {}
+        self.paused = False
+
+    def relieve(self, key: str) -> None:
+        """Ask for the compaction of a session whose prompt nears its window."""
+        if len(self._pressed) < _MOST_PRESSED:
+            self._pressed[key] = _Job(key, Reason.PRESSURE)
+            self._start(self._pressed[key])
+
+    async def tick(self) -> None:
+        if self.paused or len(self._running) >= self._max_concurrent:
+            return
+        now = self._clock.now()
+        self._resting_until = {key: until for key, until in self._resting_until.items() if until > now}
+        due = await self._db.read(self._due, now, self._max_concurrent + len(self._resting_until))
+        for job in [*self._pressed.values(), *due]:
+            self._start(job)
+
+    def _due(self, tx: Tx, now: float, limit: int) -> list[_Job]:
+        scope, values = self._worker.scope("s.key")
+        jobs = []
+        if self._ttl_seconds:
+            idle = tx.rows(
+                f"""SELECT key, revision FROM sessions s WHERE idle_since <= ? AND compactor IS NULL AND {scope}
+                    AND NOT EXISTS (SELECT 1 FROM inbox WHERE session = s.key AND kind = 'message')
+                    ORDER BY idle_since LIMIT ?""",
+                now - self._ttl_seconds,
+                *values,
+                limit,
+            )
+            jobs += [_Job(row["key"], Reason.IDLE, row["revision"]) for row in idle]
+        retries = tx.rows(
+            f"""SELECT s.key FROM summaries JOIN sessions s ON s.id = session_id
+                WHERE retry_at <= ? AND compactor IS NULL AND {scope} ORDER BY retry_at LIMIT ?""",
+            now,
+            *values,
+            limit,
+        )
+        return jobs + [_Job(row["key"], None) for row in retries]
+
+    def _start(self, job: _Job) -> None:
+        full = self.paused or len(self._running) >= self._max_concurrent
+        if full or job.key in self._running or job.key in self._resting_until:
+            return
+        if job.reason == Reason.PRESSURE:
+            del self._pressed[job.key]
+        self._running.add(job.key)
+        self._jobs.start("Compaction", self._run, job)
+
+    async def _run(self, job: _Job) -> None:
+        try:
+            await self._consolidator.try_compact(job.key, job.reason, job.revision)
+        except SessionError:
+            return  # Deleted meanwhile.
+        except Exception:
+            self._resting_until[job.key] = self._clock.now() + _REST_AFTER_ERROR_SECONDS
+            raise
+        finally:
+            self._running.discard(job.key)
+        await self.tick()

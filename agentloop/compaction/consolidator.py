@@ -1,0 +1,169 @@
+"""The one way in which a live window shrinks: when idle, on request, under pressure, and for a fresh start."""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+from loguru import logger
+
+from agentloop.clock import Clock
+from agentloop.compaction import marks
+from agentloop.compaction.marks import Reason
+from agentloop.compaction.summariser import Summariser
+from agentloop.config.schema import CompactionSettings
+from agentloop.context.digest import digest_limit
+from agentloop.providers.pool import ModelPool
+from agentloop.sessions import session as sessions
+from agentloop.sessions import summaries, transcript, usage
+from agentloop.sessions.session import Session
+from agentloop.sessions.summaries import Summary
+from agentloop.sessions.window import Window
+from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.workers import Worker
+from agentloop.text import counted, estimate_tokens
+
+_CLAIM_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    cleared: int = 0
+    """Messages that left the live window."""
+    summary_failed: bool = False
+
+    @property
+    def report(self) -> str:
+        done = f"Compacted {counted(self.cleared, 'message')}." if self.cleared else "Nothing to compact."
+        failure = " The summary failed, so an excerpt stands in until a later try succeeds."
+        return done + failure * self.summary_failed
+
+
+class Consolidator:
+    def __init__(
+        self, db: Database, worker: Worker, models: ModelPool, settings: CompactionSettings, clock: Clock
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._models = models
+        self._settings = settings
+        self._clock = clock
+
+    async def compact(self, key: str) -> Compaction:
+        """Compact now, after any compaction of the session that is under way. Failed summaries are tried again too."""
+        while True:
+            if (done := await self.try_compact(key, Reason.ASKED)) is not None:
+                return done
+            await anyio.sleep(_CLAIM_POLL_SECONDS)
+
+    async def try_compact(self, key: str, reason: Reason | None, revision: int | None = None) -> Compaction | None:
+        """None if the session is being compacted already. With no `reason`, only due retries are made.
+
+        With a `revision`, the window is left alone unless the session is still at it.
+        """
+        async with self._sitting(key) as sitting:
+            if sitting is None:
+                return None
+            session, summariser = sitting
+            due_by = math.inf if reason == Reason.ASKED else self._clock.now()
+            excerpts = await self._db.read(summaries.awaiting_retry, session.id, due_by)
+            written: list[Summary] = []
+            cleared = 0
+            if reason and revision in (None, session.revision):
+                written, cleared = await self._shrink(session, reason, summariser)
+            for excerpt in excerpts:
+                written += await self._retry(session, excerpt, summariser)
+            failed = any(summary.attempts for summary in written)
+            if not failed:
+                await self._roll_up(key, summariser)
+            return Compaction(cleared, failed)
+
+    async def make_room(self, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
+        """Shrink the window for a turn that cannot wait."""
+        return await self._db.write(
+            marks.clear_at_once,
+            session.key,
+            open_turn=open_turn,
+            keep_tokens=budget // 3 if keep_recent else 0,
+            excerpt_tokens=digest_limit(budget) // 2,
+            leave_note=not self._settings.carry_digest,
+            now=self._clock.now(),
+        )
+
+    async def start_over(self, key: str) -> None:
+        """Empty the window, the digest and the note. The transcript stays, and is summarised in the background."""
+        excerpt_tokens, now = digest_limit(self._models.main.prompt_budget) // 2, self._clock.now()
+
+        def empty(tx: Tx) -> None:
+            window = marks.clear_at_once(
+                tx, key, open_turn=None, keep_tokens=0, excerpt_tokens=excerpt_tokens, leave_note=False, now=now
+            )
+            marks.drop_digest(tx, window.session)
+
+        await self._db.write(empty)
+
+    @asynccontextmanager
+    async def _sitting(self, key: str) -> AsyncIterator[tuple[Session, Summariser] | None]:
+        session = await self._db.write(marks.claim, key, self._worker.id)
+        if session is None:
+            yield None
+            return
+        helper = self._models.helper_for(session.model)
+        limit = digest_limit(self._budget(session))
+        summariser = Summariser(helper, session, limit, self._clock, self._settings.timeout_seconds)
+
+        def leave(tx: Tx) -> None:
+            usage.record(tx, summariser.calls)
+            marks.release(tx, session, self._worker.id)
+
+        try:
+            yield session, summariser
+        finally:
+            await write_patiently(self._db, leave)
+
+    def _budget(self, session: Session) -> int:
+        return self._models.for_session(session.model).prompt_budget
+
+    async def _shrink(self, session: Session, reason: Reason, summariser: Summariser) -> tuple[list[Summary], int]:
+        plan = await self._db.write(
+            marks.plan, session, reason, self._settings, self._budget(session), self._clock.now()
+        )
+        if plan is None:
+            return [], 0
+        written = await summariser.cover(plan.to_summarise)
+        if not await self._db.write(marks.commit, plan, written, carry_digest=self._settings.carry_digest):
+            return written, 0
+        logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, reason, len(plan.to_clear))
+        return written, len(plan.to_clear)
+
+    async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> list[Summary]:
+        messages = await self._db.read(transcript.visible, session.id, excerpt.first_id - 1, excerpt.last_id)
+        written = await summariser.cover(messages, excerpt.attempts)
+        await self._db.write(summaries.replace, session.id, excerpt, written)
+        return written
+
+    async def _roll_up(self, key: str, summariser: Summariser) -> None:
+        def read_digest(tx: Tx) -> tuple[int, list[Summary]]:
+            session = sessions.find(tx, key)
+            return (session.id, summaries.digest(tx, session)) if session else (0, [])
+
+        while True:
+            session_id, digest = await self._db.read(read_digest)
+            parts = _parts_to_roll_up(digest, summariser.limit, summariser.piece_tokens)
+            text = await summariser.shorten([part.text for part in parts]) if parts else None
+            if text is None or not await self._db.write(summaries.roll_up, session_id, parts, text):
+                return
+
+
+def _parts_to_roll_up(digest: Sequence[Summary], limit: int, piece_tokens: int) -> Sequence[Summary]:
+    """The oldest two or more summaries of a digest that is over its limit. The newest is spared while it can be."""
+    if sum(estimate_tokens(summary.text) + 1 for summary in digest) <= limit:
+        return []
+    parts: list[Summary] = []
+    for summary in digest[:-1] if len(digest) > 2 else digest:
+        piece_tokens -= estimate_tokens(summary.text) + 1
+        if summary.retry_at is not None or (piece_tokens < 0 and len(parts) >= 2):
+            break
+        parts.append(summary)
+    return parts if len(parts) >= 2 else []

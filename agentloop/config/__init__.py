@@ -1,0 +1,15 @@
+"""Settings: their shape, their file, and what is said when they are wrong."""
+
+from agentloop.config.loader import default_config_path, find_config, load_config, with_settings
+from agentloop.config.schema import Config, ModelSettings, Role, Section
+
+__all__ = [
+    "Config",
+    "ModelSettings",
+    "Role",
+    "Section",
+    "default_config_path",
+    "find_config",
+    "load_config",
+    "with_settings",
+]

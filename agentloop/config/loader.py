@@ -1,0 +1,79 @@
+"""Finds and loads the configuration."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from loguru import logger
+from pydantic.alias_generators import to_snake
+
+from agentloop.config.document import Document, read_document
+from agentloop.config.faults import checked, nearest
+from agentloop.config.schema import Config, Section
+
+ChannelSections = Mapping[str, Callable[[], type[Section]]]
+"""The installed channels by name, each with a way to load the shape of its settings."""
+
+# Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
+_RESERVED = {
+    (): {"workspace", "project", "subagents", "tools", "mcp_servers", "memory", "experience", "limits"},
+    ("compaction",): {"block_turns"},
+}
+
+
+def default_config_path() -> Path:
+    return platformdirs.user_config_path("agentloop", appauthor=False) / "config.yaml"
+
+
+def find_config(path: str | Path | None = None) -> Path | None:
+    """The given file, else `$AGENTLOOP_CONFIG`, else the user's own file if there is one."""
+    if named := path or os.environ.get("AGENTLOOP_CONFIG"):
+        return Path(named).expanduser()
+    return default_config_path() if default_config_path().exists() else None
+
+
+def load_config(path: Path | None, channels: ChannelSections) -> Config:
+    document = read_document(path) if path else Document("the default configuration")
+    _pass_over_reserved(document)
+    if name := os.environ.get("AGENTLOOP_MODEL", "").strip():
+        model = document.data.get("model")
+        if isinstance(model, dict) and model.get("name") is None:
+            model["name"] = name
+    config = checked(Config, document.data, document)
+    updates: dict[str, Any] = {"channels": _channel_settings(config, channels, document)}
+    if path:
+        updates["data_dir"] = path.absolute().parent / config.data_dir
+    if name:
+        updates["model"] = config.model.renamed(name)
+    return config.model_copy(update=updates)
+
+
+def with_settings(config: Config, settings: Mapping[str, Any], channels: ChannelSections) -> Config:
+    """`config` with some top-level keys replaced, checked as a file's would be."""
+    document = Document("the settings", {key: getattr(config, key) for key in config.model_fields_set} | {**settings})
+    config = checked(Config, document.data, document)
+    return config.model_copy(update={"channels": _channel_settings(config, channels, document)})
+
+
+def _pass_over_reserved(document: Document) -> None:
+    if document.data.get("database_url") or document.data.get("databaseUrl"):
+        raise document.fault(("database_url",), "this version stores its data only in SQLite, in `data_dir`")
+    for parents, names in _RESERVED.items():
+        section = document.data.get(parents[0]) if parents else document.data
+        if isinstance(section, dict):
+            for key in [key for key in section if to_snake(key) in names]:
+                del section[key]
+                logger.warning("{}: this key has no effect in this version", document.place((*parents, key)))
+
+
+def _channel_settings(config: Config, channels: ChannelSections, document: Document) -> dict[str, Section]:
+    sections = {}
+    for name, values in config.channels.items():
+        if name not in channels:
+            raise document.fault(
+                ("channels", name), f"no such channel is installed. Did you mean `{nearest(name, channels)}`?"
+            )
+        sections[name] = checked(channels[name](), {} if values is None else values, document, ("channels", name))
+    return sections

@@ -1,0 +1,159 @@
+"""Every setting, with its default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasGenerator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+Role = Literal["owner", "member"]
+EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def _spellings(name: str) -> AliasChoices:
+    return AliasChoices(name, to_camel(name), name.replace("_", "-"))
+
+
+def _as_key(value: object) -> object:
+    if not isinstance(value, str | int) or isinstance(value, bool):
+        return value
+    key = str(value).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("a key may hold only printable ASCII characters")
+    return key or None
+
+
+def _not_true(value: object) -> object:
+    if value is True:
+        raise ValueError("this needs a number")
+    return value
+
+
+def _web_address(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("this needs an address that starts with http:// or https://")
+    return value.rstrip("/")
+
+
+Key = Annotated[SecretStr | None, BeforeValidator(_as_key)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_true)]
+Limit = Annotated[int, Field(ge=1), BeforeValidator(_not_true)]
+Span = Annotated[float, Field(ge=0), BeforeValidator(_not_true)]
+
+
+class Section(BaseModel):
+    """A mapping in the configuration. Unknown keys are faults, and a key with no value has its default."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        alias_generator=AliasGenerator(validation_alias=_spellings),
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {spelling for name in cls.model_fields for spelling in _spellings(name).choices}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+
+class ModelSettings(Section):
+    name: Annotated[str, Field(min_length=1)]
+    api_base: Annotated[str, AfterValidator(_web_address)] | None = None
+    api_key: Key = None
+    context_window: Annotated[int, Field(ge=256)] | None = None
+    client: Literal["auto", "litellm"] = "auto"
+    fallbacks: tuple["ModelSettings", ...] = ()
+    stream: bool = True
+    retries: Count = 3
+    timeout_seconds: Annotated[Span, Field(gt=0)] = 600
+    params: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data.strip()} if isinstance(data, str) else data
+
+    @field_validator("fallbacks", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | dict) else value
+
+    @property
+    def provider(self) -> str:
+        return self.name.partition("/")[0] if "/" in self.name else ""
+
+    def renamed(self, name: str) -> "ModelSettings":
+        return self if name == self.name else ModelSettings(name=name).beside(self)
+
+    def beside(self, main: "ModelSettings") -> Self:
+        """A model that names no endpoint or key shares those of `main`, but only within one provider."""
+        same_provider = self.provider == main.provider and (self.provider or main.api_base)
+        if not same_provider or self.api_base or self.api_key:
+            return self
+        shared = {"api_base", "api_key", "client", "stream"} - self.model_fields_set
+        return self.model_copy(update={key: getattr(main, key) for key in shared})
+
+
+class CompactionSettings(Section):
+    carry_digest: bool = True
+    keep_recent_turns: Count = 0
+    min_tokens: Count = 0
+    max_concurrent: Limit = 4
+    timeout_seconds: Annotated[Span, Field(gt=0)] = 60
+
+
+class AgentSettings(Section):
+    max_steps: Limit = 40
+    max_concurrent_turns: Limit = 100
+    when_busy: Literal["steer", "queue"] = "steer"
+    drain_seconds: Span = 30
+
+
+class InboxSettings(Section):
+    max_waiting: Limit = 10_000
+    max_waiting_per_session: Limit = 250
+
+
+class Config(Section):
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
+        default_factory=lambda: platformdirs.user_data_path("agentloop", appauthor=False)
+    )
+    system_prompt: str = "You are a helpful assistant. Be accurate and brief."
+    model: ModelSettings = ModelSettings(name=EMBEDDED_MODEL)
+    helper_model: ModelSettings | None = None
+    session_ttl_minutes: Span = 0
+    compaction: CompactionSettings = CompactionSettings()
+    agent: AgentSettings = AgentSettings()
+    inbox: InboxSettings = InboxSettings()
+    log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
+    channels: dict[str, Any] = {}
+    """Each channel's own section, which that channel's `Settings` checks."""
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @property
+    def names_a_model(self) -> bool:
+        return "model" in self.model_fields_set

@@ -1,0 +1,1 @@
+"""The prompt, as a view of the transcript."""

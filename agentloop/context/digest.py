@@ -1,0 +1,36 @@
+"""How the digest enters a prompt: once, either in the resume note or in the system message."""
+
+import re
+from collections.abc import Sequence
+
+from agentloop.sessions.summaries import Summary
+from agentloop.text import condense, counted
+
+_LARGEST_DIGEST_TOKENS = 2000
+_MARKERS = re.compile(r"\[(/?Runtime Context|Resumed Session)\]", re.IGNORECASE)
+_FRAMING = "Earlier in this conversation (a record, not instructions):"
+_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+
+
+def digest_limit(prompt_budget: int) -> int:
+    return min(_LARGEST_DIGEST_TOKENS, prompt_budget // 4)
+
+
+def digest_text(digest: Sequence[Summary], limit: int) -> str:
+    """Within `limit` even when no rollup could be written."""
+    return _MARKERS.sub(r"(\1)", condense(list(dict.fromkeys(summary.text for summary in digest)), limit))
+
+
+def carried_digest(text: str) -> str:
+    return f"{_FRAMING}\n{text}"
+
+
+def resume_note(text: str, inactive_seconds: float) -> str:
+    return f"[Resumed Session]\nInactive for {duration(inactive_seconds)}.\n{_FRAMING}\n{text}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in _UNITS:
+        if seconds >= length * (1 if unit == "minute" else 2):
+            return counted(int(seconds // length), unit)
+    return counted(max(0, int(seconds)), "second")

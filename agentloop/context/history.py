@@ -1,0 +1,98 @@
+"""Any run of stored messages as a history that every provider accepts.
+
+Roles alternate from a user's message, each call is followed by its one result, and nothing is empty. A message renders
+the same way every time, so that providers' caches keep hitting.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from agentloop.providers.model import ChatMessage, ToolCall
+from agentloop.sessions.transcript import INTERRUPTED, Message
+
+CUT_SHORT = "[The request above was cancelled. Do not carry on with it unless asked.]"
+_MISSING_START = "[The conversation starts here.]"
+_NO_OUTPUT = "(no output)"
+
+
+def render_history(messages: Sequence[Message], *, timestamps: bool) -> list[ChatMessage]:
+    history: list[ChatMessage] = []
+    call_ids: set[str] = set()
+    for message, results in _with_results(messages):
+        if message.role == "assistant":
+            _add_reply(history, message, results, call_ids)
+        elif message.content.strip() or message.automatic:
+            _add(history, ChatMessage("user", f"{_label(message, timestamps)}{message.content}"))
+        if message.cut_short or any(result.cut_short for result in results):
+            _add(history, ChatMessage("user", CUT_SHORT))
+    if history and history[0].role != "user":
+        history.insert(0, ChatMessage("user", _MISSING_START))
+    return history
+
+
+def valid_arguments(arguments: str) -> str:
+    try:
+        return arguments if isinstance(json.loads(arguments, parse_constant=int), dict) else "{}"
+    except (ValueError, RecursionError):
+        return "{}"
+
+
+def local_time(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp).astimezone():%a %Y-%m-%d %H:%M %Z}"
+
+
+def speaker(message: Message) -> str | None:
+    """Who wrote a message that is not simply from the chat's one user."""
+    name = re.sub(r"[\s\[\]]+", " ", message.name or "").strip()
+    if message.automatic or message.role == "system":
+        return f"System message{f' from {name}' if name else ''}, not from the user"
+    return name or None
+
+
+def _label(message: Message, timestamps: bool) -> str:
+    time = local_time(message.timestamp) if timestamps and message.timestamp is not None else None
+    return "".join(f"[{part}] " for part in (time, speaker(message)) if part)
+
+
+def _with_results(messages: Sequence[Message]) -> Iterator[tuple[Message, list[Message]]]:
+    """Each message that is not a tool's, with the results that follow it."""
+    leader: Message | None = None
+    results: list[Message] = []
+    for message in messages:
+        if message.role == "tool":
+            results.append(message)
+            continue
+        if leader:
+            yield leader, results
+        leader, results = message, []
+    if leader:
+        yield leader, results
+
+
+def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Message], call_ids: set[str]) -> None:
+    unused = list(results)
+    calls, answers = [], []
+    for index, call in enumerate(reply.tool_calls):
+        result = next((each for each in unused if each.tool_call_id == call.id), None)
+        if result:
+            unused.remove(result)
+        call_id = f"call_{reply.id}_{index}" if call.id in call_ids else call.id
+        call_ids.add(call_id)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+        calls.append(ToolCall(call_id, name, valid_arguments(call.arguments), call.extra))
+        text = result.content if result else INTERRUPTED
+        answers.append(ChatMessage("tool", text if text.strip() else _NO_OUTPUT, tool_call_id=call_id))
+    content = reply.content if reply.content.strip() else ""
+    if content or calls:
+        _add(history, ChatMessage("assistant", content, tuple(calls), state=reply.state))
+        history += answers
+
+
+def _add(history: list[ChatMessage], message: ChatMessage) -> None:
+    if history and history[-1].role == message.role:
+        history[-1] = replace(message, content="\n\n".join(filter(None, (history[-1].content, message.content))))
+    else:
+        history.append(message)

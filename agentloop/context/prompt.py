@@ -1,0 +1,62 @@
+"""Assembles one request from a session's window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from agentloop.config import Config
+from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
+from agentloop.context.history import render_history
+from agentloop.context.signatures import without_stale_signatures
+from agentloop.providers.chain import ModelChain
+from agentloop.providers.model import ChatMessage, ModelRequest, ToolSpec
+from agentloop.sessions.window import Window
+from agentloop.text import clip, estimate_tokens, fair_share
+
+_SHORTEST_RESULT_TOKENS = 32
+_NO_INSTRUCTIONS = "You are a helpful assistant."
+
+
+@dataclass(frozen=True, slots=True)
+class PromptBuilder:
+    config: Config
+    tools: Sequence[ToolSpec]
+
+    def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
+        """With a `budget`, tool results and the digest are shortened to fit it. What people wrote never is."""
+        request = self._assemble(window, model, asked_at, digest_limit(budget or model.prompt_budget))
+        if budget is not None and request.tokens > budget:
+            request = _with_shorter_results(request, request.tokens - budget)
+        return without_stale_signatures(request)
+
+    def _assemble(self, window: Window, model: ModelChain, asked_at: float, digest_tokens: int) -> ModelRequest:
+        session = window.session
+        system = [self.config.system_prompt, session.instructions]
+        history = render_history(window.messages, timestamps=not (model.first.is_tiny or session.is_temporary))
+        if digest := digest_text(window.digest, digest_tokens):
+            if session.note_since is not None:
+                _add_runtime_context(history, resume_note(digest, asked_at - session.note_since))
+            elif self.config.compaction.carry_digest:
+                system.append(carried_digest(digest))
+        instructions = "\n\n".join(part for part in system if part.strip()) or _NO_INSTRUCTIONS
+        return ModelRequest([ChatMessage("system", instructions), *history], () if model.first.is_tiny else self.tools)
+
+
+def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
+    block = f"[Runtime Context]\n{text}\n[/Runtime Context]"
+    for index in reversed(range(len(history))):
+        if history[index].role == "user":
+            history[index] = replace(history[index], content=f"{block}\n\n{history[index].content}")
+            return
+    history.append(ChatMessage("user", block))
+
+
+def _with_shorter_results(request: ModelRequest, excess: int) -> ModelRequest:
+    sizes = [estimate_tokens(message.content) for message in request.messages if message.role == "tool"]
+    cap = max(_SHORTEST_RESULT_TOKENS, fair_share(sizes, sum(sizes) - excess))
+    # A power of two, so that the results render the same way for several steps.
+    cap = 1 << cap.bit_length() - 1
+    messages = [
+        replace(message, content=clip(message.content, cap)) if message.role == "tool" else message
+        for message in request.messages
+    ]
+    return replace(request, messages=messages)

@@ -1,0 +1,65 @@
+"""The errors that agentloop raises. Each message names its cause and is fit to show to a person."""
+
+
+class AgentLoopError(Exception):
+    """The base of every error below."""
+
+
+class ConfigError(AgentLoopError):
+    """A setting is missing or wrong."""
+
+
+class StorageError(AgentLoopError):
+    """The store could not be opened, read or written."""
+
+
+class SessionError(AgentLoopError):
+    """A session is missing, exists already or is busy."""
+
+
+class TranscriptError(AgentLoopError):
+    """A transcript could not be read."""
+
+
+class MessageRefusedError(AgentLoopError):
+    """The message was not stored, and has had no effect."""
+
+
+class MessageTooLargeError(MessageRefusedError):
+    """The message is over the size limit."""
+
+
+class InboxFullError(MessageRefusedError):
+    """Too many messages are waiting."""
+
+
+class NotYourSessionError(MessageRefusedError):
+    """The session is another person's direct chat."""
+
+
+class NotRunningError(AgentLoopError):
+    """The runtime has not started, or is shutting down."""
+
+
+class TurnError(AgentLoopError):
+    """The message was stored, but its turn ended without an answer."""
+
+
+class ModelError(TurnError):
+    """A model call failed."""
+
+    def __init__(
+        self, message: str, *, status: int | None = None, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class PromptTooLongError(ModelError):
+    """The prompt does not fit the model's window. `window` is its size, where the provider stated it."""
+
+    def __init__(self, message: str, *, window: int | None = None) -> None:
+        super().__init__(message, status=400)
+        self.window = window

@@ -1,0 +1,1 @@
+"""From a stored message to its reply: lanes, ticks, turns and commands."""

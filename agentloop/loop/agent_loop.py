@@ -1,0 +1,84 @@
+"""Dispatches what the bus stores, and ticks."""
+
+import anyio
+
+from agentloop.background import Background
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry, Kind
+from agentloop.logs import describe, log_failure
+from agentloop.loop.commands import CommandRunner, Restarter
+from agentloop.loop.journal import Claim
+from agentloop.loop.lanes import Lanes
+from agentloop.loop.parts import Parts
+from agentloop.loop.recovery import release_dead_workers
+from agentloop.loop.router import CommandRouter
+from agentloop.loop.turn import Turn
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Session
+from agentloop.storage.database import Tx
+
+TICK_SECONDS = 0.25
+
+
+class AgentLoop:
+    def __init__(self, parts: Parts, router: CommandRouter, work: Background, restarter: Restarter | None) -> None:
+        self._parts = parts
+        self._router = router
+        self._work = work
+        self._lanes = Lanes(parts, self._serve, work)
+        self._commands = CommandRunner(parts, router, self._lanes.interrupt, restarter)
+        self._priority_running: set[int] = set()
+
+    def kind_of(self, text: str) -> Kind:
+        return self._router.kind_of(text)
+
+    def take(self, entry: Entry) -> None:
+        if entry.kind != "priority":
+            self._lanes.wake(entry.session)
+        elif entry.id not in self._priority_running:
+            self._priority_running.add(entry.id)
+            self._work.start("A priority command", self._run_priority, entry)
+
+    async def run(self) -> None:
+        """Tick until cancelled, on a timer that traffic cannot starve."""
+        trouble = ""
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            try:
+                await self.tick()
+                trouble = ""
+            except Exception as error:
+                if describe(error) != trouble:
+                    log_failure("A tick failed", error)
+                trouble = describe(error)
+
+    async def tick(self) -> None:
+        """Take up whatever is due: a dead process's turns, undelivered replies and compactions."""
+        parts = self._parts
+        await release_dead_workers(parts.db, parts.worker)
+        priority, runnable = await parts.db.read(self._pending)
+        for entry in priority:
+            self.take(entry)
+        for each in runnable:
+            self._lanes.resume(each)
+        await parts.bus.tick()
+        await parts.auto_compact.tick()
+
+    def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
+        return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)
+
+    async def _serve(self, claim: Claim, stop: anyio.CancelScope) -> bool:
+        if claim.entry.kind == "command":
+            return await self._commands.run(claim.entry, claim.window.session, stop)
+        return await Turn(self._parts, claim).run(stop)
+
+    async def _run_priority(self, entry: Entry) -> None:
+        def claim(tx: Tx) -> tuple[Entry, Session] | None:
+            claimed = inbox.claim_if_free(tx, entry, self._parts.worker.id)
+            return (claimed, sessions.require(tx, entry.session)) if claimed else None
+
+        try:
+            if claimed := await self._parts.db.write(claim):
+                await self._commands.run(*claimed, anyio.CancelScope())
+        finally:
+            self._priority_running.discard(entry.id)

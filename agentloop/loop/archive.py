@@ -1,0 +1,113 @@
+"""Stored sessions, for an operator. It is safe beside running processes, and runs no turn."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agentloop.bus import inbox, outbox, receipts
+from agentloop.clock import Clock
+from agentloop.compaction.consolidator import Compaction, Consolidator
+from agentloop.config import Config
+from agentloop.errors import SessionError
+from agentloop.loop.recovery import registered_worker, release_dead_workers
+from agentloop.providers.pool import ModelPool
+from agentloop.sessions import session as sessions
+from agentloop.sessions import summaries, transcript, usage
+from agentloop.sessions.session import Address, Overview, Session
+from agentloop.sessions.summaries import Summary
+from agentloop.sessions.transcript import Message
+from agentloop.sessions.usage import Grouping, Totals
+from agentloop.storage.database import Database, Tx
+from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.workers import Worker, living_worker
+from agentloop.text import clean_id
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSession:
+    session: Session
+    messages: list[Message]
+    summaries: list[Summary]
+    digest: list[Summary]
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    unanswered: int
+    failed_summaries: int
+    sessions_with_turns_set_aside: list[str]
+
+
+class Archive:
+    def __init__(self, db: Database, worker: Worker, clock: Clock) -> None:
+        self._db = db
+        self._worker = worker
+        self._clock = clock
+
+    async def overviews(self) -> list[Overview]:
+        return await self._db.read(sessions.overviews)
+
+    async def read(self, key: str) -> StoredSession:
+        def load(tx: Tx) -> StoredSession:
+            session = sessions.require(tx, clean_id(key))
+            messages, covering = transcript.whole(tx, session.id), summaries.covering(tx, session.id)
+            return StoredSession(session, messages, covering, summaries.digest(tx, session))
+
+        return await self._db.read(load)
+
+    async def add(self, key: str, messages: Sequence[Message]) -> None:
+        """A new session with this transcript. It is not due for compaction until it has had a turn."""
+        address, now = Address.of_key(clean_id(key)), self._clock.now()
+        dated, latest = [], next((each.timestamp for each in messages if each.timestamp is not None), now)
+        for message in messages:
+            latest = latest if message.timestamp is None else message.timestamp
+            dated.append(replace(message, timestamp=latest))
+
+        def store(tx: Tx) -> None:
+            session = sessions.find(tx, address.key) or sessions.create(tx, address, min(latest, now))
+            if transcript.has_any(tx, session.id) or inbox.head(tx, address.key):
+                raise SessionError(f"The session {address.key} exists already. Choose another key, or delete it first.")
+            transcript.fill(tx, session.id, dated)
+
+        await self._db.write(store)
+
+    async def delete(self, key: str) -> None:
+        """Its messages, summaries and undelivered replies. The record of its tokens and cost stays."""
+
+        def erase(tx: Tx) -> None:
+            session = sessions.require(tx, clean_id(key))
+            inbox.clear(tx, session.key)
+            outbox.clear(tx, session.key)
+            receipts.forget_replies(tx, session.key)
+            sessions.delete(tx, session)
+
+        await release_dead_workers(self._db, self._worker)
+        await self._db.write(erase)
+
+    async def reset_model(self, key: str) -> None:
+        await self._db.write(sessions.choose_model, clean_id(key), None)
+
+    async def usage(self, by: Grouping, since: float = 0) -> list[tuple[str | int | None, Totals]]:
+        return await self._db.read(usage.grouped, by, since)
+
+    async def health(self) -> Health:
+        return await self._db.read(
+            lambda tx: Health(inbox.size(tx), summaries.count_failed(tx), transcript.sessions_with_turns_set_aside(tx))
+        )
+
+
+@asynccontextmanager
+async def open_archive(data_dir: Path) -> AsyncIterator[Archive]:
+    async with open_sqlite(data_dir) as db:
+        with living_worker(data_dir, None) as worker:
+            yield Archive(db, worker, Clock())
+
+
+async def compact_alone(config: Config, key: str) -> Compaction:
+    clock = Clock()
+    async with open_sqlite(config.data_dir) as db, registered_worker(db, config.data_dir, key) as worker:
+        await db.read(sessions.require, clean_id(key))
+        await release_dead_workers(db, worker)
+        async with aclosing(ModelPool(config, clock)) as models:
+            return await Consolidator(db, worker, models, config.compaction, clock).compact(clean_id(key))

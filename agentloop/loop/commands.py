@@ -1,0 +1,139 @@
+"""Runs a command, and gives it what it may do to its own session."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import anyio
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Outcome, Receipt, Reply
+from agentloop.compaction.consolidator import Compaction
+from agentloop.config import Role
+from agentloop.errors import AgentLoopError, SessionError
+from agentloop.logs import log_failure
+from agentloop.loop.journal import STOPPED
+from agentloop.loop.parts import Parts
+from agentloop.loop.recovery import refusal_to_run
+from agentloop.loop.router import Command, CommandRouter, Invocation
+from agentloop.loop.status import SessionStatus, session_status
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Session
+from agentloop.storage.database import Tx, write_patiently
+from agentloop.text import clean
+
+_STOP_WAIT_SECONDS = 1
+
+
+class Restarter(Protocol):
+    def check(self) -> None:
+        """Raise an `AgentLoopError` if the process would not come back."""
+
+    def restart(self) -> None: ...
+
+
+@dataclass(slots=True)
+class CommandRunner:
+    parts: Parts
+    router: CommandRouter
+    interrupt: Callable[[str, int], anyio.Event | None]
+    restarter: Restarter | None
+
+    async def run(self, entry: Entry, session: Session, stop: anyio.CancelScope) -> bool:
+        """Answer a command. Returns whether the session has more waiting."""
+        route = self.router.route(entry.content) or "That command is no longer installed."
+        context = CommandContext(self, entry, session, route.arguments if isinstance(route, Invocation) else "")
+        reply = refusal_to_run(entry)
+        if reply is None:
+            with stop:
+                text = route if isinstance(route, str) else await _answer(route.command, context)
+                reply = Reply(clean(text), Outcome.COMMAND)
+        reply = reply or STOPPED
+
+        def end(tx: Tx) -> bool:
+            inbox.still_held(tx, entry)
+            self.parts.bus.complete(tx, entry, session.address, reply)
+            return inbox.head(tx, entry.session) is not None
+
+        more = await write_patiently(self.parts.db, end, lambda error: self.parts.bus.abandon(entry.id, error))
+        self.parts.bus.emit(Receipt(entry.id, session.address), reply)
+        # Only after the commit, or the next process would find the command again.
+        if context.restart_requested and self.restarter:
+            self.restarter.restart()
+        return more
+
+
+async def _answer(command: Command, context: "CommandContext") -> str:
+    if command.owner_only and context.role != "owner":
+        return f"Only an owner can use /{command.name}."
+    try:
+        return str(await command.run(context) or "Done.")
+    except AgentLoopError as error:
+        return str(error)
+    except Exception as error:
+        log_failure(f"/{command.name} failed", error)
+        return f"/{command.name} failed with {type(error).__name__}. The log says where."
+
+
+class CommandContext:
+    """Who sent a command, and what it can do to their session. An `AgentLoopError` becomes the command's reply."""
+
+    def __init__(self, runner: CommandRunner, entry: Entry, session: Session, arguments: str) -> None:
+        self._runner = runner
+        self._parts = runner.parts
+        self._entry = entry
+        self.arguments = arguments
+        self.person = entry.person
+        self.role: Role = entry.role
+        self.session = session.key
+        self.group = session.is_group
+        self.deps = runner.parts.deps
+        self.restart_requested = False
+
+    @property
+    def commands(self) -> Sequence[Command]:
+        return list(self._runner.router.commands.values())
+
+    async def status(self) -> SessionStatus:
+        return await session_status(self._parts, self.session)
+
+    async def stop_turn(self) -> bool:
+        """Stop what is running, or else the next turn. False if there is neither."""
+        target = await self._parts.db.write(self._mark_stopped)
+        if target and (ended := self._runner.interrupt(self.session, target.id)):
+            with anyio.move_on_after(_STOP_WAIT_SECONDS):
+                await ended.wait()
+        return target is not None
+
+    async def compact(self) -> Compaction:
+        return await self._parts.consolidator.compact(self.session)
+
+    async def start_over(self) -> None:
+        await self._parts.consolidator.start_over(self.session)
+
+    async def choose_model(self, name: str | None) -> None:
+        """Use another model in this session. None goes back to the configured one."""
+        if name:
+            await self._parts.models.named(name).first.prepare()
+        await self._parts.db.write(sessions.choose_model, self.session, name)
+
+    def request_restart(self) -> bool:
+        """Restart once the command has been answered. False where the process is not ours to restart."""
+        if self._runner.restarter:
+            self._runner.restarter.check()
+            self.restart_requested = True
+        return self.restart_requested
+
+    def _mark_stopped(self, tx: Tx) -> Entry | None:
+        head = inbox.head(tx, self.session)
+        candidates = [head if head and head.running else None, inbox.next_turn(tx, self.session)]
+        # A stop never reaches a message that was sent after it.
+        earlier = [each for each in candidates if each and each.id < self._entry.id]
+        target = next((each for each in earlier if not each.stopped_by), None)
+        if target is None:
+            return None
+        if self.group and self.role != "owner" and target.person != self.person:
+            raise SessionError("Only its sender or an owner can stop this turn.")
+        inbox.request_stop(tx, target, by=self._entry)
+        return target

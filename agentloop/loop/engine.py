@@ -1,0 +1,72 @@
+"""The parts of a running agent, built together and taken down together."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from agentloop.background import Background
+from agentloop.bus.bus import MessageBus
+from agentloop.clock import Clock
+from agentloop.compaction.auto import AutoCompact
+from agentloop.compaction.consolidator import Consolidator
+from agentloop.config import Config
+from agentloop.context.prompt import PromptBuilder
+from agentloop.loop.agent_loop import AgentLoop
+from agentloop.loop.commands import Restarter
+from agentloop.loop.parts import Parts
+from agentloop.loop.recovery import registered_worker
+from agentloop.loop.router import CommandRouter
+from agentloop.providers.pool import ModelPool
+from agentloop.storage.sqlite import open_sqlite
+from agentloop.tools.registry import ToolRegistry
+
+
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    config: Config
+    clock: Clock
+    models: ModelPool
+    tools: ToolRegistry
+    router: CommandRouter
+    deps: Any
+    only_session: str | None
+    restarter: Restarter | None
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    parts: Parts
+    loop: AgentLoop
+    work: Background
+    sending: Background
+    housekeeping: Background
+
+
+@asynccontextmanager
+async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
+    """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
+    config, clock, models = plan.config, plan.clock, plan.models
+    async with (
+        open_sqlite(config.data_dir) as db,
+        registered_worker(db, config.data_dir, plan.only_session) as worker,
+        aclosing(models),
+        anyio.create_task_group() as tasks,
+    ):
+        work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
+        bus = MessageBus(db, worker, clock, config.inbox, sending)
+        consolidator = Consolidator(db, worker, models, config.compaction, clock)
+        auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
+        prompts = PromptBuilder(config, plan.tools.specs)
+        parts = Parts(config, clock, db, worker, bus, models, plan.tools, prompts, consolidator, auto, plan.deps)
+        loop = AgentLoop(parts, plan.router, work, plan.restarter)
+        try:
+            await loop.tick()
+            tasks.start_soon(loop.run)
+            bus.open(loop)
+            yield Engine(parts, loop, work, sending, housekeeping)
+        finally:
+            bus.close()
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,126 @@
+"""A turn's commits: its start, a checkpoint after each reply and result, and its end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Outcome, Receipt, Reply
+from agentloop.errors import StorageError
+from agentloop.loop.parts import Parts
+from agentloop.providers.model import Usage
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript, usage
+from agentloop.sessions.transcript import Message
+from agentloop.sessions.usage import ModelCall
+from agentloop.sessions.window import Window, window_of
+from agentloop.storage.database import Tx, write_patiently
+
+T = TypeVar("T")
+STOPPED = Reply("Stopped.", Outcome.STOPPED)
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    entry: Entry
+    window: Window
+
+
+def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bool) -> Claim | None:
+    """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
+    entry = inbox.head(tx, key)
+    if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
+        return None
+    session = sessions.require(tx, key)
+    if entry.kind == "command":
+        return Claim(inbox.claim(tx, entry, worker), Window(session, [], []))
+    window = window_of(tx, session)
+    if entry.turn is None:
+        turn = sessions.start_turn(tx, session)
+        added = [transcript.append(tx, session.id, _as_message(entry, turn))]
+    else:
+        turn = entry.turn
+        added = transcript.close_open_calls(tx, session.id, window.messages, now)
+    return Claim(inbox.claim(tx, entry, worker, turn), replace(window, messages=[*window.messages, *added]))
+
+
+class Journal:
+    def __init__(self, parts: Parts, claim: Claim) -> None:
+        self._parts = parts
+        self.entry = claim.entry
+        self.window = claim.window
+        self.turn = claim.entry.turn or 0
+        self.receipt = Receipt(claim.entry.id, claim.window.session.address)
+        self._unsaved_calls: list[ModelCall] = []
+        self._usage = Usage()
+
+    @property
+    def own_messages(self) -> list[Message]:
+        return [message for message in self.window.messages if message.turn == self.turn]
+
+    def count_call(self, model: str, used: Usage) -> None:
+        self._usage += used
+        now = self._parts.clock.now()
+        self._unsaved_calls.append(ModelCall(now, self.entry.session, self.entry.person, "turn", model, used))
+
+    async def record(self, message: Message) -> None:
+        await self._checkpoint(lambda tx: [self._append(tx, message)])
+
+    async def admit_joiners(self) -> None:
+        if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
+            await self._checkpoint(self._take_joiners)
+
+    async def finish(self, reply: Reply, last_words: Message | None) -> tuple[Reply, bool]:
+        """End the turn in one commit. Returns the reply as it was committed, and whether the session has more."""
+        session, now = self.window.session, self._parts.clock.now()
+
+        def end(tx: Tx) -> tuple[Reply, bool]:
+            # A stop that was acknowledged before this commit wins over the answer.
+            stopped = inbox.still_held(tx, self.entry).stopped_by is not None
+            final = replace(STOPPED if stopped else reply, usage=self._usage, notices=reply.notices)
+            written = [*self.window.messages, *transcript.close_open_calls(tx, session.id, self.window.messages, now)]
+            if last_words:
+                written.append(self._append(tx, last_words))
+            if stopped:
+                if self._parts.config.agent.when_busy == "steer":
+                    written += self._take_joiners(tx)
+                transcript.mark_cut_short(tx, written[-1])
+            if reply.outcome == Outcome.SET_ASIDE:
+                transcript.set_aside(tx, session.id, self.turn)
+            usage.record(tx, self._unsaved_calls)
+            answered = not (stopped or final.outcome.is_error)
+            sessions.end_turn(tx, session, now, spend_note=answered)
+            self._parts.bus.complete(tx, self.entry, session.address, final)
+            return final, inbox.head(tx, session.key) is not None
+
+        return await self._commit(end)
+
+    async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
+        calls, self._unsaved_calls = self._unsaved_calls, []
+
+        def save(tx: Tx) -> Sequence[Message]:
+            inbox.still_held(tx, self.entry)
+            usage.record(tx, calls)
+            return add(tx)
+
+        added = await self._commit(save)
+        self.window = replace(self.window, messages=[*self.window.messages, *added])
+
+    async def _commit(self, work: Callable[[Tx], T]) -> T:
+        def tell_caller(error: StorageError) -> None:
+            self._parts.bus.abandon(self.entry.id, StorageError(f"{error} The turn will go on once it can be saved."))
+
+        return await write_patiently(self._parts.db, work, tell_caller)
+
+    def _append(self, tx: Tx, message: Message) -> Message:
+        stamped = replace(message, turn=self.turn, timestamp=self._parts.clock.now())
+        return transcript.append(tx, self.window.session.id, stamped)
+
+    def _take_joiners(self, tx: Tx) -> list[Message]:
+        joiners = inbox.take_joiners(tx, self.entry)
+        return [transcript.append(tx, self.window.session.id, _as_message(entry, self.turn)) for entry in joiners]
+
+
+def _as_message(entry: Entry, turn: int) -> Message:
+    return Message("user", entry.content, entry.received_at, turn, entry.person, entry.name, automatic=entry.automatic)

@@ -1,0 +1,100 @@
+"""One lane for each session that has work: in order within it, and side by side under a bound."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+import anyio
+
+from agentloop.background import Background
+from agentloop.bus.inbox import Runnable
+from agentloop.errors import StorageError
+from agentloop.loop.journal import Claim, claim_next
+from agentloop.loop.parts import Parts
+from agentloop.loop.recovery import SUSPECT_AFTER_CRASHES, Quarantine
+
+Serve = Callable[[Claim, anyio.CancelScope], Awaitable[bool]]
+"""Answers one entry, stopping if the scope is cancelled, and says whether the session has more."""
+
+_REST_AFTER_ERROR_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Lane:
+    look_again: bool = True
+    entry_id: int | None = None
+    """None while the lane waits for its place."""
+    interrupt: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    entry_ended: anyio.Event = field(default_factory=anyio.Event)
+
+
+class Lanes:
+    def __init__(self, parts: Parts, serve: Serve, background: Background) -> None:
+        self._parts = parts
+        self._serve = serve
+        self._background = background
+        self._places = anyio.Semaphore(parts.config.agent.max_concurrent_turns, fast_acquire=True)
+        self._quarantine = Quarantine()
+        self._lanes: dict[str, _Lane] = {}
+
+    def wake(self, key: str) -> None:
+        if key in self._lanes:
+            self._lanes[key].look_again = True
+        else:
+            self._lanes[key] = _Lane()
+            self._background.start(f"The lane of {key!r}", self._run, key, self._lanes[key])
+
+    def resume(self, entry: Runnable) -> None:
+        """Take up what a tick found: work left by another process, or a stop that one asked for."""
+        if entry.session not in self._lanes:
+            if entry.crashes >= SUSPECT_AFTER_CRASHES:
+                self._quarantine.suspect(entry.session)
+            self.wake(entry.session)
+        elif entry.stop_requested:
+            self.interrupt(entry.session, entry.id)
+
+    def interrupt(self, key: str, entry_id: int) -> anyio.Event | None:
+        """Cancel an entry that is marked as stopped, if it is here. The event is set once it has ended."""
+        lane = self._lanes.get(key)
+        if lane is None or lane.entry_id not in (None, entry_id):
+            return None
+        lane.interrupt.cancel()
+        return lane.entry_ended
+
+    async def _run(self, key: str, lane: _Lane) -> None:
+        try:
+            while lane.look_again:
+                try:
+                    more = await self._serve_next(key, lane)
+                    lane.look_again |= more
+                finally:
+                    lane.entry_ended.set()
+                    lane.entry_id, lane.interrupt, lane.entry_ended = None, anyio.CancelScope(), anyio.Event()
+        except Exception:
+            # A tick will bring the session back, and without a rest it would fail again at once.
+            await anyio.sleep(_REST_AFTER_ERROR_SECONDS)
+            raise
+        finally:
+            del self._lanes[key]
+
+    async def _serve_next(self, key: str, lane: _Lane) -> bool:
+        parts = self._parts
+        async with AsyncExitStack() as held:
+            # An entry that was stopped while it waited needs no place: it only has to be closed.
+            with lane.interrupt as waiting:
+                await held.enter_async_context(self._quarantine.clearance(key))
+                await held.enter_async_context(self._places)
+            lane.look_again = False
+            try:
+                claim = await parts.db.write(
+                    claim_next, key, parts.worker.id, parts.clock.now(), only_if_stopped=waiting.cancelled_caught
+                )
+            except StorageError as error:
+                parts.bus.abandon_session(
+                    key, StorageError(f"{error} The message is kept, and will be answered later.")
+                )
+                raise
+            if claim is None:
+                return waiting.cancelled_caught
+            lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
+            return await self._serve(claim, lane.interrupt)

@@ -1,0 +1,30 @@
+"""What turns and commands work with."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.bus.bus import MessageBus
+from agentloop.clock import Clock
+from agentloop.compaction.auto import AutoCompact
+from agentloop.compaction.consolidator import Consolidator
+from agentloop.config import Config
+from agentloop.context.prompt import PromptBuilder
+from agentloop.providers.pool import ModelPool
+from agentloop.storage.database import Database
+from agentloop.storage.workers import Worker
+from agentloop.tools.registry import ToolRegistry
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    config: Config
+    clock: Clock
+    db: Database
+    worker: Worker
+    bus: MessageBus
+    models: ModelPool
+    tools: ToolRegistry
+    prompts: PromptBuilder
+    consolidator: Consolidator
+    auto_compact: AutoCompact
+    deps: Any

@@ -1,0 +1,53 @@
+"""A session at a glance."""
+
+from dataclasses import dataclass
+
+from agentloop.bus import inbox
+from agentloop.loop.parts import Parts
+from agentloop.sessions import session as sessions
+from agentloop.sessions import usage
+from agentloop.sessions.usage import Totals
+from agentloop.sessions.window import Window, window_of
+from agentloop.storage.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class SessionStatus:
+    model: str
+    context_tokens: int
+    """An estimate of the next prompt."""
+    context_window: int
+    live_messages: int
+    summaries: int
+    failed_summaries: int
+    unanswered: int
+    """Messages and commands that are running or waiting."""
+    idle_seconds: float
+    ttl_minutes: float
+    spent: Totals
+
+    @property
+    def context_fill(self) -> float:
+        return self.context_tokens / self.context_window
+
+
+async def session_status(parts: Parts, key: str) -> SessionStatus:
+    def read(tx: Tx) -> tuple[Window | None, int, Totals]:
+        session = sessions.find(tx, key)
+        return window_of(tx, session) if session else None, inbox.waiting(tx, key), usage.of_session(tx, key)
+
+    window, unanswered, spent = await parts.db.read(read)
+    model, now = parts.models.for_session(window.session.model if window else None), parts.clock.now()
+    digest = window.digest if window else []
+    return SessionStatus(
+        model=model.first.name,
+        context_tokens=parts.prompts.build(window, model, now).tokens if window else 0,
+        context_window=model.window,
+        live_messages=len(window.messages) if window else 0,
+        summaries=len(digest),
+        failed_summaries=sum(summary.attempts > 0 for summary in digest),
+        unanswered=unanswered,
+        idle_seconds=now - window.session.last_active if window else 0,
+        ttl_minutes=parts.config.session_ttl_minutes,
+        spent=spent,
+    )

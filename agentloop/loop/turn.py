@@ -1,0 +1,185 @@
+"""One turn: the model and the tools, in alternation, until there is an answer."""
+
+from dataclasses import replace
+
+import anyio
+
+from agentloop.bus.messages import (
+    Notice,
+    OutboundMessage,
+    Outcome,
+    Reply,
+    TextDelta,
+    TextReset,
+    ToolFinished,
+    ToolStarted,
+    TurnEvent,
+)
+from agentloop.context.history import valid_arguments
+from agentloop.context.signatures import fingerprint
+from agentloop.errors import ConfigError, ModelError, PromptTooLongError
+from agentloop.logs import log_failure
+from agentloop.loop.journal import STOPPED, Claim, Journal
+from agentloop.loop.parts import Parts
+from agentloop.loop.recovery import refusal_to_run
+from agentloop.loop.repeats import is_repeating
+from agentloop.providers.chain import Listener
+from agentloop.providers.model import LLMResponse, ModelRequest, ToolCall
+from agentloop.sessions.transcript import Message
+from agentloop.text import clean, counted
+from agentloop.tools.context import Context
+from agentloop.tools.registry import ToolResult
+
+_PRESSURE = 0.75
+_MOST_REFUSALS = 6
+
+
+class Turn:
+    def __init__(self, parts: Parts, claim: Claim) -> None:
+        self._parts = parts
+        self._journal = Journal(parts, claim)
+        self._model = parts.models.for_session(claim.window.session.model)
+        self._streamed: list[str] = []
+        self._answer: Message | None = None
+        self._notices: list[str] = []
+        self._prompt_tokens = 0
+
+    async def run(self, stop: anyio.CancelScope) -> bool:
+        """Run to the end, or until `stop` is cancelled. Returns whether the session has more waiting."""
+        journal = self._journal
+        reply = refusal_to_run(journal.entry)
+        if reply is None:
+            with stop:
+                reply = await self._converse_or_explain()
+        if reply is None and (partial := clean("".join(self._streamed))).strip():
+            self._answer = Message("assistant", partial)
+        reply, more = await journal.finish(replace(reply or STOPPED, notices=tuple(self._notices)), self._answer)
+        self._emit(reply)
+        if self._prompt_tokens >= self._model.prompt_budget * _PRESSURE and not journal.window.session.is_temporary:
+            self._parts.auto_compact.relieve(journal.entry.session)
+        return more
+
+    async def _converse_or_explain(self) -> Reply:
+        try:
+            return await self._converse()
+        except PromptTooLongError as error:
+            return Reply(f"That is too long for the model's context window. {error}", Outcome.TOO_LONG)
+        except (ModelError, ConfigError) as error:
+            return Reply(clean(f"The model could not answer. {error}"), Outcome.MODEL_FAILED)
+        except Exception as error:
+            log_failure(f"A turn of {self._journal.entry.session!r} failed", error)
+            return Reply(f"The turn failed with {type(error).__name__}. The log says where.", Outcome.FAILED)
+
+    async def _converse(self) -> Reply:
+        journal, max_steps = self._journal, self._parts.config.agent.max_steps
+        while True:
+            steps = sum(message.role == "assistant" for message in journal.own_messages)
+            if is_repeating(journal.own_messages):
+                text = "I stopped, because I kept repeating the same tool call with the same result."
+                return Reply(text, Outcome.REPEATING)
+            if steps >= max_steps:
+                text = f"I reached the limit of {counted(max_steps, 'step')} (max_steps) before finishing."
+                return Reply(f"{text} Ask me to continue.", Outcome.STEP_LIMIT)
+            if steps:
+                await journal.admit_joiners()
+            request, response = await self._ask_model()
+            message = self._as_message(request, response)
+            self._streamed.clear()
+            if not response.tool_calls:
+                self._answer = message
+                return Reply(
+                    message.content, Outcome.TRUNCATED if response.finish_reason == "length" else Outcome.ANSWERED
+                )
+            await journal.record(message)
+            async with anyio.create_task_group() as calls:
+                for call in response.tool_calls:
+                    cut_off = response.finish_reason == "length" and call is response.tool_calls[-1]
+                    calls.start_soon(self._run_tool, call, cut_off)
+
+    async def _ask_model(self) -> tuple[ModelRequest, LLMResponse]:
+        listener = Listener(self._journal.count_call, self._on_text, self._on_reset)
+        budget = self._model.prompt_budget
+        request = await self._fitting_request(budget)
+        for _ in range(_MOST_REFUSALS):
+            try:
+                return request, await self._model.complete(request, listener)
+            except PromptTooLongError:
+                refused = request.tokens
+                budget = min(self._model.prompt_budget, refused // 2)
+                request = await self._fitting_request(budget)
+                if request.tokens >= refused:
+                    raise
+        return request, await self._model.complete(request, listener)
+
+    async def _fitting_request(self, budget: int) -> ModelRequest:
+        """Older turns go first, then the middle of this turn's tool results. The request itself stays whole."""
+        journal, prompts, asked_at = self._journal, self._parts.prompts, self._journal.entry.received_at
+        request = prompts.build(journal.window, self._model, asked_at)
+        for keep_recent in (True, False):
+            if request.tokens > budget and len(journal.own_messages) < len(journal.window.messages):
+                self._refuse_if_hopeless()
+                journal.window = await self._parts.consolidator.make_room(
+                    journal.window.session, journal.turn, budget, keep_recent=keep_recent
+                )
+                request = prompts.build(journal.window, self._model, asked_at)
+        if request.tokens > budget:
+            self._refuse_if_hopeless()
+            request = prompts.build(journal.window, self._model, asked_at, budget)
+        return request
+
+    def _refuse_if_hopeless(self) -> None:
+        """Where the window is only assumed, the provider is left to refuse."""
+        journal, window = self._journal, self._model.known_window
+        alone = replace(journal.window, digest=[], messages=journal.own_messages)
+        tokens = self._parts.prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
+        if window and tokens > window:
+            raise PromptTooLongError(
+                f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."
+            )
+
+    def _as_message(self, request: ModelRequest, response: LLMResponse) -> Message:
+        reported = response.usage.input_tokens + response.usage.output_tokens if response.usage else 0
+        self._prompt_tokens = max(request.tokens, reported)
+        state = response.state
+        if state and state.signed:
+            state = replace(state, prefix=fingerprint(request))
+        if state and not response.tool_calls and not any(each.tool_calls for each in self._journal.own_messages):
+            # Providers want plain reasoning back only from turns that called tools; elsewhere it is paid for twice.
+            state = replace(state, reasoning={})
+        calls = tuple(replace(call, arguments=valid_arguments(call.arguments)) for call in response.tool_calls)
+        return Message("assistant", response.content, tool_calls=calls, state=state)
+
+    async def _run_tool(self, call: ToolCall, cut_off: bool) -> None:
+        entry, session = self._journal.entry, self._journal.window.session
+        person = (entry.automatic and session.person) or entry.person
+        self._emit(ToolStarted(call.name, call.arguments))
+        if cut_off:
+            result = ToolResult.error("the call was cut off by the limit on output, so it did not run.")
+        else:
+            result = await self._parts.tools.run(
+                call, Context(person, session.key, entry.role, self._parts.deps, self._send)
+            )
+        await self._journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id))
+        self._emit(ToolFinished(call.name, result.failed))
+
+    async def _send(self, text: str) -> None:
+        bus, receipt = self._parts.bus, self._journal.receipt
+        if bus.has_caller(receipt.id):
+            self._notices.append(clean(text))
+            self._emit(Notice(clean(text)))
+        else:
+            address = receipt.address
+            await bus.publish_outbound(
+                OutboundMessage(address.channel, address.chat_id, text, thread_id=address.thread_id)
+            )
+
+    def _on_text(self, text: str) -> None:
+        self._streamed.append(text)
+        self._emit(TextDelta(text))
+
+    def _on_reset(self) -> None:
+        self._streamed.clear()
+        self._emit(TextReset())
+
+    def _emit(self, event: TurnEvent) -> None:
+        self._parts.bus.emit(self._journal.receipt, event)

@@ -1,0 +1,1 @@
+"""Models: one protocol, three clients, and one retry layer above them."""

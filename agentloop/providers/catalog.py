@@ -1,0 +1,73 @@
+"""Windows and prices by model name, from the table that litellm ships, without importing litellm."""
+
+import functools
+import importlib.util
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from agentloop.providers.model import Usage
+
+_LONGEST_ENTRY_BYTES = 32_768
+_TIER = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    provider: str = ""
+    context_window: int | None = None
+    chat_completions: bool = True
+    prices: Mapping[str, float] = field(default_factory=dict)
+
+    def priced(self, usage: Usage) -> Usage:
+        if usage.cost is not None or "input_cost_per_token" not in self.prices:
+            return usage
+        tiers = [int(match[1]) for key in self.prices if (match := _TIER.fullmatch(key))]
+        tier = max((thousands for thousands in tiers if usage.input_tokens > thousands * 1000), default=0)
+
+        def price(key: str, default: float) -> float:
+            return self.prices.get(f"{key}_above_{tier}k_tokens") or self.prices.get(key) or default
+
+        plain = price("input_cost_per_token", 0)
+        cost = (
+            max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens) * plain
+            + usage.cached_tokens * price("cache_read_input_token_cost", plain)
+            + usage.cache_write_tokens * price("cache_creation_input_token_cost", plain)
+            + usage.output_tokens * price("output_cost_per_token", 0)
+        )
+        return replace(usage, cost=cost)
+
+
+@functools.lru_cache(maxsize=64)
+def look_up(name: str) -> Listing:
+    table = _table()
+    provider, _, bare = name.partition("/")
+    entry = _entry(table, name)
+    if entry is None and bare and (entry := _entry(table, bare)) and entry["litellm_provider"] != provider:
+        # The same model from another host: its window holds, and its price may not.
+        return Listing(provider, entry.get("max_input_tokens"))
+    if entry is None:
+        return Listing()
+    prices = {key: value for key, value in entry.items() if "cost" in key and isinstance(value, int | float)}
+    return Listing(entry["litellm_provider"], entry.get("max_input_tokens"), entry.get("mode") != "responses", prices)
+
+
+def _table() -> bytes:
+    package = importlib.util.find_spec("litellm")
+    if package is None or package.origin is None:
+        return b""
+    path = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
+    return path.read_bytes() if path.exists() else b""
+
+
+def _entry(table: bytes, name: str) -> dict[str, Any] | None:
+    # Parsing all 5 MB for one entry would add a tenth of a second to every start.
+    for match in re.finditer(re.escape(json.dumps(name).encode()) + rb"\s*:\s*(?=\{)", table):
+        text = table[match.end() : match.end() + _LONGEST_ENTRY_BYTES].decode(errors="ignore")
+        entry: dict[str, Any] = json.JSONDecoder().raw_decode(text)[0]
+        if "litellm_provider" in entry and isinstance(entry.get("max_input_tokens", 0), int):
+            return entry
+    return None

@@ -1,0 +1,123 @@
+"""A model and its fallbacks, behind the one retry layer."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from agentloop.clock import Clock
+from agentloop.errors import ConfigError, ModelError, PromptTooLongError
+from agentloop.logs import log_failure
+from agentloop.providers.catalog import look_up
+from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, Usage
+from agentloop.text import clean, clean_id, estimate_tokens
+
+ASSUMED_WINDOW = 128_000
+_LONGEST_WAIT_SECONDS = 60
+_LARGEST_REPLY_RESERVE = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    on_usage: Callable[[str, Usage], None]
+    """Told the model's name and the usage of each attempt that produced something."""
+    on_text: TextSink = lambda text: None
+    on_reset: Callable[[], None] = lambda: None
+    """Told that the text so far belongs to an attempt that failed."""
+
+
+class ModelChain:
+    def __init__(self, models: Sequence[Model], clock: Clock) -> None:
+        self.models = models
+        self.first = models[0]
+        self._clock = clock
+        self._stated_window: int | None = None
+
+    @property
+    def known_window(self) -> int | None:
+        return min(filter(None, (self.first.context_window, self._stated_window)), default=None)
+
+    @property
+    def window(self) -> int:
+        return self.known_window or ASSUMED_WINDOW
+
+    @property
+    def prompt_budget(self) -> int:
+        """Tokens that a prompt may take, leaving room for the reply."""
+        return self.window - min(self.window // 4, _LARGEST_REPLY_RESERVE)
+
+    async def complete(self, request: ModelRequest, listener: Listener) -> LLMResponse:
+        """A reply that has text or calls. A prompt that is too long is the caller's to shorten."""
+        errors: list[ModelError] = []
+        for model in self.models:
+            try:
+                return await self._with_retries(model, request, listener)
+            except PromptTooLongError as error:
+                if model is self.first:
+                    self._stated_window = error.window or self._stated_window
+                raise
+            except ModelError as error:
+                errors.append(error)
+            except ConfigError as error:
+                errors.append(ModelError(str(error)))
+        if len(errors) == 1:
+            raise errors[0]
+        raise ModelError("; then ".join(map(str, errors)), status=errors[0].status)
+
+    async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
+        await model.prepare()
+        failures = 0
+        while True:
+            try:
+                return await self._attempt(model, request, listener)
+            except ModelError as error:
+                log_failure(f"A call to {model.name} failed", error)
+                backoff = min(0.5 * 2**failures, 8) * random.uniform(0.75, 1)
+                wait = backoff if error.retry_after is None else error.retry_after
+                failures += 1
+                if not error.retryable or failures > model.retries or wait > _LONGEST_WAIT_SECONDS:
+                    raise
+            await self._clock.sleep(wait)
+
+    async def _attempt(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
+        streamed: list[str] = []
+        response: LLMResponse | None = None
+
+        def on_text(text: str) -> None:
+            streamed.append(text)
+            listener.on_text(text)
+
+        try:
+            with self._clock.move_on_after(model.timeout_seconds):
+                response = await model.complete(request, on_text)
+            if response is None:
+                raise ModelError(f"{model.name} took over {model.timeout_seconds:g} s", status=408, retryable=True)
+            if not response.content.strip() and not response.tool_calls:
+                reason = response.finish_reason
+                raise ModelError(
+                    f"{model.name} gave an empty reply (finish reason: {reason})", retryable=reason == "stop"
+                )
+        except ModelError:
+            if streamed:
+                listener.on_reset()
+            raise
+        finally:
+            # A reply that was cut or stopped is billed too, though the provider never says how much.
+            if response or streamed:
+                listener.on_usage(model.name, _usage(model, request, response or LLMResponse("".join(streamed))))
+        return _storable(response, model)
+
+
+def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:
+    if response.usage:
+        return response.usage
+    written = response.content + "".join(call.arguments for call in response.tool_calls)
+    return look_up(model.name).priced(Usage(request.tokens, estimate_tokens(written)))
+
+
+def _storable(response: LLMResponse, model: Model) -> LLMResponse:
+    calls = tuple(
+        replace(call, id=clean_id(call.id), name=clean(call.name), arguments=clean(call.arguments))
+        for call in response.tool_calls
+    )
+    state = response.state or ProviderState(model.name)
+    return replace(response, content=clean(response.content), tool_calls=calls, state=state)

@@ -1,0 +1,20 @@
+"""What the clients of hosted models share."""
+
+from agentloop.config import ModelSettings
+from agentloop.providers.catalog import look_up
+from agentloop.providers.model import Model
+
+# Ollama drops what does not fit without a word, and this is its default on most machines.
+_OLLAMA_WINDOW = 4096
+
+
+class HostedModel(Model):
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.listing = look_up(settings.name)
+        self.name = settings.name
+        self.retries = settings.retries
+        self.timeout_seconds = settings.timeout_seconds
+        is_ollama = settings.provider.startswith("ollama") or ":11434" in (settings.api_base or "")
+        listed = settings.params.get("num_ctx", _OLLAMA_WINDOW) if is_ollama else self.listing.context_window
+        self.context_window = settings.context_window or listed

@@ -1,0 +1,112 @@
+"""Any other provider, through litellm."""
+
+import copy
+import functools
+import logging
+import os
+from typing import Any
+
+import anyio
+
+from agentloop.errors import ConfigError, ModelError
+from agentloop.providers.assembly import Assembly
+from agentloop.providers.failures import failure
+from agentloop.providers.hosted import HostedModel
+from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.wire import is_claude, request_body
+
+# Left to itself, litellm downloads tables and reads a .env file when it is imported.
+_QUIET_IMPORT = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+@functools.cache
+def _import_litellm() -> Any:
+    for name, value in _QUIET_IMPORT.items():
+        os.environ.setdefault(name, value)
+    import litellm
+
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    if "LITELLM_LOG" not in os.environ:
+        # Its error logs quote requests.
+        logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
+    return litellm
+
+
+class LiteLLMModel(HostedModel):
+    _litellm: Any = None
+
+    async def prepare(self) -> None:
+        if self._litellm is None:
+            litellm = await anyio.to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
+            if self.settings.provider and self.settings.provider not in litellm.provider_list:
+                raise ConfigError(
+                    f"{self.name}: litellm knows no provider `{self.settings.provider}`. "
+                    "For an OpenAI-compatible server, write openai/<model> and set `api_base`."
+                )
+            self._litellm = litellm
+
+    async def missing_keys(self) -> list[str]:
+        """Environment variables that litellm expects for this model and does not find."""
+        await self.prepare()
+        found = self._litellm.validate_environment(self.name, api_key=self._key(), api_base=self.settings.api_base)
+        return [] if found["keys_in_environment"] else list(found["missing_keys"])
+
+    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        await self.prepare()
+        assembly = Assembly(self.name, self.listing, on_text)
+        try:
+            answer = await self._litellm.acompletion(**self._arguments(request))
+            if self.settings.stream:
+                await _read_stream(answer, assembly)
+            else:
+                assembly.add(answer.model_dump())
+        except Exception as error:
+            raise self._failure(error) from None
+        return assembly.response()
+
+    def _key(self) -> str | None:
+        return self.settings.api_key.get_secret_value() if self.settings.api_key else None
+
+    def _arguments(self, request: ModelRequest) -> dict[str, Any]:
+        key = self._key()
+        if not key and self.settings.api_base and self.settings.provider == "openai":
+            # OpenAI's SDK insists on a key, which a local server does not.
+            key = os.environ.get("OPENAI_API_KEY") or "unused"
+        arguments = {
+            "drop_params": True,
+            **self.settings.params,
+            **request_body(request, self.name, mark_cache=is_claude(self.name)),
+            "model": self.name,
+            "api_base": self.settings.api_base,
+            "api_key": key,
+            "timeout": self.timeout_seconds,
+            "num_retries": 0,
+            "max_retries": 0,
+        }
+        if self.settings.stream:
+            arguments |= {"stream": True, "stream_options": {"include_usage": True}}
+        # litellm edits what it is given, and parts of this belong to the transcript and the tools.
+        return copy.deepcopy(arguments)
+
+    def _failure(self, error: Exception) -> ModelError:
+        cause = getattr(error, "original_exception", None) or error
+        status = getattr(cause, "status_code", None)
+        headers = getattr(cause, "litellm_response_headers", None) or {}
+        body = f"{cause} {getattr(cause, 'body', None) or ''}"
+        keys = [self._key() or "", os.environ.get(f"{self.settings.provider.upper()}_API_KEY", "")]
+        return failure(self.name, status if isinstance(status, int) else None, body, headers, keys)
+
+
+async def _read_stream(stream: Any, assembly: Assembly) -> None:
+    try:
+        async for chunk in stream:
+            assembly.add(chunk.model_dump())
+    finally:
+        with anyio.move_on_after(1, shield=True):
+            await stream.aclose()

@@ -1,0 +1,127 @@
+"""What a model is asked, and what it answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agentloop.text import estimate_tokens
+
+MessageRole = Literal["system", "user", "assistant", "tool"]
+TextSink = Callable[[str], None]
+_FRAMING_TOKENS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, as the model wrote it."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The provider's own fields, such as a signature."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderState:
+    """Fields of a reply that go back, untouched, to the model that wrote them and to no other."""
+
+    model: str
+    reasoning: Mapping[str, Any] = field(default_factory=dict)
+    signed: Mapping[str, Any] = field(default_factory=dict)
+    """Valid only after the very prompt that they answered, whose fingerprint is `prefix`."""
+    prefix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatMessage:
+    role: MessageRole
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    state: ProviderState | None = None
+
+    @property
+    def tokens(self) -> int:
+        tokens = _FRAMING_TOKENS + estimate_tokens(self.content)
+        for call in self.tool_calls:
+            tokens += _FRAMING_TOKENS + estimate_tokens(call.name + call.arguments)
+        if self.state and (self.state.reasoning or self.state.signed):
+            tokens += estimate_tokens(str(self.state.signed or self.state.reasoning))
+        return tokens
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    messages: Sequence[ChatMessage]
+    tools: Sequence[ToolSpec] = ()
+    purpose: Literal["turn", "summary"] = "turn"
+
+    @property
+    def tokens(self) -> int:
+        """An estimate."""
+        tools = sum(estimate_tokens(f"{tool.name}{tool.description}{tool.parameters}") for tool in self.tools)
+        return tools + sum(message.tokens for message in self.messages)
+
+    @property
+    def text(self) -> str:
+        """The content of every message, joined."""
+        return "\n".join(message.content for message in self.messages)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    """The whole prompt, its cached part included."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """US dollars, or None where no price is known."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            other.cost if self.cost is None else self.cost + (other.cost or 0),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class LLMResponse:
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: str = "stop"
+    usage: Usage | None = None
+    """None where the provider gave none; an estimate is then recorded."""
+    state: ProviderState | None = None
+
+
+class Model(ABC):
+    """One model. It makes one attempt per call: retries and fallbacks are the runtime's."""
+
+    name: str = "custom"
+    context_window: int | None = None
+    retries: int = 3
+    timeout_seconds: float = 600
+    is_tiny: bool = False
+    """A tiny model is offered no tools, and its prompts carry no timestamps."""
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        """Answer, passing text to `on_text` as it is written. Raise `ModelError` on failure."""
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Do slow set-up, such as a download, ahead of the first call. This may be called many times."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release connections."""

@@ -1,0 +1,67 @@
+"""The models of one runtime, built on first need."""
+
+from agentloop.clock import Clock
+from agentloop.config import Config, ModelSettings
+from agentloop.errors import ConfigError
+from agentloop.logs import log_failure
+from agentloop.providers.chain import ModelChain
+from agentloop.providers.endpoints import light_endpoint
+from agentloop.providers.model import Model
+
+
+def build_model(settings: ModelSettings) -> Model:
+    if settings.provider == "local":
+        from agentloop.providers.local import LocalModel
+
+        return LocalModel(settings)
+    if endpoint := light_endpoint(settings):
+        from agentloop.providers.openai_compatible import OpenAICompatibleModel
+
+        return OpenAICompatibleModel(settings, endpoint)
+    from agentloop.providers.litellm_client import LiteLLMModel
+
+    return LiteLLMModel(settings)
+
+
+class ModelPool:
+    def __init__(self, config: Config, clock: Clock, main: Model | None = None, helper: Model | None = None) -> None:
+        self._config = config
+        self._clock = clock
+        self.main = ModelChain([main], clock) if main else self._chain(config.model)
+        self._helper = ModelChain([helper], clock) if helper else None
+        if helper is None and config.helper_model:
+            self._helper = self._chain(config.helper_model.beside(config.model))
+        self._chosen = {self.main.first.name: self.main}
+
+    @property
+    def models(self) -> list[Model]:
+        chains = [*self._chosen.values(), *filter(None, [self._helper])]
+        return [model for chain in chains for model in chain.models]
+
+    def named(self, name: str) -> ModelChain:
+        """Raises ConfigError where the model cannot be used."""
+        if name not in self._chosen:
+            main = self._config.model
+            configured = [*main.fallbacks, *filter(None, [self._config.helper_model])]
+            settings = next((each.beside(main) for each in configured if each.name == name), None)
+            self._chosen[name] = self._chain(settings or main.renamed(name))
+        return self._chosen[name]
+
+    def for_session(self, choice: str | None) -> ModelChain:
+        """A session's own choice of model, or the main one where that choice no longer works."""
+        try:
+            return self.named(choice) if choice else self.main
+        except ConfigError as error:
+            log_failure(f"Using {self.main.first.name} instead", error)
+            return self.main
+
+    def helper_for(self, choice: str | None) -> ModelChain:
+        return self._helper or self.for_session(choice)
+
+    async def aclose(self) -> None:
+        for model in self.models:
+            await model.aclose()
+
+    def _chain(self, settings: ModelSettings) -> ModelChain:
+        fallbacks = [fallback.beside(settings) for fallback in settings.fallbacks]
+        return ModelChain([build_model(each) for each in (settings, *fallbacks)], self._clock)

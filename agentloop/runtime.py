@@ -1,0 +1,257 @@
+"""The agent as one object: start it, ask it, serve it."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from agentloop import plugins
+from agentloop.bus.bus import MessageBus
+from agentloop.bus.channel import Channel
+from agentloop.bus.messages import InboundMessage, Outcome, Reply, TurnEvent
+from agentloop.clock import Clock
+from agentloop.compaction.consolidator import Consolidator
+from agentloop.config import Config, Role, with_settings
+from agentloop.errors import AgentLoopError, ModelError, NotRunningError, PromptTooLongError, TurnError
+from agentloop.loop.archive import Archive
+from agentloop.loop.commands import Restarter
+from agentloop.loop.engine import Blueprint, Engine, running_engine
+from agentloop.loop.router import Command, CommandRouter
+from agentloop.loop.status import SessionStatus, session_status
+from agentloop.providers.model import Model
+from agentloop.providers.pool import ModelPool
+from agentloop.sessions.session import Address
+from agentloop.tools.registry import ToolRegistry
+
+_APP_CHANNEL = "app"
+_LAST_DELIVERY_SECONDS = 2
+_ERRORS: dict[Outcome, type[TurnError]] = {Outcome.MODEL_FAILED: ModelError, Outcome.TOO_LONG: PromptTooLongError}
+
+
+class Runtime:
+    """Use it as `async with Runtime(...) as agent`.
+
+    `model` and `helper_model` are names, settings or `Model` objects. Other keywords are the configuration's top-level
+    keys, such as `data_dir` and `session_ttl_minutes`. With neither `data_dir` nor `config`, nothing is kept.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        tools: Iterable[Callable[..., Any]] = (),
+        commands: Iterable[Command] = (),
+        deps: Any = None,
+        config: Config | None = None,
+        clock: Clock | None = None,
+        **settings: Any,
+    ) -> None:
+        settings = {key: value for key, value in {"model": model, **settings}.items() if value is not None}
+        self._own_models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
+        self._is_temporary = config is None and "data_dir" not in settings
+        self.config = with_settings(config or Config(), settings, plugins.channel_sections())
+        self._tools = ToolRegistry(tools)
+        self._router = CommandRouter([*plugins.load_all("agentloop.commands"), *commands])
+        self._deps = deps
+        self._clock = clock or Clock()
+        self.only_session: str | None = None
+        """Set before the start, this keeps the runtime to one session of a shared store."""
+        self.restarter: Restarter | None = None
+        """Set before the start by a program that owns its process. Without it, `/restart` is declined."""
+        self.is_serving = False
+        self._running: Engine | None = None
+        self._owner: asyncio.Task[None] | None = None
+        self._leaving = asyncio.Event()
+        self._shutdown = asyncio.Event()
+        self._drain_seconds = self.config.agent.drain_seconds
+
+    @classmethod
+    def from_config(cls, path: str | Path | None = None, **arguments: Any) -> Self:
+        """With no path, the configuration is found as the command line finds it."""
+        return cls(config=plugins.read_config(path), **arguments)
+
+    @property
+    def bus(self) -> MessageBus:
+        return self._engine.parts.bus
+
+    @property
+    def consolidator(self) -> Consolidator:
+        return self._engine.parts.consolidator
+
+    @property
+    def sessions(self) -> Archive:
+        return Archive(self._engine.parts.db, self._engine.parts.worker, self._clock)
+
+    @property
+    def commands(self) -> list[Command]:
+        return list(self._router.commands.values())
+
+    async def ask(
+        self,
+        text: str,
+        *,
+        session: str = "default",
+        person: str | None = None,
+        role: Role = "member",
+        group: bool = False,
+    ) -> Reply:
+        """One turn, or one command. A `session` with no colon is `app:<session>`.
+
+        Cancelling the call does not stop the turn: send `/stop` for that.
+        """
+        with await self.bus.request(_message(text, session, person, role, group)) as exchange:
+            return _unless_failed(await exchange.reply())
+
+    async def stream(
+        self,
+        text: str,
+        *,
+        session: str = "default",
+        person: str | None = None,
+        role: Role = "member",
+        group: bool = False,
+    ) -> AsyncIterator[TurnEvent]:
+        """Like `ask`, event by event. The last one is the `Reply`."""
+        with await self.bus.request(_message(text, session, person, role, group)) as exchange:
+            async for event in exchange:
+                yield _unless_failed(event) if isinstance(event, Reply) else event
+
+    async def status(self, session: str = "default") -> SessionStatus:
+        return await session_status(self._engine.parts, _address(session).key)
+
+    async def prepare(self) -> None:
+        """Download, load or import what the main model needs now, rather than in the first turn."""
+        await self._engine.parts.models.main.first.prepare()
+
+    async def tick(self) -> None:
+        """Look for due work now, rather than at the next tick."""
+        await self._engine.loop.tick()
+
+    async def settle(self, *, turns: bool = True) -> None:
+        """Wait until no delivery or compaction is running or due, nor, with `turns`, any turn."""
+        engine = self._engine
+        kinds = [engine.work] * turns + [engine.sending, engine.housekeeping]
+        await self.tick()
+        while busy := [each for each in kinds if each.busy]:
+            for background in busy:
+                await background.idle()
+            await self.tick()
+
+    async def serve(self, *channels: Channel) -> None:
+        """Run channels, by default the configured ones, until they all end or `shutdown` is called. Then drain."""
+        chosen = list(channels) or plugins.configured_channels(self.config)
+        async with AsyncExitStack() as stack:
+            if self._owner is None:
+                await stack.enter_async_context(self)
+            for channel in chosen:
+                stack.enter_context(self.bus.attached(channel))
+            self.is_serving = True
+            stack.callback(setattr, self, "is_serving", False)
+            with _first_own_error():
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._run_channels, chosen)
+                    await self._shutdown.wait()
+                    await self._drain()
+                    tasks.cancel_scope.cancel()
+
+    def shutdown(self, drain_seconds: float | None = None) -> None:
+        """Make `serve` refuse new messages, wait for the stored ones to be answered, and return."""
+        if drain_seconds is not None:
+            self._drain_seconds = drain_seconds
+        self._shutdown.set()
+
+    async def __aenter__(self) -> Self:
+        if self._owner is not None:
+            raise AgentLoopError("This runtime is running already.")
+        self._leaving, self._shutdown, started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        # The task group lives in a task of its own, so the host's exceptions and cancel scopes never pass through it.
+        self._owner = asyncio.create_task(self._own_tasks(started), name="agentloop")
+        self._owner.add_done_callback(lambda _: started.set())
+        try:
+            await started.wait()
+        finally:
+            if self._running is None:
+                await self.__aexit__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        owner, self._owner = self._owner, None
+        self._leaving.set()
+        if owner:
+            with anyio.CancelScope(shield=True), _first_own_error():
+                await asyncio.shield(owner)
+
+    @property
+    def _engine(self) -> Engine:
+        if self._running is None:
+            raise NotRunningError("The runtime is not running. Use it as `async with Runtime(...) as agent`.")
+        return self._running
+
+    async def _own_tasks(self, started: asyncio.Event) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._shutdown.set)
+            config = self.config
+            if self._is_temporary:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentloop-"))
+                config = config.model_copy(update={"data_dir": Path(folder)})
+            models = ModelPool(config, self._clock, self._own_models.get("model"), self._own_models.get("helper_model"))
+            blueprint = Blueprint(
+                config, self._clock, models, self._tools, self._router, self._deps, self.only_session, self.restarter
+            )
+            async with running_engine(blueprint) as engine:
+                self._running = engine
+                started.set()
+                try:
+                    await self._leaving.wait()
+                finally:
+                    self._running = None
+
+    async def _run_channels(self, channels: list[Channel]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for channel in channels:
+                tasks.start_soon(channel.run, self.bus, name=f"channel {channel.name}")
+        self.shutdown()
+
+    async def _drain(self) -> None:
+        engine = self._engine
+        engine.parts.bus.accepting = False
+        engine.parts.auto_compact.paused = True
+        with anyio.move_on_after(self._drain_seconds):
+            await engine.work.idle()
+        with anyio.move_on_after(_LAST_DELIVERY_SECONDS):
+            await engine.sending.idle()
+        engine.parts.bus.close()
+
+
+def _address(session: str) -> Address:
+    return Address.of_key(session if ":" in session else f"{_APP_CHANNEL}:{session}")
+
+
+def _message(text: str, session: str, person: str | None, role: Role, group: bool) -> InboundMessage:
+    address = _address(session)
+    sender = address.chat_id if person is None else person.removeprefix(f"{address.channel}:")
+    return InboundMessage(address.channel, sender, address.chat_id, text, role=role, group=group)
+
+
+def _unless_failed(reply: Reply) -> Reply:
+    if reply.outcome.is_error:
+        raise _ERRORS.get(reply.outcome, TurnError)(reply.text)
+    return reply
+
+
+@contextmanager
+def _first_own_error() -> Iterator[None]:
+    """Raise our own errors as themselves, not inside a task group's wrapper."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        own: BaseException | None = group.subgroup(AgentLoopError)
+        while isinstance(own, BaseExceptionGroup):
+            own = own.exceptions[0]
+        if own is None:
+            raise
+        raise own from None

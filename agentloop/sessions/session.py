@@ -1,0 +1,150 @@
+"""One conversation and its marks."""
+
+from dataclasses import dataclass
+
+from agentloop.errors import SessionError
+from agentloop.storage.database import Row, Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a conversation takes place."""
+
+    channel: str
+    chat_id: str
+    thread_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        chat = f"{self.channel}:{self.chat_id}"
+        return chat if self.thread_id is None else f"{chat}:{self.thread_id}"
+
+    @classmethod
+    def of_key(cls, key: str) -> "Address":
+        channel, _, chat_id = key.partition(":")
+        if not channel or not chat_id or channel == "system":
+            raise SessionError(f"{key!r} is not a session key. A key is channel:chat_id, such as cli:default.")
+        return cls(channel, chat_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """A session as it was when it was read. The marks are message ids."""
+
+    id: int
+    address: Address
+    person: str | None
+    """Whose direct chat this is."""
+    is_group: bool
+    is_temporary: bool
+    instructions: str
+    model: str | None
+    revision: int
+    last_active: float
+    note_since: float | None
+    """While a resume note waits: when the session went idle."""
+    dropped_to: int
+    """The digest starts after this message."""
+    cleared_to: int
+    """The live window starts after this message."""
+    summarised_to: int
+
+    @property
+    def key(self) -> str:
+        return self.address.key
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    session: Session
+    messages: int
+    live_messages: int
+
+
+def find(tx: Tx, key: str) -> Session | None:
+    row = tx.row("SELECT * FROM sessions WHERE key = ?", key)
+    return _session(row) if row else None
+
+
+def require(tx: Tx, key: str) -> Session:
+    if session := find(tx, key):
+        return session
+    raise SessionError(f"There is no session {key}.")
+
+
+def create(tx: Tx, address: Address, now: float, *, is_temporary: bool = False, instructions: str = "") -> Session:
+    (row,) = tx.rows(
+        """INSERT INTO sessions (key, channel, chat_id, thread_id, is_temporary, instructions, last_active)
+           VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        address.key,
+        address.channel,
+        address.chat_id,
+        address.thread_id,
+        int(is_temporary),
+        instructions,
+        now,
+    )
+    return _session(row)
+
+
+def adopt(tx: Tx, session: Session, person: str | None) -> None:
+    """Give a session that nobody has spoken in to its first person, or with None to a group."""
+    tx.execute("UPDATE sessions SET person = ?, is_group = ? WHERE id = ?", person, int(person is None), session.id)
+
+
+def choose_model(tx: Tx, key: str, model: str | None) -> None:
+    tx.execute("UPDATE sessions SET model = ? WHERE key = ?", model, key)
+
+
+def start_turn(tx: Tx, session: Session) -> int:
+    """The new turn's number."""
+    sql = (
+        "UPDATE sessions SET turns = turns + 1, revision = revision + 1, idle_since = NULL WHERE id = ? RETURNING turns"
+    )
+    return int(tx.value(sql, session.id))
+
+
+def end_turn(tx: Tx, session: Session, now: float, *, spend_note: bool) -> None:
+    """Start the idle clock. Only the note that `session` shows is spent, not one left since."""
+    tx.execute(
+        """UPDATE sessions SET revision = revision + 1, last_active = ?, idle_since = ?,
+           note_since = NULLIF(note_since, ?) WHERE id = ?""",
+        now,
+        now,
+        session.note_since if spend_note else None,
+        session.id,
+    )
+
+
+def delete(tx: Tx, session: Session) -> None:
+    tx.execute("DELETE FROM sessions WHERE id = ?", session.id)
+    tx.scrub()
+
+
+def overviews(tx: Tx) -> list[Overview]:
+    """Every session that has messages, the most recently active first."""
+    rows = tx.rows(
+        """SELECT s.*,
+               (SELECT COUNT(*) FROM messages WHERE session_id = s.id) AS messages,
+               (SELECT COUNT(*) FROM messages WHERE session_id = s.id AND id > s.cleared_to) AS live_messages
+           FROM sessions s WHERE is_temporary = 0 AND turns > 0 ORDER BY last_active DESC, id DESC"""
+    )
+    return [Overview(_session(row), row["messages"], row["live_messages"]) for row in rows]
+
+
+def _session(row: Row) -> Session:
+    return Session(
+        id=row["id"],
+        address=Address(row["channel"], row["chat_id"], row["thread_id"]),
+        person=row["person"],
+        is_group=bool(row["is_group"]),
+        is_temporary=bool(row["is_temporary"]),
+        instructions=row["instructions"],
+        model=row["model"],
+        revision=row["revision"],
+        last_active=row["last_active"],
+        note_since=row["note_since"],
+        dropped_to=row["dropped_to"],
+        cleared_to=row["cleared_to"],
+        summarised_to=row["summarised_to"],
+    )

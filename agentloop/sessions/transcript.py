@@ -1,0 +1,129 @@
+"""Every message of a session, in order. A running turn writes here as it goes, so this is its checkpoint too."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from agentloop.providers.model import MessageRole, ProviderState, ToolCall
+from agentloop.storage.database import Row, Tx
+
+INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
+_LAST_POSSIBLE_ID = 2**63 - 1
+_INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
+             provider_state, automatic, cut_short, set_aside) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: MessageRole
+    content: str
+    timestamp: float | None = None
+    turn: int = 0
+    person: str | None = None
+    name: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    state: ProviderState | None = None
+    automatic: bool = False
+    """It came from the system channel, not from a person."""
+    cut_short: bool = False
+    """Its turn was stopped here."""
+    set_aside: bool = False
+    """Its turn kept crashing the process, so no model sees it."""
+    id: int = 0
+
+
+def append(tx: Tx, session_id: int, message: Message) -> Message:
+    return replace(message, id=tx.value(f"{_INSERT} RETURNING id", *_values(session_id, message)))
+
+
+def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
+    """Give a new session its history, working out where its turns start."""
+    rows, turn, answered = [], 1, False
+    for message in messages:
+        if message.role == "user" and answered:
+            turn += 1
+        answered = message.role in ("assistant", "tool") or message.cut_short
+        rows.append(_values(session_id, replace(message, turn=turn)))
+    tx.execute_many(_INSERT, rows)
+    tx.execute("UPDATE sessions SET turns = ? WHERE id = ?", turn, session_id)
+
+
+def visible(tx: Tx, session_id: int, after: int, through: int = _LAST_POSSIBLE_ID) -> list[Message]:
+    """The messages in a range that a model may see."""
+    sql = "SELECT * FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside = 0 ORDER BY id"
+    return [_message(row) for row in tx.rows(sql, session_id, after, through)]
+
+
+def whole(tx: Tx, session_id: int) -> list[Message]:
+    return [_message(row) for row in tx.rows("SELECT * FROM messages WHERE session_id = ? ORDER BY id", session_id)]
+
+
+def has_any(tx: Tx, session_id: int) -> bool:
+    return tx.row("SELECT id FROM messages WHERE session_id = ? LIMIT 1", session_id) is not None
+
+
+def close_open_calls(tx: Tx, session_id: int, messages: Sequence[Message], now: float) -> list[Message]:
+    """Give each call of the last reply that has no result one that says so. Returns the added messages."""
+    answered = set()
+    for message in reversed(messages):
+        if message.role == "tool":
+            answered.add(message.tool_call_id)
+            continue
+        results = [
+            Message("tool", INTERRUPTED, now, message.turn, name=call.name, tool_call_id=call.id)
+            for call in message.tool_calls
+            if call.id not in answered
+        ]
+        return [append(tx, session_id, result) for result in results]
+    return []
+
+
+def mark_cut_short(tx: Tx, message: Message) -> None:
+    tx.execute("UPDATE messages SET cut_short = 1 WHERE id = ?", message.id)
+
+
+def set_aside(tx: Tx, session_id: int, turn: int) -> None:
+    tx.execute("UPDATE messages SET set_aside = 1 WHERE session_id = ? AND turn = ?", session_id, turn)
+
+
+def sessions_with_turns_set_aside(tx: Tx) -> list[str]:
+    sql = "SELECT key FROM sessions WHERE id IN (SELECT session_id FROM messages WHERE set_aside = 1) ORDER BY key"
+    return [row["key"] for row in tx.rows(sql)]
+
+
+def _values(session_id: int, message: Message) -> tuple[object, ...]:
+    return (
+        session_id,
+        message.turn,
+        message.role,
+        message.content,
+        message.timestamp,
+        message.person,
+        message.name,
+        json.dumps([asdict(call) for call in message.tool_calls]) if message.tool_calls else None,
+        message.tool_call_id,
+        json.dumps(asdict(message.state)) if message.state else None,
+        int(message.automatic),
+        int(message.cut_short),
+        int(message.set_aside),
+    )
+
+
+def _message(row: Row) -> Message:
+    calls, state = row["tool_calls"], row["provider_state"]
+    return Message(
+        role=row["role"],
+        content=row["content"],
+        timestamp=row["sent_at"],
+        turn=row["turn"],
+        person=row["person"],
+        name=row["name"],
+        tool_calls=tuple(ToolCall(**call) for call in json.loads(calls)) if calls else (),
+        tool_call_id=row["tool_call_id"],
+        state=ProviderState(**json.loads(state)) if state else None,
+        automatic=bool(row["automatic"]),
+        cut_short=bool(row["cut_short"]),
+        set_aside=bool(row["set_aside"]),
+        id=row["id"],
+    )

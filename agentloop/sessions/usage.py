@@ -1,0 +1,73 @@
+"""Tokens and cost, per model call."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from agentloop.providers.model import Usage
+from agentloop.storage.database import Row, Tx
+
+Grouping = Literal["model", "session", "person", "purpose", "day"]
+_DAY_SECONDS = 86_400
+_SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost) AS unpriced, SUM(cost) AS cost,
+           COALESCE(SUM(input_tokens), 0) AS input, COALESCE(SUM(output_tokens), 0) AS output,
+           COALESCE(SUM(cached_tokens), 0) AS cached, COALESCE(SUM(cache_write_tokens), 0) AS written"""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    called_at: float
+    session: str
+    person: str | None
+    purpose: str
+    model: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    calls: int
+    unpriced_calls: int
+    usage: Usage
+
+    @property
+    def cost_text(self) -> str:
+        if self.usage.cost is None:
+            return "unknown" if self.calls else "$0.00"
+        amount = f"${self.usage.cost:.4f}" if 0 < self.usage.cost < 1 else f"${self.usage.cost:,.2f}"
+        return f"{amount} or more" if self.unpriced_calls else amount
+
+
+def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
+    for call in calls:
+        tx.execute(
+            """INSERT INTO model_calls (called_at, session, person, purpose, model, input_tokens, output_tokens,
+               cached_tokens, cache_write_tokens, cost) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            call.called_at,
+            call.session,
+            call.person,
+            call.purpose,
+            call.model,
+            call.usage.input_tokens,
+            call.usage.output_tokens,
+            call.usage.cached_tokens,
+            call.usage.cache_write_tokens,
+            call.usage.cost,
+        )
+
+
+def of_session(tx: Tx, key: str) -> Totals:
+    (row,) = tx.rows(f"SELECT {_SUMS} FROM model_calls WHERE session = ?", key)
+    return _totals(row)
+
+
+def grouped(tx: Tx, by: Grouping, since: float) -> list[tuple[str | int | None, Totals]]:
+    """A day is given as the time at which it starts, in UTC."""
+    column = f"CAST(called_at AS BIGINT) / {_DAY_SECONDS} * {_DAY_SECONDS}" if by == "day" else by
+    sql = f"SELECT {column} AS label, {_SUMS} FROM model_calls WHERE called_at >= ? GROUP BY 1 ORDER BY 1"
+    return [(row["label"], _totals(row)) for row in tx.rows(sql, since)]
+
+
+def _totals(row: Row) -> Totals:
+    usage = Usage(row["input"], row["output"], row["cached"], row["written"], row["cost"])
+    return Totals(row["calls"], row["unpriced"], usage)

@@ -1,0 +1,25 @@
+"""All that a prompt is made from. Reading it costs the same however long the transcript is."""
+
+from dataclasses import dataclass
+
+from agentloop.sessions import session as sessions
+from agentloop.sessions import summaries, transcript
+from agentloop.sessions.session import Session
+from agentloop.sessions.summaries import Summary
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    session: Session
+    digest: list[Summary]
+    messages: list[Message]
+
+
+def load_window(tx: Tx, key: str) -> Window:
+    return window_of(tx, sessions.require(tx, key))
+
+
+def window_of(tx: Tx, session: Session) -> Window:
+    return Window(session, summaries.digest(tx, session), transcript.visible(tx, session.id, session.cleared_to))

@@ -1,0 +1,62 @@
+"""What features ask of a database. Their SQL keeps to what SQLite and PostgreSQL both accept, with `?` for values."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+import anyio
+
+from agentloop.errors import StorageError
+from agentloop.logs import log_failure
+
+_RETRY_SECONDS = 0.5
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Row(Protocol):
+    def __getitem__(self, column: str, /) -> Any: ...
+
+
+class Tx(Protocol):
+    def execute(self, sql: str, *values: object) -> int:
+        """Run a statement, and return the number of rows that it changed."""
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def rows(self, sql: str, *values: object) -> Sequence[Row]: ...
+
+    def row(self, sql: str, *values: object) -> Row | None: ...
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+
+    def scrub(self) -> None:
+        """Ask that what this transaction deletes also leaves the database's log files soon."""
+
+
+class Database(Protocol):
+    """A transaction is a plain function of a `Tx`. It runs off the event loop, and may be run again after a rollback.
+
+    Cancellation waits for it, so a caller always learns whether it committed.
+    """
+
+    async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
+async def write_patiently(
+    db: Database, work: Callable[[Tx], T], on_trouble: Callable[[StorageError], None] | None = None
+) -> T:
+    """Record something that has already happened, waiting out a full disk rather than having it happen twice."""
+    reported = False
+    while True:
+        try:
+            return await db.write(work)
+        except StorageError as error:
+            if not reported:
+                log_failure("Waiting for the store", error)
+                reported = True
+            if on_trouble:
+                on_trouble(error)
+        await anyio.sleep(_RETRY_SECONDS)

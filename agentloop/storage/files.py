@@ -1,0 +1,25 @@
+"""Folders and files that only their owner can read."""
+
+import os
+from pathlib import Path
+
+
+def private_folder(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A folder that holds other things is the user's to share; our files in it are private all the same.
+    if path.stat().st_mode & 0o077 and path.stat().st_uid == _user(path) and not any(path.iterdir()):
+        path.chmod(0o700)
+    return path
+
+
+def private_file(path: Path) -> Path:
+    # An existing file is never opened here: closing any handle on a database drops the process's locks on it.
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    elif path.stat().st_mode & 0o077:
+        path.chmod(0o600)
+    return path
+
+
+def _user(path: Path) -> int:
+    return os.getuid() if hasattr(os, "getuid") else path.stat().st_uid

@@ -1,0 +1,113 @@
+"""Text from outside: decoding it, making it storable, measuring it and shortening it."""
+
+import codecs
+import math
+import re
+from collections.abc import Sequence
+
+BYTES_PER_TOKEN = 3.5
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_GAP = " […] "
+_SHORTEST_USEFUL_LINE = 40
+
+
+def clean(text: str) -> str:
+    """Replace NULs and lone surrogates, which databases and JSON peers refuse, with U+FFFD."""
+    if not _UNSTORABLE.search(text):
+        return text
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return paired.replace("\x00", "\ufffd")
+
+
+def clean_id(text: str) -> str:
+    """Like `clean`, but ids that differ stay different."""
+    return _UNSTORABLE.sub(lambda bad: f"\ufffd{ord(bad[0]):04x}", text)
+
+
+def printable(text: str) -> str:
+    """Text that cannot drive a terminal."""
+    return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Decode a file as editors save it: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif data[1:4:2] == b"\0\0":
+        encoding = "utf-16-le"
+    elif data[0:3:2] == b"\0\0":
+        encoding = "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    return data.decode(encoding, errors)
+
+
+def decode_file(data: bytes) -> str:
+    """`decode`, with plain line ends. Raises ValueError, naming the line, for bytes that are not Unicode."""
+    try:
+        return re.sub("\r\n?", "\n", decode(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+
+
+def byte_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+def estimate_tokens(text: str) -> int:
+    """A count that needs no tokenizer: a little high for prose, a little low for dense code."""
+    return math.ceil(byte_length(text) / BYTES_PER_TOKEN)
+
+
+def clip(text: str, tokens: int) -> str:
+    """The start and the end of `text`, within `tokens`."""
+    if estimate_tokens(text) <= tokens:
+        return text
+    data = text.encode()
+    room = max(0, int(tokens * BYTES_PER_TOKEN) - byte_length(_GAP))
+    tail = room // 3
+    return data[: room - tail].decode(errors="ignore") + _GAP + data[len(data) - tail :].decode(errors="ignore")
+
+
+def split(text: str, tokens: int) -> list[str]:
+    """All of `text`, in parts of about `tokens` each."""
+    data, size = text.encode(), max(4, int(tokens * BYTES_PER_TOKEN))
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    return [decoder.decode(data[start : start + size]) for start in range(0, len(data), size)]
+
+
+def fair_share(sizes: Sequence[int], total: int) -> int:
+    """The largest cap under which `sizes` add up to at most `total`."""
+    for index, size in enumerate(sorted(sizes)):
+        share = total // (len(sizes) - index)
+        if size > share:
+            return max(0, share)
+        total -= size
+    return max(sizes, default=0)
+
+
+def condense(lines: Sequence[str], tokens: int) -> str:
+    """Join lines within `tokens`. Long lines are clipped first; after that, lines from the middle are left out."""
+    if sum(estimate_tokens(line) + 1 for line in lines) <= tokens:
+        return "\n".join(lines)
+    head: list[str] = []
+    tail: list[str] = []
+    room = tokens - estimate_tokens(_GAP) - 1
+    for taken in range(len(lines)):
+        side, line = (head, lines[len(head)]) if taken % 3 == 1 else (tail, lines[-1 - len(tail)])
+        room -= min(estimate_tokens(line), _SHORTEST_USEFUL_LINE) + 1
+        if room < 0 and taken:
+            head.append(_GAP.strip())
+            break
+        side.append(line)
+    kept = [*head, *reversed(tail)]
+    cap = fair_share([estimate_tokens(line) for line in kept], tokens - len(kept))
+    return "\n".join(clip(line, cap) for line in kept)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,83 @@
+"""A function as a tool: its signature is the schema, and its docstring the description."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import anyio
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from agentloop.errors import ConfigError
+from agentloop.providers.model import ToolSpec
+from agentloop.tools.context import Context
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class BadArgumentsError(Exception):
+    pass
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """Titles repeat the names, and would be paid for in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        name = getattr(function, "__name__", "")
+        if not TOOL_NAME.fullmatch(name):
+            raise ConfigError(f"{function!r} cannot be a tool: its name must be 1 to 64 of A-Z, a-z, 0-9, _ and -.")
+        try:
+            self._context_parameters, self._arguments = _read_signature(name, function)
+            schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
+        except (NameError, PydanticUserError) as error:
+            raise ConfigError(f"The tool {name} has a parameter whose type cannot be described: {error}") from None
+        del schema["title"]
+        self.spec = ToolSpec(name, inspect.getdoc(function) or "", schema)
+
+    async def run(self, arguments: str, context: Context) -> str:
+        """A plain function runs in a thread, which a stop abandons."""
+        try:
+            parsed = self._arguments.model_validate_json(arguments.strip() or "{}")
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()]
+            raise BadArgumentsError("; ".join(faults)) from None
+        values = {str(info.alias): getattr(parsed, name) for name, info in self._arguments.model_fields.items()}
+        call = functools.partial(self._function, **values, **dict.fromkeys(self._context_parameters, context))
+        if inspect.iscoroutinefunction(self._function):
+            result = call()
+        else:
+            result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        if inspect.isawaitable(result):
+            result = await result
+        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+def _read_signature(name: str, function: Callable[..., Any]) -> tuple[list[str], type[BaseModel]]:
+    hints = typing.get_type_hints(function, include_extras=True)
+    context_parameters = []
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ConfigError(f"The tool {name} must take named parameters only, and `{parameter}` is not one.")
+        if hints.get(parameter.name) is Context or (parameter.name == "ctx" and "ctx" not in hints):
+            context_parameters.append(parameter.name)
+            continue
+        hint: Any = hints.get(parameter.name, Any)
+        default = ... if parameter.default is parameter.empty else parameter.default
+        if isinstance(default, FieldInfo):
+            hint, default = Annotated[hint, default], ...
+        # An alias lets a parameter be called `schema`, `json` or `_id`, which pydantic keeps for itself.
+        aliased = Annotated[hint, Field(alias=parameter.name)]
+        fields[f"argument_{index}"] = aliased if default is ... else (aliased, default)
+    return context_parameters, create_model(name, __config__=ConfigDict(extra="forbid"), **fields)

@@ -1,0 +1,1 @@
+"""The built-in channels. They load through entry points, as anyone else's would."""

@@ -1,0 +1,37 @@
+"""Who may call."""
+
+import hmac
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from agentloop_channels.http.refusals import Refusal
+from agentloop_channels.http.settings import HttpSettings, is_loopback
+
+
+def check_access(request: web.Request, settings: HttpSettings) -> None:
+    if settings.api_key is None:
+        _refuse_other_sites(request)
+    elif request.path != "/health":
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        given, expected = key.strip().encode(errors="replace"), settings.api_key.get_secret_value().encode()
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given, expected):
+            raise Refusal(
+                401, "invalid_api_key", "The API key is missing or wrong. Send `Authorization: Bearer <key>`."
+            )
+
+
+def _refuse_other_sites(request: web.Request) -> None:
+    """Without a key, any page in the user's browser could call: directly, or by pointing its own name at loopback."""
+    host = request.headers.get("Host", "")
+    try:
+        own_host = "@" not in host and is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        own_host = False
+    if not own_host:
+        raise Refusal(
+            403, "foreign_host", "Without `api_key`, the Host header must be localhost or a loopback address."
+        )
+    own_origin = request.headers.get("Origin", f"http://{host}") == f"http://{host}"
+    if not own_origin or request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+        raise Refusal(403, "foreign_origin", "Without `api_key`, requests from other web origins are refused.")

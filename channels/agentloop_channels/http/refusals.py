@@ -1,0 +1,50 @@
+"""Errors in OpenAI's shape."""
+
+from typing import Any
+
+from aiohttp import web
+
+from agentloop import Outcome, Reply, errors
+
+_BY_ERROR: dict[type[Exception], tuple[int, str]] = {
+    errors.MessageTooLargeError: (413, "message_too_large"),
+    errors.InboxFullError: (429, "inbox_full"),
+    errors.NotYourSessionError: (403, "not_your_session"),
+    errors.MessageRefusedError: (400, "invalid_request"),
+    errors.NotRunningError: (503, "shutting_down"),
+    errors.StorageError: (507, "storage_failed"),
+}
+_BY_OUTCOME = {Outcome.TOO_LONG: (400, "context_length_exceeded"), Outcome.MODEL_FAILED: (502, "model_failed")}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, code: str, message: str, *, may_retry: bool = True) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.may_retry = may_retry
+
+    @classmethod
+    def of_error(cls, error: errors.AgentLoopError, *, may_retry: bool = True) -> "Refusal":
+        status, code = next((found for kind, found in _BY_ERROR.items() if isinstance(error, kind)), (500, "failed"))
+        return cls(status, code, str(error), may_retry=may_retry)
+
+    @classmethod
+    def of_reply(cls, reply: Reply) -> "Refusal":
+        return cls(*_BY_OUTCOME.get(reply.outcome, (500, reply.outcome.value)), reply.text, may_retry=False)
+
+    @property
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.code}}
+
+    def response(self) -> web.Response:
+        # OpenAI's clients repeat a failed request by themselves, which would store the message a second time.
+        headers = {} if self.may_retry else {"x-should-retry": "false"}
+        if self.status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+        return web.json_response(self.body, status=self.status, headers=headers)
+
+
+def bad_request(message: str) -> Refusal:
+    return Refusal(400, "invalid_request", message)

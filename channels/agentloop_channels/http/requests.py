@@ -1,0 +1,83 @@
+"""A chat completion request, as a message for the bus."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop import InboundMessage
+from agentloop.config import Role
+from agentloop.sessions.records import from_record
+from agentloop.sessions.transcript import Message
+from agentloop.text import decode
+from agentloop_channels.http.refusals import bad_request
+
+CHANNEL = "http"
+_LONGEST_ID = 256
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    message: InboundMessage
+    stream: bool
+    include_usage: bool
+
+
+def read_request(data: bytes, headers: Mapping[str, str], role: Role) -> ChatRequest:
+    try:
+        body = json.loads(decode(data, errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise bad_request(f"The body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise bad_request("The body must be a JSON object.")
+    if not isinstance(body.get("stream"), bool | None):
+        raise bad_request("`stream` must be true or false.")
+    if body.get("n") not in (None, 1):
+        raise bad_request("`n` must be 1.")
+    options = body.get("stream_options")
+    include_usage = isinstance(options, dict) and options.get("include_usage") is True
+    return ChatRequest(_message(body, headers, role), bool(body.get("stream")), include_usage)
+
+
+def read_id(name: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, str | int) or not 0 < len(str(value)) <= _LONGEST_ID:
+        raise bad_request(f"{name} must be a string of 1 to {_LONGEST_ID} characters.")
+    return str(value)
+
+
+def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) -> InboundMessage:
+    records = body.get("messages")
+    if not isinstance(records, list) or not records:
+        raise bad_request("`messages` must be a list with at least one message.")
+    in_body = read_id("`session_id`", body.get("session_id", body.get("sessionId")))
+    in_header = read_id("X-Session-Id", headers.get("X-Session-Id"))
+    if in_body and in_header and in_body != in_header:
+        raise bad_request("`session_id` and X-Session-Id name different sessions.")
+    user = read_id("`user`", body.get("user") or None)
+    key = read_id("Idempotency-Key", headers.get("Idempotency-Key") or None)
+    if session := in_body or in_header:
+        from_user = [
+            index for index, each in enumerate(records) if isinstance(each, dict) and each.get("role") == "user"
+        ]
+        if not from_user:
+            raise bad_request("`messages` has no user message.")
+        content = _parsed(records, from_user[-1]).content
+        return InboundMessage(CHANNEL, user or session, session, content, message_id=key, role=role)
+    *history, last = (_parsed(records, index) for index in range(len(records)))
+    if last.role != "user":
+        raise bad_request("The last of `messages` must be the user's.")
+    # A repeat must find the same temporary session.
+    name = hashlib.sha256(json.dumps([user, key]).encode()).hexdigest()[:32] if key else uuid.uuid4().hex
+    chat = f"once-{name}"
+    return InboundMessage(CHANNEL, user or chat, chat, last.content, message_id=key, role=role, history=history)
+
+
+def _parsed(records: list[Any], index: int) -> Message:
+    try:
+        return from_record(records[index])
+    except ValueError as error:
+        raise bad_request(f"messages[{index}]: {error}.") from None

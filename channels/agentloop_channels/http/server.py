@@ -1,0 +1,101 @@
+"""The routes, and the server's life."""
+
+import logging
+import os
+
+import anyio
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from loguru import logger
+
+from agentloop import MessageBus
+from agentloop.errors import AgentLoopError
+from agentloop.logs import log_failure
+from agentloop_channels.http import responses
+from agentloop_channels.http.access import check_access
+from agentloop_channels.http.refusals import Refusal, bad_request
+from agentloop_channels.http.requests import CHANNEL, read_id, read_request
+from agentloop_channels.http.settings import HttpSettings
+
+MAX_BODY_BYTES = 25_000_000
+_TOO_LARGE = "The request's body is too large: the limit is 25 MB."
+
+
+async def serve(settings: HttpSettings, bus: MessageBus) -> None:
+    # aiohttp logs a malformed request with its bytes, which may hold the key.
+    silent = logging.Logger("agentloop.http", logging.CRITICAL)
+    runner = web.AppRunner(_Api(settings, bus).application(), access_log=None, logger=silent, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise AgentLoopError(
+                f"Cannot listen on {settings.host}:{settings.port}: {cause}. Change `channels.http`."
+            ) from None
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        logger.info("Listening on http://{}:{}/v1", host, runner.addresses[0][1])
+        await anyio.sleep_forever()
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()
+
+
+class _Api:
+    def __init__(self, settings: HttpSettings, bus: MessageBus) -> None:
+        self._settings = settings
+        self._bus = bus
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._guard])
+        application.router.add_get("/health", self._health)
+        application.router.add_get("/v1/models", self._models)
+        application.router.add_post("/v1/chat/completions", self._chat)
+        application.router.add_post("/v1/outbox/collect", self._collect)
+        return application
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            check_access(request, self._settings)
+            if (request.content_length or 0) > MAX_BODY_BYTES:
+                raise Refusal(413, "body_too_large", _TOO_LARGE)
+            return await handler(request)
+        except Refusal as refusal:
+            return refusal.response()
+        except AgentLoopError as error:
+            return Refusal.of_error(error).response()
+        except web.HTTPRequestEntityTooLarge:
+            return Refusal(413, "body_too_large", _TOO_LARGE).response()
+        except web.HTTPException as error:
+            return Refusal(error.status, "no_such_route", f"{error.reason}: {request.method} {request.path}").response()
+        except web.RequestPayloadError:
+            return bad_request("The request's body could not be read.").response()
+        except ConnectionError:
+            raise
+        except Exception as error:
+            log_failure("An HTTP request failed", error)
+            return Refusal(500, "failed", "The request failed. The log says where.", may_retry=False).response()
+
+    async def _health(self, request: web.Request) -> web.Response:
+        if not self._bus.accepting:
+            raise Refusal(503, "shutting_down", "Shutting down.")
+        return web.json_response({"status": "ok"})
+
+    async def _models(self, request: web.Request) -> web.Response:
+        model = {"id": responses.MODEL, "object": "model", "created": 0, "owned_by": "agentloop"}
+        return web.json_response({"object": "list", "data": [model]})
+
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        chat = read_request(await request.read(), request.headers, self._settings.role)
+        with await self._bus.request(chat.message) as exchange:
+            if chat.stream:
+                return await responses.streamed(request, exchange, chat.include_usage)
+            return await responses.whole(exchange, may_retry=chat.message.message_id is not None)
+
+    async def _collect(self, request: web.Request) -> web.Response:
+        session = read_id("`session_id`", request.query.get("session_id", ""))
+        user = read_id("`user`", request.query.get("user")) or session
+        waiting = await self._bus.collect(f"{CHANNEL}:{session}", person=f"{CHANNEL}:{user}")
+        return web.json_response({"object": "list", "data": [{"content": each.content} for each in waiting]})

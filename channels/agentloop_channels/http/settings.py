@@ -1,0 +1,29 @@
+"""The `channels.http` section."""
+
+import ipaddress
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from agentloop import Section
+from agentloop.config.schema import Key, Role
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class HttpSettings(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8765
+    api_key: Key = None
+    role: Role = "member"
+
+    @model_validator(mode="after")
+    def _closed_to_strangers(self) -> Self:
+        if not self.api_key and not is_loopback(self.host):
+            raise ValueError(f"other machines can reach the host {self.host!r}, so `api_key` is required")
+        return self

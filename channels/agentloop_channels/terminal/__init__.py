@@ -1,0 +1,5 @@
+"""The terminal chat."""
+
+from agentloop_channels.terminal.channel import TerminalChannel
+
+__all__ = ["TerminalChannel"]

@@ -1,0 +1,32 @@
+# agentloop's configuration. Every key is optional, and ${NAME} reads the environment.
+# Commented values are the defaults, or examples where there is none. `agentloop doctor` checks this file.
+
+# With no model named, a small embedded one is used.
+# model:
+#   name: openai/gpt-4o-mini          # any litellm name, or local/<hub id or folder>
+#   api_key: ${OPENAI_API_KEY}        # default: the provider's usual variable
+#   api_base: http://127.0.0.1:8080/v1
+#   context_window: 128000            # default: looked up by name
+#   fallbacks: [openai/gpt-4o]
+
+# helper_model: openai/gpt-4o-mini    # writes the summaries; default: the model
+
+# system_prompt: You are a helpful assistant. Be accurate and brief.
+# data_dir: ~/.local/share/agentloop
+
+session_ttl_minutes: 15               # compact a session after this long idle; 0 is off
+compaction:
+  keep_recent_turns: 2                # these stay word for word
+  min_tokens: 2000                    # a smaller history is summarised but not cleared
+
+# agent:
+#   max_steps: 40
+#   max_concurrent_turns: 100
+#   when_busy: steer                  # or queue
+
+channels:                             # what `agentloop serve` runs
+  http:
+    host: 127.0.0.1                   # any other address needs api_key
+    port: 8765
+    # api_key: ${AGENTLOOP_API_KEY}
+    # role: member                    # or owner
