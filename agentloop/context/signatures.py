@@ -20,7 +20,9 @@ def without_stale_signatures(request: ModelRequest) -> ModelRequest:
 
 def _walk(request: ModelRequest) -> Iterator[tuple[ChatMessage, str]]:
     """Each message as it may be sent, with the fingerprint of the request up to its end."""
-    so_far = hashlib.sha256(ascii(tuple(request.tools)).encode())
+    # litellm makes up a tool for a history that has calls when none is offered, and that changes the prefix too.
+    tools = tuple(request.tools) or any(message.tool_calls for message in request.messages)
+    so_far = hashlib.sha256(ascii(tools).encode())
     for message in request.messages:
         if message.state and message.state.signed and message.state.prefix != so_far.hexdigest():
             message = replace(message, state=replace(message.state, signed={}))

@@ -4,6 +4,7 @@ import copy
 import functools
 import logging
 import os
+import warnings
 from typing import Any
 
 import anyio
@@ -28,6 +29,8 @@ _QUIET_IMPORT = {
 def _import_litellm() -> Any:
     for name, value in _QUIET_IMPORT.items():
         os.environ.setdefault(name, value)
+    # Its types make pydantic print warnings that no user can act on.
+    warnings.filterwarnings("ignore", message=".*on TypedDict class .* using the `ReadOnly` qualifier")
     import litellm
 
     litellm.suppress_debug_info = True

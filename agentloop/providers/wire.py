@@ -17,7 +17,7 @@ def request_body(request: ModelRequest, model: str, *, mark_cache: bool) -> dict
     call_ids: dict[str, str] = {}
     messages = [_message(message, model, call_ids) for message in request.messages]
     if mark_cache and request.purpose == "turn":
-        _mark_cache_breakpoints(messages)
+        _mark_cache_breakpoints(messages, model)
     body: dict[str, Any] = {"messages": messages}
     if request.tools:
         body["tools"] = [
@@ -58,12 +58,17 @@ def _portable(call_id: str) -> str:
     return call_id if _PORTABLE_ID.fullmatch(call_id) else f"call_{hashlib.sha256(call_id.encode()).hexdigest()[:24]}"
 
 
-def _mark_cache_breakpoints(messages: list[dict[str, Any]]) -> None:
+def _mark_cache_breakpoints(messages: list[dict[str, Any]], model: str) -> None:
     """Mark the system prompt, the end of the last request and the end of this one.
 
     The middle mark is there because Anthropic looks back only 20 blocks, and a step of parallel calls can add more.
     """
     last_reply = max((index for index, message in enumerate(messages) if message["role"] == "assistant"), default=1)
-    for index in {0, last_reply - 1, len(messages) - 1}:
-        message = messages[index]
-        message["content"] = [{"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}]
+    marked = {0, last_reply - 1, len(messages) - 1}
+    for index, message in enumerate(messages):
+        mark = {"cache_control": {"type": "ephemeral"}} if index in marked else {}
+        if message["role"] == "tool" and not model.startswith("openrouter/"):
+            message |= mark  # litellm puts this on the result's own block.
+        elif message["role"] != "assistant":
+            # Unmarked messages get the same shape, so that one does not change when its mark moves on.
+            message["content"] = [{"type": "text", "text": message["content"], **mark}]

@@ -1,0 +1,265 @@
+"""A seeded state machine mixes messages, ticks, stops, failures and restarts, and holds the invariants throughout."""
+
+import asyncio
+import itertools
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from agentloop import InboundMessage, Runtime
+from agentloop.errors import ModelError, SessionError
+from agentloop.testing import MovableClock, ScriptedModel, call
+from tests.support import said, until
+
+CHATS = ("a", "b")
+chats = st.sampled_from(CHATS)
+MARKER = re.compile(r"<m(\d+)>")
+
+
+class World(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.runner = asyncio.Runner()
+        self.folder = Path(tempfile.mkdtemp())
+        self.numbers = itertools.count(1)
+        self.clock = MovableClock()
+        self.model = ScriptedModel(default=self.answer, context_window=1500)
+        self.helper = ScriptedModel(default=self.summarise, context_window=1000)
+        self.model.retries = self.helper.retries = 0
+        self.model.timeout_seconds = 1e9
+        self.helper_mode = "works"
+        self.plans = {}
+        self.acknowledged = defaultdict(list)
+        self.published = []
+        self.hanging = {}
+        self.hanging_helpers = set()
+        self.tool_runs = []
+        self.replies = defaultdict(list)
+        self.agent = None
+
+    # The model and its tool. What a turn does is chosen with its message.
+
+    async def answer(self, request):
+        asked = next(each.content for each in reversed(request.messages) if each.role == "user")
+        number = int(MARKER.findall(asked)[-1])
+        chat, plan = self.plans[number]
+        self.plans[number] = (chat, "answer")
+        if plan == "hang":
+            await self.hang(chat)
+        if plan == "fail":
+            return ModelError("MODEL-ERROR", status=400)
+        if plan.endswith("tool"):
+            return [call("work", number=number, part=part, hangs=plan == "hung tool" and part == 1) for part in (0, 1)]
+        return f"answer {number}"
+
+    async def work(self, number: int, part: int, hangs: bool) -> str:
+        self.tool_runs.append((number, part))
+        if hangs:
+            await self.hang(self.plans[number][0])
+        return "output " * 300
+
+    async def hang(self, chat):
+        assert chat not in self.hanging
+        self.hanging[chat] = event = asyncio.Event()
+        try:
+            await event.wait()
+        finally:
+            if self.hanging.get(chat) is event:
+                del self.hanging[chat]
+
+    async def summarise(self, request):
+        if self.helper_mode == "hangs":
+            self.hanging_helpers.add(event := asyncio.Event())
+            try:
+                await event.wait()
+            finally:
+                self.hanging_helpers.discard(event)
+        answers = {"fails": ModelError("no", status=500), "nothing": "(nothing)", "bloats": "x" * 9000}
+        return answers.get(self.helper_mode, f"<s{next(self.numbers)}> " + "gist " * 40)
+
+    # Driving it.
+
+    def do(self, work):
+        async def and_settle():
+            result = await work
+            # Invariants 2 and 6: each chat gets on by itself, whatever other chats and the helper are stuck in.
+            for chat in CHATS:
+
+                async def quiet(chat=chat):
+                    return chat in self.hanging or not (await self.agent.status(f"test:{chat}")).unanswered
+
+                await until(quiet, 10)
+                self.replies[chat] += await self.agent.bus.collect(f"test:{chat}")
+            return result
+
+        return self.runner.run(and_settle())
+
+    async def boot(self):
+        agent = Runtime(self.model, tools=[self.work], data_dir=self.folder / "data", clock=self.clock, **self.settings)
+        self.agent = await agent.__aenter__()
+
+    async def command(self, chat, text):
+        return (await self.agent.ask(text, session=f"test:{chat}", person="ann")).text
+
+    @initialize(keep=st.integers(0, 2), min_tokens=st.sampled_from([0, 300]), carry=st.booleans(), steer=st.booleans())
+    def begin(self, keep, min_tokens, carry, steer):
+        self.settings = {
+            "helper_model": self.helper,
+            "session_ttl_minutes": 0.5,
+            "compaction": {"keep_recent_turns": keep, "min_tokens": min_tokens, "carry_digest": carry},
+            "agent": {"when_busy": "steer" if steer else "queue"},
+        }
+        self.do(self.boot())
+
+    @rule(
+        chat=chats,
+        plans=st.lists(
+            st.sampled_from(["answer", "answer", "tool", "hang", "hung tool", "fail"]), min_size=1, max_size=3
+        ),
+        size=st.sampled_from([0, 150]),
+        system=st.booleans(),
+    )
+    def send(self, chat, plans, size, system):
+        for plan in plans[: 4 - self.do(self.agent.status(f"test:{chat}")).unanswered]:
+            number = next(self.numbers)
+            self.plans[number] = (chat, plan)
+            text = f"{'word ' * size}<m{number}>"
+            message = said(text, chat=chat, message_id=str(number))
+            if system:
+                message = InboundMessage("system", "subagent", f"test:{chat}", text, message_id=str(number))
+            receipt = self.do(self.agent.bus.publish_inbound(message))
+            self.acknowledged[chat].append((number, receipt.id, text))
+            self.published.append(message)
+
+    @rule(pick=st.integers(0, 99))
+    def redeliver(self, pick):
+        if self.published:
+            assert self.do(self.agent.bus.publish_inbound(self.published[pick % len(self.published)])).duplicate
+
+    @rule(chat=chats)
+    def release(self, chat):
+        if chat in self.hanging:
+            self.hanging.pop(chat).set()
+        self.do(self.agent.tick())
+
+    @rule(chat=chats)
+    def stop(self, chat):
+        """Invariant 3: it is answered while the turn still hangs."""
+        hung = self.hanging.get(chat)
+        assert self.do(self.command(chat, "/stop")).startswith("Stopped" if hung else "No active task")
+        assert not hung or self.hanging.get(chat) is not hung
+
+    @rule(chat=chats)
+    def status(self, chat):
+        self.do(self.command(chat, "/status"))
+        before = self.stored(chat).session
+        self.do(self.command(chat, "/status"))
+        after = self.stored(chat).session
+        assert after.last_active == before.last_active
+        assert after.note_since or not before.note_since
+
+    @rule(chat=chats, text=st.sampled_from(["/new", "/compact"]))
+    def reshape(self, chat, text):
+        if chat not in self.hanging and (text == "/new" or (self.helper_mode != "hangs" and not self.hanging_helpers)):
+            message = said(text, chat=chat, message_id=str(next(self.numbers)))
+            self.do(self.agent.bus.publish_inbound(message))
+            self.published.append(message)
+
+    @rule(
+        seconds=st.sampled_from([10, 31, 3600]),
+        mode=st.sampled_from(["works", "works", "hangs", "fails", "nothing", "bloats"]),
+    )
+    def pass_time(self, seconds, mode):
+        self.helper_mode = mode
+        for event in self.hanging_helpers if mode != "hangs" else ():
+            event.set()
+        self.clock.advance(seconds)
+        self.do(self.agent.tick() if mode == "hangs" else self.agent.settle(turns=False))
+
+    @rule(crash=st.booleans())
+    def restart(self, crash):
+        async def cycle():
+            data, image = self.folder / "data", self.folder / "image"
+            if crash:
+                # The files as they are now are what a kill would leave. A write under way is torn, as it would be.
+                await self.agent.status()
+                shutil.copytree(data, image, ignore=shutil.ignore_patterns("*-shm"))
+            await self.agent.__aexit__(None, None, None)
+            if crash:
+                shutil.rmtree(data)
+                image.rename(data)
+            await self.boot()
+
+        self.do(cycle())
+
+    def stored(self, chat):
+        try:
+            return self.runner.run(self.agent.sessions.read(f"test:{chat}"))
+        except SessionError:
+            return None
+
+    # What must hold.
+
+    @invariant()
+    def every_acknowledged_message_is_stored_once_in_order_and_no_command_is(self):
+        for chat in CHATS:
+            if stored := self.stored(chat):
+                found = [each.content for each in stored.messages if each.role == "user"]
+                expected = [text for *_, text in self.acknowledged[chat]]
+                assert found == (expected[: len(found)] if chat in self.hanging else expected)
+                assert all(
+                    re.fullmatch(r"(answer \d+)?", each.content) for each in stored.messages if each.role == "assistant"
+                )
+
+    @invariant()
+    def every_answer_is_delivered_once_and_no_tool_runs_twice(self):
+        assert len(self.tool_runs) == len(set(self.tool_runs))
+        for chat in CHATS:
+            if stored := self.stored(chat):
+                self.replies[chat] += self.runner.run(self.agent.bus.collect(f"test:{chat}"))
+                answers = [each.content for each in stored.messages if each.role == "assistant" and each.content]
+                assert [each.content for each in self.replies[chat] if each.content.startswith("answer")] == answers
+
+    @invariant()
+    def every_request_is_valid_and_fits(self):
+        assert (self.model.refusals, self.helper.refusals) == ([], [])
+        assert not any("failed with" in each.content for replies in self.replies.values() for each in replies)
+        while self.model.requests:
+            text = self.model.requests.pop().text
+            summaries = re.findall(r"<s\d+>", text)
+            assert len(summaries) == len(set(summaries))
+            assert text.count("[Resumed Session]") <= 1
+            assert "MODEL-ERROR" not in text
+            assert len({self.plans[int(number)][0] for number in MARKER.findall(text)}) == 1
+
+    @invariant()
+    def what_left_the_window_is_covered_exactly_once(self):
+        for stored in filter(None, map(self.stored, CHATS)):
+            ids = {each.id for each in stored.messages}
+            assert all({each.first_id, each.last_id} <= ids for each in (*stored.summaries, *stored.digest))
+            for message in stored.messages:
+                covers = [each for each in stored.summaries if each.first_id <= message.id <= each.last_id]
+                assert len(covers) == 1 if message.id <= stored.session.cleared_to else len(covers) <= 1
+                if stored.session.dropped_to < message.id <= stored.session.cleared_to and covers[0].kind != "nothing":
+                    assert sum(each.first_id <= message.id <= each.last_id for each in stored.digest) == 1
+
+    def teardown(self):
+        if self.agent:
+            self.runner.run(self.agent.__aexit__(None, None, None))
+        self.runner.close()
+        shutil.rmtree(self.folder)
+
+
+@pytest.mark.timeout(240)
+def test_the_invariants_hold_whatever_happens():
+    quick = settings(
+        max_examples=40, stateful_step_count=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    run_state_machine_as_test(seed(2026)(World), settings=quick)

@@ -1,0 +1,145 @@
+"""The chat in a real pseudo-terminal, read through a terminal emulator."""
+
+import os
+import select
+
+import anyio
+import pexpect
+import pyte
+import pytest
+
+from agentloop.testing import Hold, call
+from tests.support import AGENTLOOP, echo, until
+
+
+class Terminal:
+    def __init__(self, *words):
+        environment = os.environ | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
+        self.child = pexpect.spawn(AGENTLOOP, [*map(str, words)], env=environment, dimensions=(50, 100))
+        self.child.delaybeforesend = None
+        self.screen = pyte.Screen(100, 50)
+        self.stream = pyte.ByteStream(self.screen)
+        self.raw = b""
+
+    def text(self):
+        while select.select([self.child.child_fd], [], [], 0)[0]:
+            try:
+                data = self.child.read_nonblocking(65536, 0)
+            except pexpect.EOF:
+                break
+            self.raw += data
+            self.stream.feed(data)
+        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+
+    async def shows(self, expected):
+        try:
+            await until(lambda: expected in self.text())
+        except TimeoutError:
+            pytest.fail(f"{expected!r} is not on the screen:\n{self.text()}")
+
+    async def type(self, keys):
+        data = keys if isinstance(keys, bytes) else keys.encode()
+        for start in range(0, len(data), 97):
+            self.child.send(data[start : start + 97])
+            self.text()
+            await anyio.sleep(0.001)
+
+    async def leave(self):
+        await self.type("\x04")
+        await until(lambda: self.text() and not self.child.isalive())
+        assert self.child.exitstatus == 0
+
+
+@pytest.fixture
+def chat(cli, stack):
+    async def open_chat(*words):
+        terminal = Terminal("chat", *words, "-c", cli.config)
+        stack.callback(terminal.child.close, force=True)
+        await terminal.shows("context ")
+        return terminal
+
+    return open_chat
+
+
+async def test_a_reply_is_shown_once_as_markdown_with_tools_and_a_status_line(cli, chat, model_server):
+    reply = "A **bold** List<int>.\n\n- one\n- two\n\n```python\nx = 1\n\ny = 2\n```\n\nEnd \x1b]0;title\x07 &#27;[2J."
+    server = await model_server(call("look", at="sky"), reply)
+    cli.configure(None, model=server.settings | {"name": "openai/gpt-4o-mini"})
+    terminal = await chat()
+    await terminal.type("hello\r")
+    await terminal.shows("cost $0.0000 · cli:default")
+    text = terminal.text()
+    shown = ("> hello", "· look failed", "A bold List<int>.", "• two", "y = 2", "End ", "gpt-4o-mini · context 0%")
+    assert [text.count(each) for each in shown] == [1] * len(shown)
+    assert "```" not in text
+    assert b"\x1b]0;" not in terminal.raw
+    assert b"\x1b[2J" not in terminal.raw
+    await terminal.leave()
+
+
+async def test_typing_while_it_works_steers_and_ctrl_c_stops(cli, chat, model_server):
+    first, second = Hold(call("look")), Hold()
+    server = await model_server(first, second, default=echo)
+    cli.configure(server)
+    terminal = await chat()
+    await terminal.type("work\r")
+    await terminal.shows("working")
+    await terminal.type("and also this\r/status\r")
+    await terminal.shows("1 waiting")
+    first.release()
+    await second.reached.wait()
+    assert server.model.requests[1].messages[-1].content.endswith("and also this")
+    await terminal.type("half a li\x03")
+    await terminal.shows("Stopped the current task.")
+    await terminal.type("ne\r")
+    await terminal.shows("re: half a line")
+
+
+async def test_commands_complete_and_history_and_odd_unicode_survive_a_restart(cli, chat, model_server):
+    cli.configure(await model_server(default="OK."))
+    terminal = await chat()
+    await terminal.type("/us")
+    await terminal.shows("Show this session's tokens")
+    await terminal.type("\t\r")
+    await terminal.shows("0 model calls")
+    await terminal.type("😀 你好 ".encode() + b"\xed\xa0\xbd \xff end\r")
+    await terminal.shows("OK.")
+    await terminal.leave()
+    terminal = await chat()
+    await terminal.type("\x1b[A")
+    await terminal.shows("end")
+    await terminal.type("\r")
+    await terminal.shows("OK.")
+    assert [each["content"] for each in await cli.export("cli:default")][::2] == ["😀 你好 ��� � end"] * 2
+
+
+@pytest.mark.parametrize("mid_turn", [False, True])
+async def test_a_long_paste_is_one_message(cli, chat, model_server, mid_turn):
+    held = Hold("Paragraph.\n\n" * 30)
+    server = await model_server(*[held] * mid_turn, "Got it.")
+    cli.configure(server)
+    terminal = await chat()
+    if mid_turn:
+        await terminal.type("work\r")
+        await held.reached.wait()
+    pasted = "\n".join(["/new", "", *(f"\tline {number} é " + "x" * 60 for number in range(220)), "", "/new", "end"])
+    keys = f"\x1b[200~{pasted}\x1b[201~".replace("\n", "\r").encode()
+    await terminal.type(keys[:7000])
+    held.release()
+    await terminal.type(keys[7000:] + b"\r")
+    await terminal.shows("Got it.")
+    assert (await cli.export("cli:default"))[-2]["content"] == pasted
+
+
+async def test_going_idle_and_coming_back_then_restarting(cli, chat, model_server):
+    server = await model_server("Hello.", "SUMMARY", "Welcome back.")
+    cli.configure(server)
+    terminal = await chat("--ttl", "0.002")
+    await terminal.type("hi\r")
+    await terminal.shows("(compacted)")
+    await terminal.type("/restart\r")
+    await until(lambda: terminal.text().count("/help lists") == 2 and "(compacted)" in terminal.text())
+    await terminal.type("back\r")
+    await terminal.shows("Welcome back.")
+    assert "[Resumed Session]" in server.model.requests[2].text
+    assert "SUMMARY" not in terminal.text()
