@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat test lint constraints
+.PHONY: chat test lint bench constraints
 
 chat: .venv/chat.installed
 	@$(BIN)/agentloop chat
@@ -14,6 +14,14 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: .venv/test.installed build/nanobot/bin/nanobot
+	$(BIN)/python -m benchmarks.compare build/nanobot
+	$(BIN)/python -m benchmarks.resume
+
+build/nanobot/bin/nanobot:
+	$(PYTHON) -m venv build/nanobot
+	build/nanobot/bin/python -m pip install --quiet nanobot-ai==0.3.5 aiohttp
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentloop needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -1,0 +1,1 @@
+"""Run from the checkout: `make bench`. docs/performance.md has the method and the current figures."""
