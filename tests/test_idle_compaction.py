@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from agentloop import InboundMessage
+from agentloop import InboundMessage, LLMResponse
 from agentloop.errors import ModelError
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import Recorder, said, serving, transcript, until
@@ -231,7 +231,14 @@ async def test_retries_back_off_and_end(begin, helper, clock, idle):
     assert len(helper.requests) == 10
 
 
-@pytest.mark.parametrize("answer", ["BLOAT " * 500, lambda request: request.messages[-1].content.rpartition("\n\n")[0]])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "BLOAT " * 500,
+        LLMResponse("It began", finish_reason="length"),
+        lambda request: request.messages[-1].content.rpartition("\n\n")[0],
+    ],
+)
 async def test_an_answer_that_is_no_shorter_gives_way_to_an_excerpt_for_good(begin, model, helper, idle, answer):
     helper.default = answer
     agent = await begin()

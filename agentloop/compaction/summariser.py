@@ -20,6 +20,7 @@ MAX_ATTEMPTS = 10
 _FIRST_RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 6 * 3600
 _LARGEST_PIECE_TOKENS = 24_000
+_TINY_PIECE_TOKENS = 800  # What a small model on a CPU reads and answers well within the timeout.
 _SMALLEST_PIECE_TOKENS = 128
 
 
@@ -32,13 +33,13 @@ class Summariser:
         self.limit = limit
         self._clock = clock
         self._timeout = timeout
-        self._refused_tokens = 2 * _LARGEST_PIECE_TOKENS
+        self._piece_cap = _TINY_PIECE_TOKENS if helper.first.is_tiny else _LARGEST_PIECE_TOKENS
         self.calls: list[ModelCall] = []
 
     @property
     def piece_tokens(self) -> int:
         room = self._helper.prompt_budget - summary_request("", self.limit).tokens
-        return max(_SMALLEST_PIECE_TOKENS, min(room, self._refused_tokens // 2))
+        return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
     async def cover(self, messages: Sequence[Message], attempts: int = 0) -> list[Summary]:
         """Summaries that cover every message once. After a failure, one excerpt covers all the rest."""
@@ -50,7 +51,7 @@ class Summariser:
             try:
                 text = await self._summarise("\n".join(lines[start:end]), attempts)
             except Exception as error:
-                if isinstance(error, PromptTooLongError) and self._refused_tokens > _SMALLEST_PIECE_TOKENS * 2:
+                if isinstance(error, PromptTooLongError) and self._piece_cap >= _SMALLEST_PIECE_TOKENS:
                     continue
                 return [*covered, self._stand_in(messages[start:], attempts + 1, error)]
             covered.append(self._summary(messages[start:end], text))
@@ -76,20 +77,21 @@ class Summariser:
         return len(lines)
 
     async def _summarise(self, text: str, attempts: int) -> str | None:
-        """None where the answer was no shorter than what the helper was given."""
+        """None where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
         answers = []
         for part in split(text, self.piece_tokens):
             request = summary_request(part, self.limit)
-            answer = None
+            response = None
             try:
                 with self._clock.move_on_after(self._timeout * min(2**attempts, 8)):
-                    answer = (await self._helper.complete(request, Listener(self._record))).content.strip()
+                    response = await self._helper.complete(request, Listener(self._record))
             except PromptTooLongError:
-                self._refused_tokens = min(self._refused_tokens // 2, estimate_tokens(part))
+                self._piece_cap = min(self._piece_cap, estimate_tokens(part)) // 2
                 raise
-            if not answer:
-                raise ModelError("The helper model did not answer in time.", status=408)
-            if len(answer) >= len(request.messages[-1].content) or (part.strip() and part in answer):
+            if response is None or not (answer := response.content.strip()):
+                raise ModelError("The helper model gave no text in time.", status=408)
+            echoed = part.strip() and part in answer
+            if echoed or response.finish_reason == "length" or len(answer) >= len(request.messages[-1].content):
                 return None
             if not is_nothing(answer):
                 answers.append(answer)

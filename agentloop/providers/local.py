@@ -61,6 +61,9 @@ class LocalModel(Model):
             raise ModelError(f"{self.name}: {error}") from None
         return LLMResponse("".join(pieces), finish_reason=finish_reason, usage=usage)
 
+    async def aclose(self) -> None:
+        self._runner = None
+
     def _load(self) -> Any:
         folder = _model_folder(self.name.removeprefix("local/"))
         os.environ.setdefault("RUST_LOG", "off")
