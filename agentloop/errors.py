@@ -49,12 +49,24 @@ class ModelError(TurnError):
     """A model call failed."""
 
     def __init__(
-        self, message: str, *, status: int | None = None, retryable: bool = False, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        logged: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
+        self.logged = logged
+        """The cause in words that quote nobody, for the log."""
+
+
+class ContentRefusedError(ModelError):
+    """The provider's filter refused what the prompt says."""
 
 
 class PromptTooLongError(ModelError):

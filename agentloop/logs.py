@@ -14,7 +14,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ConfigError | StorageError):
         return str(error)
     if isinstance(error, ModelError):
-        return f"{type(error).__name__} (HTTP {error.status})" if error.status else type(error).__name__
+        return error.logged or type(error).__name__ + f" (HTTP {error.status})" * bool(error.status)
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     return " at ".join([type(error).__name__, *(f"{frame.filename}:{frame.lineno}" for frame in reversed(frames))])
 

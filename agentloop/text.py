@@ -67,7 +67,7 @@ def clip(text: str, tokens: int) -> str:
     """The start and the end of `text`, within `tokens`."""
     if estimate_tokens(text) <= tokens:
         return text
-    data = text.encode()
+    data = clean(text).encode()
     room = max(0, int(tokens * BYTES_PER_TOKEN) - byte_length(_GAP))
     tail = room // 3
     return data[: room - tail].decode(errors="ignore") + _GAP + data[len(data) - tail :].decode(errors="ignore")
@@ -75,7 +75,7 @@ def clip(text: str, tokens: int) -> str:
 
 def split(text: str, tokens: int) -> list[str]:
     """All of `text`, in parts of about `tokens` each."""
-    data, size = text.encode(), max(4, int(tokens * BYTES_PER_TOKEN))
+    data, size = clean(text).encode(), max(4, int(tokens * BYTES_PER_TOKEN))
     decoder = codecs.getincrementaldecoder("utf-8")()
     return [decoder.decode(data[start : start + size]) for start in range(0, len(data), size)]
 

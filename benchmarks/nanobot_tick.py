@@ -1,4 +1,4 @@
-"""Prints the seconds that nanobot's idle check takes with nothing due. Run in nanobot's environment: FOLDER SESSIONS."""
+"""Prints the seconds of nanobot's idle check with nothing due. Run in nanobot's environment: FOLDER SESSIONS."""
 
 import statistics
 import sys

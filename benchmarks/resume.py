@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentloop import Runtime, TextDelta
-from agentloop.config.schema import EMBEDDED_MODEL
 from agentloop.sessions.records import read_transcript
 from agentloop.testing import MovableClock
 
 OPENING = ("My dog is called Biscuit, and we are going to Lisbon on 14 March.", "That sounds like a lovely trip.")
-TOPICS = ("trams", "weather", "markets", "museums", "beaches", "parks", "bakeries", "viewpoints", "ferries", "hotels")
+TOPICS = ("trams", "weather", "markets", "museums", "beaches", "parks", "bakeries", "viewpoints")
 ADVICE = (
     "For {0}, it pays to go early in the day, when there are fewer visitors. Check the opening times before you set "
     "out, carry some water, and wear shoes with a good grip, as the streets are steep and the stones are smooth. Ask "
@@ -39,8 +38,6 @@ async def resume(ttl_minutes: int) -> Resumed:
     clock = MovableClock()
     with tempfile.TemporaryDirectory() as folder:
         settings = {"data_dir": Path(folder), "clock": clock, "session_ttl_minutes": ttl_minutes}
-        # Room enough that only the idle time compacts.
-        settings["model"] = {"name": EMBEDDED_MODEL, "context_window": 4096}
         async with Runtime(**settings) as agent:
             await agent.sessions.add("app:default", read_transcript(json.dumps(records).encode(), "the benchmark"))
             await agent.ask("Thank you, that is all for now.")
@@ -60,9 +57,8 @@ async def main() -> None:
     print("| Resumed turn | Prompt tokens | First token | Knew the dog's name |\n|---|---|---|---|")
     for name, ttl_minutes in (("Full history", 0), ("Compacted", 15)):
         run = await resume(ttl_minutes)
-        print(
-            f"| {name} | {run.prompt_tokens:,} | {run.first_token_seconds:.1f} s | {'yes' if run.remembered else 'no'} |"
-        )
+        remembered = "yes" if run.remembered else "no"
+        print(f"| {name} | {run.prompt_tokens:,} | {run.first_token_seconds:.1f} s | {remembered} |")
 
 
 if __name__ == "__main__":

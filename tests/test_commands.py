@@ -136,9 +136,11 @@ async def test_commands_touch_neither_the_transcript_nor_the_idle_clock_nor_the_
     [
         ("/stpo", "Did you mean /stop?"),
         ("/modle gpt", "Did you mean /model?"),
+        ("/retry", "/help lists"),
         ("/xyzzy", "/help lists"),
         ("/new idea for a name", "takes no arguments"),
         ("/etc/hosts is wrong", "from the model"),
+        ("/models folder is empty", "from the model"),
         ("/tmp is full", "from the model"),
         ("/new\nis the first line of a paste", "from the model"),
         ("/", "from the model"),
@@ -160,6 +162,7 @@ async def test_model_changes_one_session_and_only_for_an_owner(start, model_serv
     server = await model_server(default="OK.")
     agent = await start(server.settings)
     assert "Only an owner" in (await agent.ask("/model openai/other")).text
+    assert "no such provider" in (await agent.ask("/model nonsense", role="owner")).text
     assert "needs a key" in (await agent.ask("/model groq/other", role="owner")).text
     assert "openai/other" in (await agent.ask("/model openai/other", role="owner")).text
     await agent.ask("hi")

@@ -70,7 +70,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         ("max_steps: 3", "Did you mean `agent.max_steps`?"),
         ("model:\n  name: x\n  fallbacks:\n    - name: y\n      api_bse: z", "line 5: model.fallbacks.0.api_bse"),
         ("channels:\n  http:\n    prot: 1", "line 3: channels.http.prot: unknown key. Did you mean `port`?"),
-        ("channels:\n  htp:", "Did you mean `http`?"),
+        ("channels:\n  htp:", "The nearest is `http`"),
         ("channels:\n  http: {host: 0.0.0.0}", "`api_key` is required"),
         ("channels:\n  http: {host: 0.0.0.0, api_key: ' '}", "`api_key` is required"),
         ("session_ttl_minutes: -1", "line 1: session_ttl_minutes: this should be greater than or equal to 0"),

@@ -238,3 +238,14 @@ async def test_a_port_in_use_is_a_clear_error(start):
     agent = await start(ScriptedModel())
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(AgentLoopError, match="already in use"):
         await agent.serve(HttpChannel(HttpSettings(port=taken.getsockname()[1])))
+
+
+async def test_the_reply_to_a_client_that_hung_up_waits_in_the_outbox(serve):
+    agent, api = await serve(ScriptedModel(held := Hold("Late.")))
+    request = asyncio.create_task(api.ask("hi"))
+    await held.reached.wait()
+    request.cancel()
+    await until(lambda: not agent.bus.has_caller(1))
+    held.release()
+    await agent.settle()
+    assert [each.content for each in await agent.bus.collect("http:s")] == ["Late."]

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import re
 
 import pytest
 
@@ -229,6 +230,9 @@ async def test_retries_back_off_and_end(begin, helper, clock, idle):
     for _ in range(15):
         await idle(agent, minutes=1000)
     assert len(helper.requests) == 10
+    helper.default = "AT LAST"
+    await agent.ask("/compact")
+    assert [each.text for each in (await agent.sessions.read(KEY)).digest] == ["AT LAST"]
 
 
 @pytest.mark.parametrize(
@@ -361,3 +365,24 @@ async def test_a_session_deleted_mid_archive_stays_deleted(begin, model, helper,
     held.release()
     await agent.settle()
     assert (await agent.sessions.read(KEY)).summaries == []
+
+
+@pytest.mark.parametrize("answer", [lambda request: request.text, ModelError("no", status=400)])
+async def test_the_stored_digest_is_bounded_even_if_no_rollup_can_be_written(begin, helper, idle, answer):
+    helper.default = answer
+    agent = await begin()
+    for _ in range(40):
+        await agent.ask("talk " * 700)
+        await idle(agent, minutes=1000)
+    assert len((await agent.sessions.read(KEY)).digest) < 20
+    assert max(request.tokens for request in helper.requests) < 3500
+
+
+async def test_no_prompt_holds_a_turn_and_its_summary_with_the_recommended_settings(begin, model, helper, idle):
+    helper.default = lambda request: "SUMMARY of " + " ".join(re.findall(r"<\d>", request.text))
+    agent = await begin(compaction={"keep_recent_turns": 2, "min_tokens": 2000})
+    for text in ("<1>", "<2>", "<3>", "<4>" + "big " * 2000):
+        await agent.ask(text)
+        await idle(agent)
+    await agent.ask("back")
+    assert re.findall(r"(of )?<(\d)>", model.requests[-1].text) == [("", "3"), ("", "4"), ("of ", "1"), ("of ", "2")]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -20,6 +20,7 @@ from tests.support import said, until
 
 CHATS = ("a", "b")
 chats = st.sampled_from(CHATS)
+helper_modes = st.sampled_from(["works", "works", "hangs", "fails", "nothing", "bloats"])
 MARKER = re.compile(r"<m(\d+)>")
 
 
@@ -108,7 +109,7 @@ class World(RuleBasedStateMachine):
     async def command(self, chat, text):
         return (await self.agent.ask(text, session=f"test:{chat}", person="ann")).text
 
-    @initialize(keep=st.integers(0, 2), min_tokens=st.sampled_from([0, 300]), carry=st.booleans(), steer=st.booleans())
+    @initialize(keep=st.integers(0, 2), min_tokens=st.sampled_from([0, 600]), carry=st.booleans(), steer=st.booleans())
     def begin(self, keep, min_tokens, carry, steer):
         self.settings = {
             "helper_model": self.helper,
@@ -137,6 +138,21 @@ class World(RuleBasedStateMachine):
             receipt = self.do(self.agent.bus.publish_inbound(message))
             self.acknowledged[chat].append((number, receipt.id, text))
             self.published.append(message)
+
+    @rule(chat=chats, mode=helper_modes, plan=st.sampled_from(["answer", "tool"]), then=st.sampled_from(["", "/new"]))
+    def go_idle_and_return(self, chat, mode, plan, then):
+        """The commonest story as one rule, since a random walk seldom tells it twice."""
+        self.send(chat, [plan], 150, False)
+        self.pass_time(31, mode)
+        if then:
+            self.reshape(chat, then)
+        if chat not in self.hanging:
+            waiting = self.stored(chat).session.note_since is not None
+            self.send(chat, ["answer"], 0, False)
+            assert "[Resumed Session]" in self.model.requests[-1].text or not waiting
+            if self.settings["compaction"]["carry_digest"] and not self.hanging_helpers:
+                self.send(chat, ["answer"], 0, False)
+                assert "[Resumed Session]" not in self.model.requests[-1].text
 
     @rule(pick=st.integers(0, 99))
     def redeliver(self, pick):
@@ -174,14 +190,18 @@ class World(RuleBasedStateMachine):
 
     @rule(
         seconds=st.sampled_from([10, 31, 3600]),
-        mode=st.sampled_from(["works", "works", "hangs", "fails", "nothing", "bloats"]),
+        mode=helper_modes,
     )
     def pass_time(self, seconds, mode):
         self.helper_mode = mode
         for event in self.hanging_helpers if mode != "hangs" else ():
             event.set()
-        self.clock.advance(seconds)
-        self.do(self.agent.tick() if mode == "hangs" else self.agent.settle(turns=False))
+
+        async def advance():
+            self.clock.advance(seconds)
+            await (self.agent.tick() if mode == "hangs" else self.agent.settle(turns=False))
+
+        self.do(advance())
 
     @rule(crash=st.booleans())
     def restart(self, crash):
@@ -260,6 +280,11 @@ class World(RuleBasedStateMachine):
 @pytest.mark.timeout(240)
 def test_the_invariants_hold_whatever_happens():
     quick = settings(
-        max_examples=40, stateful_step_count=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=30,
+        stateful_step_count=40,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(2026)(World), settings=quick)

@@ -5,7 +5,7 @@ import pytest
 
 from agentloop import Outcome
 from agentloop.errors import PromptTooLongError
-from agentloop.sessions.transcript import INTERRUPTED
+from agentloop.sessions.transcript import INTERRUPTED, Message
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import said, transcript, until
 
@@ -164,6 +164,8 @@ async def test_a_message_that_can_never_fit_is_refused_and_the_session_goes_on(s
     with pytest.raises(PromptTooLongError, match="too long"):
         await agent.ask(words(5000))
     assert (await agent.ask("shorter")).text == "OK."
+    assert [each.content[-5:] for each in model.requests[-1].messages[1:]] == ["hello", "OK.", "orter"]
+    assert (await agent.sessions.read(KEY)).summaries == []
     assert not model.refusals
 
 
@@ -186,3 +188,45 @@ async def test_an_interrupted_turn_is_folded_into_the_summary_and_still_resumes(
     async with make(model, tools=[slow]) as agent:
         await agent.settle()
     assert [model.requests[-1].text.count(each) for each in ("EARLIER", "SUMMARY", "TASK", INTERRUPTED)] == [0, 1, 1, 1]
+
+
+async def test_the_digest_gives_way_to_a_request_that_only_just_fits(start):
+    model = ScriptedModel(default="OK.", context_window=4096)
+    agent = await start(model, helper_model=ScriptedModel(default=words(700)))
+    await agent.ask(words(1000))
+    await agent.ask("/compact")
+    assert (await agent.ask(words(3800))).text == "OK."
+    assert not model.refusals
+
+
+@pytest.mark.parametrize("how", ["/compact", "/new"])
+async def test_pieces_that_were_written_survive_a_shutdown(make, how):
+    held = Hold()
+    helper = ScriptedModel("PIECE", "PIECE", held, default="PIECE", context_window=1000)
+    async with make(ScriptedModel(default="OK."), helper_model=helper) as agent:
+        for number in range(6):
+            await agent.ask(f"T{number}. {words(500)}", session="test:room", person="ann")
+        await agent.bus.publish_inbound(said(how))
+        await held.reached.wait()
+    async with make(ScriptedModel(), helper_model=helper) as agent:
+        await agent.settle()
+        assert [each.text for each in (await agent.sessions.read("test:room")).summaries] == ["PIECE"] * 6
+    assert [sum(f"T{number}." in request.text for request in helper.requests) for number in range(6)] == [
+        1,
+        1,
+        2,
+        1,
+        1,
+        1,
+    ]
+
+
+async def test_only_the_newest_part_of_a_huge_import_is_read_for_a_turn(start):
+    model, helper = ScriptedModel("OK.", context_window=10_000_000), ScriptedModel(default="SUMMARY")
+    agent = await start(model, helper_model=helper)
+    await agent.sessions.add(KEY, [Message(("user", "assistant")[n % 2], f"<{n}>") for n in range(9000)])
+    await agent.ask("hello")
+    await agent.settle()
+    assert len(model.requests[0].messages) == 2002
+    assert "<0>" in model.requests[0].messages[0].content
+    assert re.findall(r"<(\d+)>", "".join(request.text for request in helper.requests)) == [str(n) for n in range(7000)]

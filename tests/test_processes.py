@@ -18,7 +18,8 @@ from tests.support import ROOT, Api, bytes_under, echo, until
 
 
 async def kill(process):
-    process.kill()
+    with suppress(ProcessLookupError):
+        process.kill()
     await process.wait()
 
 
@@ -82,7 +83,7 @@ async def test_a_message_that_keeps_crashing_is_set_aside_after_three_tries(cli,
         await api.ask("POISON", key="k")
     assert await api.ask("something else") == "Fine."
     assert tooled.trace() == ["crash"] * 3
-    assert (await cli.export("http:s"))[0].items() >= {"content": "POISON", "set_aside": True}.items()
+    assert (await cli.export("http:s"))[0].items() >= {"content": "POISON", "set_aside": "crashed"}.items()
     assert "http:s has a message that kept crashing" in (await cli("doctor")).out
 
 
@@ -90,7 +91,7 @@ async def test_a_message_that_only_ran_beside_the_crashing_one_is_answered(cli, 
     def answer(request):
         if "POISON" in request.text:
             return call("crash")
-        return "Innocent." if len(tooled.trace()) >= 2 else Hold()
+        return "Innocent." if len(tooled.trace()) >= 5 else Hold()
 
     server = await model_server(default=answer)
     cli.configure(server)
@@ -99,8 +100,16 @@ async def test_a_message_that_only_ran_beside_the_crashing_one_is_answered(cli, 
     await until(lambda: server.bodies)
     await lost(api.ask("POISON"))
     await asyncio.gather(bystander, process.wait())
-    for _ in range(4):
-        assert await (await tooled.spawn()).wait() == -signal.SIGKILL
+    while (await cli.export("http:s"))[0].get("set_aside") is None:
+        process = await tooled.spawn()
+
+        async def up_or_dead(process=process):
+            return process.returncode is not None or await api.healthy()
+
+        await until(up_or_dead)
+        await lost(api.ask("/help", key="after the poison"))
+        await kill(process)
+    assert len(tooled.trace()) in (5, 6)
     _, api = await tooled.serve()
     assert await api.ask("hello", "other", key="k") == "Innocent."
     await api.ask("/help")
@@ -186,8 +195,10 @@ async def test_restart_takes_effect_once(cli, model_server):
     assert "/stop" in await api.ask("/help")
     await restart("second")
     await listening_again()
-    cli.configure(server, typo=1)
-    assert "Not restarting" in await api.ask("/restart")
+    assert "takes no arguments" in await api.ask("/restart nginx for me")
+    for fault in ({"typo": 1}, {"model": "hosted_vllm/needs-an-address"}, {"channels": {}}):
+        cli.configure(server, **fault)
+        assert "Not restarting" in await api.ask("/restart")
     process.terminate()
     assert await process.stderr.read() == b""
 

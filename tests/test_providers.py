@@ -320,3 +320,24 @@ async def main():
 asyncio.run(main())
 """
     assert await (await cli.spawn(sys.executable, "-c", program)).communicate() == (b"OK.\n", b"")
+
+
+async def test_a_fallback_that_is_too_small_costs_no_history(start, model_server):
+    main = await model_server("OK.", default=refusal(401, {}))
+    small, refusing, last = await model_server(), await model_server(context_window=500), await model_server("Last.")
+    agent = await start(
+        main.settings | {"fallbacks": [small.settings | {"context_window": 500}, refusing.settings, last.settings]}
+    )
+    await agent.ask("filler " * 1000)
+    assert (await agent.ask("again")).text == "Last."
+    assert (len(small.bodies), len(refusing.bodies), (await agent.status()).live_messages) == (0, 1, 4)
+
+
+@BOTH_CLIENTS
+async def test_a_message_that_a_filter_refuses_does_not_block_the_session(start, model_server, client):
+    filtered = refusal(400, {"error": {"message": "Rejected.", "code": "content_filter"}})
+    server = await model_server(default=lambda request: filtered if "FORBIDDEN" in request.text else "OK.")
+    agent = await start(server.settings | {"client": client})
+    with pytest.raises(ModelError, match="refused"):
+        await agent.ask("FORBIDDEN")
+    assert (await agent.ask("something else")).text == "OK."

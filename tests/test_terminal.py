@@ -9,7 +9,7 @@ import pyte
 import pytest
 
 from agentloop.testing import Hold, call
-from tests.support import AGENTLOOP, echo, until
+from tests.support import AGENTLOOP, bytes_under, echo, until
 
 
 class Terminal:
@@ -111,6 +111,13 @@ async def test_commands_complete_and_history_and_odd_unicode_survive_a_restart(c
     await terminal.type("\r")
     await terminal.shows("OK.")
     assert [each["content"] for each in await cli.export("cli:default")][::2] == ["😀 你好 ��� � end"] * 2
+    await terminal.type("\x12usa")
+    await terminal.shows("I-search")
+    await terminal.type("\r\r")
+    await terminal.shows("2 model calls")
+    await terminal.leave()
+    await cli("sessions", "delete", "cli:default")
+    assert "你好".encode() not in bytes_under(cli.data)
 
 
 @pytest.mark.parametrize("mid_turn", [False, True])
@@ -122,8 +129,8 @@ async def test_a_long_paste_is_one_message(cli, chat, model_server, mid_turn):
     if mid_turn:
         await terminal.type("work\r")
         await held.reached.wait()
-    pasted = "\n".join(["/new", "", *(f"\tline {number} é " + "x" * 60 for number in range(220)), "", "/new", "end"])
-    keys = f"\x1b[200~{pasted}\x1b[201~".replace("\n", "\r").encode()
+    pasted = "\n".join(["/new", "", *(f"\tline {number} é " + "x" * 60 for number in range(220)), "", "/new", "end �"])
+    keys = f"\x1b[200~{pasted}\x1b[201~".replace("\n", "\r").encode().replace("�".encode(), b"\xe9")
     await terminal.type(keys[:7000])
     held.release()
     await terminal.type(keys[7000:] + b"\r")

@@ -57,7 +57,8 @@ class MessageBus:
     async def request(self, message: InboundMessage) -> Exchange:
         """Store a message that gets a turn of its own, and wait for it: `with await bus.request(…) as exchange`.
 
-        A repeat of its `message_id` gets the first one's reply. If the caller leaves, the reply goes to the outbox.
+        A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
+        caller leaves.
         """
         receipt, entry = await self._admit(message, awaited=True)
         exchange = Exchange(receipt, entry.receipt, self._leave)

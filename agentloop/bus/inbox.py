@@ -76,15 +76,15 @@ def next_turn(tx: Tx, session: str) -> Entry | None:
     return _entry(row) if row else None
 
 
-def claim(tx: Tx, entry: Entry, worker: str, turn: int | None = None) -> Entry:
-    sql = "UPDATE inbox SET worker = ?, running = 1, turn = COALESCE(turn, ?) WHERE id = ? RETURNING *"
-    (row,) = tx.rows(sql, worker, turn, entry.id)
+def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None) -> Entry:
+    sql = "UPDATE inbox SET worker = ?, running = 1, started_at = ?, turn = COALESCE(turn, ?) WHERE id = ? RETURNING *"
+    (row,) = tx.rows(sql, worker, now, turn, entry.id)
     return _entry(row)
 
 
-def claim_if_free(tx: Tx, entry: Entry, worker: str) -> Entry | None:
+def claim_if_free(tx: Tx, entry: Entry, worker: str, now: float) -> Entry | None:
     free = tx.row("SELECT id FROM inbox WHERE id = ? AND (worker IS NULL OR worker = ?)", entry.id, worker)
-    return claim(tx, entry, worker) if free else None
+    return claim(tx, entry, worker, now) if free else None
 
 
 def still_held(tx: Tx, entry: Entry) -> Entry:
@@ -135,12 +135,13 @@ class Runnable:
 
 
 def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
-    """The oldest entry of each session, where it is this worker's or nobody's."""
+    """The oldest entry of each session, where it is this worker's or nobody's. Likely culprits of a crash are first."""
     scope, values = worker.scope("session")
     rows = tx.rows(
         f"""SELECT id, session, stopped_by, crashes FROM inbox
             WHERE id IN (SELECT MIN(id) FROM inbox WHERE kind <> 'priority' GROUP BY session)
-            AND (worker = ? OR (worker IS NULL AND {scope})) ORDER BY id""",
+            AND (worker = ? OR (worker IS NULL AND {scope}))
+            ORDER BY strikes DESC, COALESCE(started_at, 0) DESC, id""",
         worker.id,
         *values,
     )

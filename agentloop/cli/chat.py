@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import typer
@@ -18,7 +18,7 @@ from agentloop.runtime import Runtime
 from agentloop.text import clean_id, decode
 
 TERMINAL_USER = "user"
-_HOUSEKEEPING_SECONDS = 60
+_HOUSEKEEPING_GRACE_SECONDS = 2
 
 
 def chat(
@@ -38,13 +38,11 @@ def chat(
         message = _piped_message()
     if message is not None and not message.strip():
         raise ConfigError("The message is empty.")
-    settings: dict[str, Any] = {"model": config.model.renamed(model.strip()) if model and model.strip() else None}
     # A single message ends the idle time itself, so a compaction started now would only be thrown away.
-    settings["session_ttl_minutes"] = ttl if message is None else 0
-    agent = Runtime(config=config, **settings)
+    agent = Runtime(config=config.with_model(model), session_ttl_minutes=ttl if message is None else 0)
     agent.only_session = f"cli:{clean_id(name)}"
     if message is None:
-        _converse(agent, clean_id(name), config_path, bool(model))
+        _converse(agent, clean_id(name), config_path, model)
     else:
         raise typer.Exit(asyncio.run(_answer_once(agent, agent.only_session, message, bool(model))))
 
@@ -79,15 +77,15 @@ async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: 
         say(reply.text)
         on_signals(None)
         # Nothing else will summarise this session if it has filled its window.
-        with anyio.move_on_after(_HOUSEKEEPING_SECONDS):
+        with anyio.move_on_after(agent.config.compaction.timeout_seconds + _HOUSEKEEPING_GRACE_SECONDS):
             await agent.settle(turns=False)
     return 0
 
 
-def _converse(agent: Runtime, name: str, config_path: Path | None, model_was_named: bool) -> None:
+def _converse(agent: Runtime, name: str, config_path: Path | None, model: str | None) -> None:
     async def run() -> None:
         async with agent:
-            if model_was_named:
+            if model:
                 await agent.sessions.reset_model(f"cli:{name}")
             mention_embedded_model(agent.config)
             await agent.prepare()
@@ -99,4 +97,4 @@ def _converse(agent: Runtime, name: str, config_path: Path | None, model_was_nam
             if (await agent.status(f"cli:{name}")).unanswered:
                 terminal.note("The unfinished turn will resume when you come back.")
 
-    Supervisor(agent, config_path).run(run)
+    Supervisor(agent, config_path, model).run(run)

@@ -11,6 +11,7 @@ from loguru import logger
 
 from agentloop.text import printable
 
+_WIDEST_COLUMN = 48
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help="The configuration file.", show_default=False)
 ]
@@ -43,7 +44,7 @@ def say_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         return f"{value:,}" if isinstance(value, int) else printable(str(value)).replace("\n", "\\n")
 
     lines = [list(heading), *([cell(value) for value in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(heading))]
+    widths = [min(_WIDEST_COLUMN, max(len(line[column]) for line in lines)) for column in range(len(heading))]
     aligns = [">" if rows and isinstance(value, int) else "<" for value in (rows[0] if rows else heading)]
     for line in lines:
         say(

@@ -12,11 +12,14 @@ import anyio
 
 from agentloop import plugins
 from agentloop.cli.console import warn
+from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import ConfigError
+from agentloop.providers.pool import ModelPool
 from agentloop.runtime import Runtime
 
-_RESTART_DRAIN_SECONDS = 1
+# A restart is often the cure for a stuck turn, so it waits less than SIGTERM does.
+_RESTART_DRAIN_SECONDS = 5
 
 
 def mention_embedded_model(config: Config) -> None:
@@ -38,7 +41,8 @@ def on_signals(handler: Callable[[], object] | None) -> None:
 class Supervisor:
     """The first SIGTERM or SIGINT drains, and the second does not wait. `/restart` replaces the process."""
 
-    def __init__(self, agent: Runtime, config_path: Path | None) -> None:
+    def __init__(self, agent: Runtime, config_path: Path | None, model: str | None = None) -> None:
+        self._model = model
         self._agent = agent
         self._config_path = config_path
         self._restarting = False
@@ -53,13 +57,16 @@ class Supervisor:
 
     def check(self) -> None:
         try:
-            plugins.read_config(self._config_path)
+            config = plugins.read_config(self._config_path)
+            if self._agent.only_session is None:
+                plugins.configured_channels(config)
+            ModelPool(config.with_model(self._model), Clock())
         except ConfigError as error:
             raise ConfigError(f"Not restarting, because the agent would not come back. {error}") from None
 
     def restart(self) -> None:
         self._restarting = True
-        self._agent.shutdown(_RESTART_DRAIN_SECONDS)
+        self._agent.shutdown(min(_RESTART_DRAIN_SECONDS, self._agent.config.agent.drain_seconds))
 
     async def _watch(self, body: Callable[[], Awaitable[None]]) -> None:
         def on_signal() -> None:

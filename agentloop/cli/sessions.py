@@ -68,7 +68,7 @@ def show(key: Key, config_path: ConfigOption = None, as_json: JsonOption = False
         return
     ending_at = {summary.last_id: summary for summary in stored.summaries}
     for message in stored.messages:
-        say(f"#{message.id} {as_line(message, timestamps=True)}{' [set aside]' * message.set_aside}")
+        say(f"#{message.id} {as_line(message, timestamps=True)}{' [set aside]' * bool(message.set_aside)}")
         if summary := ending_at.get(message.id):
             failed = f", after {counted(summary.attempts, 'failed attempt')}" if summary.attempts else ""
             say(f"--- {summary.kind} of #{summary.first_id} to #{summary.last_id}{failed}\n{summary.text}".rstrip())
@@ -118,7 +118,7 @@ def import_(
         data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     except OSError as error:
         raise TranscriptError(f"Cannot read {file}: {error.strerror}") from None
-    messages = read_transcript(data, str(file))
+    messages = read_transcript(data, "standard input" if str(file) == "-" else str(file))
     with_archive(config_path, lambda archive: archive.add(key, messages))
     say(f"Imported {counted(len(messages), 'message')} into {key}.")
 

@@ -1,9 +1,8 @@
 """The one way in which a live window shrinks: when idle, on request, under pressure, and for a fresh start."""
 
-import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 from loguru import logger
@@ -14,6 +13,8 @@ from agentloop.compaction.marks import Reason
 from agentloop.compaction.summariser import Summariser
 from agentloop.config.schema import CompactionSettings
 from agentloop.context.digest import digest_limit
+from agentloop.errors import SessionError
+from agentloop.logs import log_failure
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, transcript, usage
@@ -22,9 +23,15 @@ from agentloop.sessions.summaries import Summary
 from agentloop.sessions.window import Window
 from agentloop.storage.database import Database, Tx, write_patiently
 from agentloop.storage.workers import Worker
-from agentloop.text import counted, estimate_tokens
+from agentloop.text import condense, counted, estimate_tokens
 
-_CLAIM_POLL_SECONDS = 0.05
+_CLAIM_POLL_SECONDS = 0.1
+_CLAIM_POLLS = 100
+_MOST_MESSAGES_IN_A_PIECE = 1500
+_MOST_ATTEMPTS = 10
+_FIRST_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 6 * 3600
+_OVERGROWTH = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +58,12 @@ class Consolidator:
         self._clock = clock
 
     async def compact(self, key: str) -> Compaction:
-        """Compact now, after any compaction of the session that is under way. Failed summaries are tried again too."""
-        while True:
+        """Compact now, after a short wait for any compaction under way. Failed summaries are tried again too."""
+        for _ in range(_CLAIM_POLLS):
             if (done := await self.try_compact(key, Reason.ASKED)) is not None:
                 return done
             await anyio.sleep(_CLAIM_POLL_SECONDS)
+        raise SessionError("This session is being compacted already, in the background.")
 
     async def try_compact(self, key: str, reason: Reason | None, revision: int | None = None) -> Compaction | None:
         """None if the session is being compacted already. With no `reason`, only due retries are made.
@@ -66,18 +74,16 @@ class Consolidator:
             if sitting is None:
                 return None
             session, summariser = sitting
-            due_by = math.inf if reason == Reason.ASKED else self._clock.now()
+            due_by = None if reason == Reason.ASKED else self._clock.now()
             excerpts = await self._db.read(summaries.awaiting_retry, session.id, due_by)
-            written: list[Summary] = []
-            cleared = 0
+            done = Compaction()
             if reason and revision in (None, session.revision):
-                written, cleared = await self._shrink(session, reason, summariser)
+                done = await self._shrink(session, reason, summariser)
             for excerpt in excerpts:
-                written += await self._retry(session, excerpt, summariser)
-            failed = any(summary.attempts for summary in written)
-            if not failed:
-                await self._roll_up(key, summariser)
-            return Compaction(cleared, failed)
+                if not await self._retry(session, excerpt, summariser):
+                    done = replace(done, summary_failed=True)
+            await self._roll_up(key, summariser, helper_works=not done.summary_failed)
+            return done
 
     async def make_room(self, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
         """Shrink the window for a turn that cannot wait."""
@@ -125,34 +131,75 @@ class Consolidator:
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget
 
-    async def _shrink(self, session: Session, reason: Reason, summariser: Summariser) -> tuple[list[Summary], int]:
+    async def _shrink(self, session: Session, reason: Reason, summariser: Summariser) -> Compaction:
+        """Each piece is committed as it is written, so that a shutdown wastes one call at most."""
         plan = await self._db.write(
             marks.plan, session, reason, self._settings, self._budget(session), self._clock.now()
         )
         if plan is None:
-            return [], 0
-        written = await summariser.cover(plan.to_summarise)
-        if not await self._db.write(marks.commit, plan, written, carry_digest=self._settings.carry_digest):
-            return written, 0
-        logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, reason, len(plan.to_clear))
-        return written, len(plan.to_clear)
+            return Compaction()
+        after = plan.session.summarised_to
+        while True:
+            summary = await self._cover(session, after, plan.summarise_to, summariser, attempts=0)
+            cleared = await self._db.write(marks.commit, plan, after, summary, carry_digest=self._settings.carry_digest)
+            if cleared is None or summary is None or summary.last_id == plan.summarise_to:
+                break
+            after = summary.last_id
+        if cleared:
+            logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, reason, cleared)
+        return Compaction(cleared or 0, summary_failed=bool(summary and summary.attempts))
 
-    async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> list[Summary]:
-        messages = await self._db.read(transcript.visible, session.id, excerpt.first_id - 1, excerpt.last_id)
-        written = await summariser.cover(messages, excerpt.attempts)
-        await self._db.write(summaries.replace, session.id, excerpt, written)
-        return written
+    async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> bool:
+        """Replace an excerpt with summaries, piece by piece. Returns whether the helper delivered."""
 
-    async def _roll_up(self, key: str, summariser: Summariser) -> None:
+        def swap(tx: Tx, old: Summary, summary: Summary | None) -> Summary | None:
+            rest = summary and marks.stand_in(tx, session.id, summary.last_id, old.last_id, summariser.limit // 2)
+            new = [*filter(None, [summary, rest and replace(rest, retry_at=self._clock.now())])]
+            stored = summaries.swap(tx, session.id, old, new)
+            return stored[-1] if rest and stored else None
+
+        rest: Summary | None = excerpt
+        while rest:
+            summary = await self._cover(session, rest.first_id - 1, rest.last_id, summariser, rest.attempts)
+            rest = await self._db.write(swap, rest, summary)
+        return not (summary and summary.attempts)
+
+    async def _cover(
+        self, session: Session, after: int, through: int, summariser: Summariser, attempts: int
+    ) -> Summary | None:
+        """A summary of the start of a range. If the helper fails, an excerpt of all of it, to be tried again."""
+        messages = await self._db.read(transcript.oldest, session.id, after, through, _MOST_MESSAGES_IN_A_PIECE)
+        if not messages:
+            return None
+        try:
+            return await summariser.first_piece(messages, attempts)
+        except Exception as error:
+            log_failure(f"The summary of {session.key!r} failed, and an excerpt stands in", error)
+        wait = min(_FIRST_RETRY_SECONDS * 3**attempts, _LONGEST_RETRY_SECONDS)
+        retry_at = self._clock.now() + wait if attempts + 1 < _MOST_ATTEMPTS else None
+        excerpt = await self._db.read(marks.stand_in, session.id, after, through, summariser.limit // 2)
+        return excerpt and replace(excerpt, attempts=attempts + 1, retry_at=retry_at)
+
+    async def _roll_up(self, key: str, summariser: Summariser, *, helper_works: bool) -> None:
+        """While the helper is down the digest may outgrow its limit for a time: prompts clip it."""
+
         def read_digest(tx: Tx) -> tuple[int, list[Summary]]:
             session = sessions.find(tx, key)
             return (session.id, summaries.digest(tx, session)) if session else (0, [])
 
         while True:
             session_id, digest = await self._db.read(read_digest)
-            parts = _parts_to_roll_up(digest, summariser.limit, summariser.piece_tokens)
-            text = await summariser.shorten([part.text for part in parts]) if parts else None
-            if text is None or not await self._db.write(summaries.roll_up, session_id, parts, text):
+            limit = summariser.limit * (1 if helper_works else _OVERGROWTH)
+            if not (parts := _parts_to_roll_up(digest, limit, summariser.piece_tokens)):
+                return
+            texts = [part.text for part in parts]
+            try:
+                text = await summariser.shorten(texts) if helper_works else condense(texts, summariser.limit // 2)
+            except Exception as error:
+                log_failure(f"The digest of {key!r} was not rolled up", error)
+                helper_works = False
+                continue
+            if not await self._db.write(summaries.roll_up, session_id, parts, text):
                 return
 
 

@@ -1,4 +1,4 @@
-"""The transactions that choose what to compact and move a session's marks."""
+"""The transactions that choose what to compact and move a session's marks. None reads more than a window's worth."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,9 +13,11 @@ from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
-from agentloop.sessions.window import Window, load_window
+from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window, load_window
 from agentloop.storage.database import Tx
 from agentloop.text import estimate_tokens
+
+_EXCERPT_MESSAGES_AT_EACH_END = 100
 
 
 class Reason(StrEnum):
@@ -28,8 +30,8 @@ class Reason(StrEnum):
 class Plan:
     session: Session
     reason: Reason
-    to_summarise: Sequence[Message]
-    to_clear: Sequence[Message]
+    summarise_to: int
+    clear_to: int
 
 
 def claim(tx: Tx, key: str, worker: str) -> Session | None:
@@ -52,33 +54,46 @@ def plan(
     if reason == Reason.IDLE and (pending or window.session.revision != session.revision):
         return None
     open_turn = pending.turn if pending else None
-    finished = [message for message in window.messages if message.turn != open_turn]
     if reason == Reason.PRESSURE:
-        to_clear = _all_but_recent(finished, tokens=budget // 3)
-    elif reason == Reason.IDLE and _tokens(finished) < settings.min_tokens:
-        to_clear = []
+        boundary = _boundary(window, open_turn, tokens=budget // 3)
     else:
-        to_clear = _all_but_recent(finished, turns=settings.keep_recent_turns)
-    covered = to_clear or (finished if reason == Reason.IDLE else [])
-    if pending and open_turn and pending.worker is None and len(covered) == len(finished):
-        # An interrupted turn is summarised with the rest, and stays live because it will resume.
-        covered = [*window.messages, *transcript.close_open_calls(tx, session.id, window.messages, now)]
-    unsummarised = [message for message in covered if message.id > window.session.summarised_to]
-    return Plan(window.session, reason, unsummarised, to_clear)
+        boundary = _boundary(window, open_turn, turns=settings.keep_recent_turns)
+    summarise_to = boundary
+    if pending and open_turn and pending.worker is None:
+        closed = transcript.close_open_calls(tx, session.id, window.messages, now)
+        # An interrupted turn is summarised with the rest, unless recent turns are kept. It stays live to resume.
+        summarise_to = boundary if settings.keep_recent_turns else [*window.messages, *closed][-1].id
+    small = reason == Reason.IDLE and not window.overfull and _tokens(window.messages) < settings.min_tokens
+    return Plan(window.session, reason, summarise_to, 0 if small else boundary)
 
 
-def commit(tx: Tx, plan: Plan, written: Sequence[Summary], *, carry_digest: bool) -> bool:
-    """Store the summaries and clear the window. Returns whether it was cleared."""
+def commit(tx: Tx, plan: Plan, after: int, summary: Summary | None, *, carry_digest: bool) -> int | None:
+    """Store a summary that starts `after` a message, and with the plan's last one clear the window.
+
+    Returns how many messages left the window, or None if the session has been covered some other way meanwhile.
+    """
     session = sessions.find(tx, plan.session.key)
-    if session is None or session.id != plan.session.id or session.summarised_to != plan.session.summarised_to:
-        return False
-    session = _store(tx, session, written)
+    if session is None or session.id != plan.session.id or session.summarised_to != after:
+        return None
+    if summary:
+        session = _store(tx, session, summary)
+    if session.summarised_to < plan.summarise_to:
+        return 0
     undisturbed = session.revision == plan.session.revision and not inbox.next_turn(tx, session.key)
     if undisturbed and plan.reason != Reason.PRESSURE:
         tx.execute("UPDATE sessions SET idle_since = NULL WHERE id = ?", session.id)
-    if not plan.to_clear or (plan.reason == Reason.IDLE and not undisturbed):
-        return False
-    return _clear(tx, session, plan.to_clear[-1].id, leave_note=plan.reason == Reason.IDLE or not carry_digest)
+    if plan.reason == Reason.IDLE and not undisturbed:
+        return 0
+    return _clear(tx, session, plan.clear_to, leave_note=plan.reason == Reason.IDLE or not carry_digest)
+
+
+def stand_in(tx: Tx, session_id: int, after: int, through: int, tokens: int) -> Summary | None:
+    """An excerpt of a range, from its start and its end. None if the range is empty."""
+    start = transcript.oldest(tx, session_id, after, through, _EXCERPT_MESSAGES_AT_EACH_END)
+    if not start:
+        return None
+    messages = start + transcript.newest(tx, session_id, start[-1].id, through, _EXCERPT_MESSAGES_AT_EACH_END)
+    return Summary("excerpt", start[0].id, through, excerpt(messages, tokens))
 
 
 def clear_at_once(
@@ -86,14 +101,10 @@ def clear_at_once(
 ) -> Window:
     """Clear the window without a model. An excerpt covers it until the background has written a summary."""
     window = load_window(tx, key)
-    session = window.session
-    leaving = _all_but_recent([each for each in window.messages if each.turn != open_turn], tokens=keep_tokens)
-    if bare := [message for message in leaving if message.id > session.summarised_to]:
-        retry_at = None if session.is_temporary else now
-        stand_in = Summary("excerpt", bare[0].id, bare[-1].id, excerpt(bare, excerpt_tokens), retry_at=retry_at)
-        session = _store(tx, session, [stand_in])
-    if leaving:
-        _clear(tx, session, leaving[-1].id, leave_note=leave_note)
+    session, boundary = window.session, _boundary(window, open_turn, tokens=keep_tokens)
+    if cover := stand_in(tx, session.id, session.summarised_to, boundary, excerpt_tokens):
+        session = _store(tx, session, replace(cover, retry_at=None if session.is_temporary else now))
+    _clear(tx, session, boundary, leave_note=leave_note)
     return load_window(tx, key)
 
 
@@ -105,35 +116,35 @@ def drop_digest(tx: Tx, session: Session) -> None:
     )
 
 
-def _store(tx: Tx, session: Session, written: Sequence[Summary]) -> Session:
-    if not written:
-        return session
-    for summary in written:
-        summaries.add(tx, session.id, summary)
-    tx.execute("UPDATE sessions SET summarised_to = ? WHERE id = ?", written[-1].last_id, session.id)
-    return replace(session, summarised_to=written[-1].last_id)
+def _store(tx: Tx, session: Session, summary: Summary) -> Session:
+    summaries.add(tx, session.id, summary)
+    tx.execute("UPDATE sessions SET summarised_to = ? WHERE id = ?", summary.last_id, session.id)
+    return replace(session, summarised_to=summary.last_id)
 
 
-def _clear(tx: Tx, session: Session, through: int, *, leave_note: bool) -> bool:
+def _clear(tx: Tx, session: Session, through: int, *, leave_note: bool) -> int:
     if through <= session.cleared_to:
-        return False
+        return 0
     digest = summaries.digest(tx, replace(session, cleared_to=through))
     says_something = any(summary.last_id > session.cleared_to for summary in digest)
     note_since = session.last_active if leave_note and says_something else session.note_since
     tx.execute("UPDATE sessions SET cleared_to = ?, note_since = ? WHERE id = ?", through, note_since, session.id)
-    return True
+    return transcript.count(tx, session.id, session.cleared_to, through)
 
 
-def _all_but_recent(messages: Sequence[Message], *, turns: int = 0, tokens: int = 0) -> list[Message]:
-    """Everything before the newest `turns` turns, or before the newest whole turns that fit in `tokens`."""
+def _boundary(window: Window, open_turn: int | None, *, turns: int = 0, tokens: int = 0) -> int:
+    """The last message to leave, if the newest `turns` finished turns stay, or as many as fit in `tokens`."""
+    finished = [message for message in window.messages if message.turn != open_turn]
     kept = 0
-    for index, (_, group) in enumerate(itertools.groupby(reversed(messages), key=lambda message: message.turn)):
+    for index, (_, group) in enumerate(itertools.groupby(reversed(finished), key=lambda message: message.turn)):
         turn = list(group)
         tokens -= _tokens(turn)
-        if index >= turns and tokens < 0:
-            break
+        # A turn that has a summary leaves with the rest of that summary's range, so that no prompt holds both.
+        summarised = turn[0].id <= window.session.summarised_to
+        if (index >= turns and (tokens < 0 or summarised)) or kept + len(turn) > MOST_LIVE_MESSAGES // 2:
+            return turn[0].id
         kept += len(turn)
-    return list(messages[: len(messages) - kept])
+    return window.session.cleared_to
 
 
 def _tokens(messages: Sequence[Message]) -> int:

@@ -1,26 +1,20 @@
-"""Asks the helper model for summaries. It never raises for the helper: an excerpt stands in instead."""
+"""Asks the helper model for summaries."""
 
 from collections.abc import Sequence
-
-from loguru import logger
 
 from agentloop.clock import Clock
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
 from agentloop.errors import ModelError, PromptTooLongError
-from agentloop.logs import describe
 from agentloop.providers.chain import Listener, ModelChain
 from agentloop.providers.model import Usage
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.usage import ModelCall
-from agentloop.text import clip, estimate_tokens, split
+from agentloop.text import clip, condense, estimate_tokens, split
 
-MAX_ATTEMPTS = 10
-_FIRST_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 6 * 3600
 _LARGEST_PIECE_TOKENS = 24_000
-_TINY_PIECE_TOKENS = 800  # What a small model on a CPU reads and answers well within the timeout.
+_TINY_PIECE_TOKENS = 800  # What a small model on a CPU reads and answers within the timeout.
 _SMALLEST_PIECE_TOKENS = 128
 
 
@@ -41,40 +35,39 @@ class Summariser:
         room = self._helper.prompt_budget - summary_request("", self.limit).tokens
         return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
-    async def cover(self, messages: Sequence[Message], attempts: int = 0) -> list[Summary]:
-        """Summaries that cover every message once. After a failure, one excerpt covers all the rest."""
-        lines = [as_line(message, timestamps=not self._helper.first.is_tiny) for message in messages]
-        covered: list[Summary] = []
-        start = 0
-        while start < len(messages):
-            end = self._end_of_piece(lines, start)
+    async def first_piece(self, messages: Sequence[Message], attempts: int) -> Summary:
+        """Cover as many of the first messages as the helper takes at once. Raises if the helper fails."""
+        while True:
+            lines = self._lines_of_piece(messages)
             try:
-                text = await self._summarise("\n".join(lines[start:end]), attempts)
-            except Exception as error:
-                if isinstance(error, PromptTooLongError) and self._piece_cap >= _SMALLEST_PIECE_TOKENS:
-                    continue
-                return [*covered, self._stand_in(messages[start:], attempts + 1, error)]
-            covered.append(self._summary(messages[start:end], text))
-            start, attempts = end, 0
-        return covered
+                text = await self._summarise("\n".join(lines), attempts)
+                break
+            except PromptTooLongError:
+                if self._piece_cap < _SMALLEST_PIECE_TOKENS:
+                    raise
+        piece = messages[: len(lines)]
+        if text is None:
+            return Summary("excerpt", piece[0].id, piece[-1].id, excerpt(piece, self.limit // 2))
+        if text == NOTHING:
+            return Summary("nothing", piece[0].id, piece[-1].id, "")
+        return Summary("summary", piece[0].id, piece[-1].id, text)
 
-    async def shorten(self, texts: Sequence[str]) -> str | None:
-        """One text for several summaries, or None where the helper gave nothing shorter."""
+    async def shorten(self, texts: Sequence[str]) -> str:
+        """One text for several summaries: the helper's if it is any good, or else their own words, clipped."""
         joined = "\n".join(texts)
-        try:
-            text = await self._summarise(joined, attempts=0)
-        except Exception as error:
-            logger.warning("The digest of {!r} was not rolled up: {}", self._session.key, describe(error))
-            return None
-        return text if text and text != NOTHING and len(text) < len(joined) else None
+        text = await self._summarise(joined, attempts=0)
+        return text if text and text != NOTHING and len(text) < len(joined) else condense(texts, self.limit // 2)
 
-    def _end_of_piece(self, lines: Sequence[str], start: int) -> int:
+    def _lines_of_piece(self, messages: Sequence[Message]) -> list[str]:
+        lines: list[str] = []
         room = self.piece_tokens
-        for end in range(start, len(lines)):
-            room -= estimate_tokens(lines[end]) + 1
-            if room < 0:
-                return max(end, start + 1)
-        return len(lines)
+        for message in messages:
+            line = as_line(message, timestamps=not self._helper.first.is_tiny)
+            room -= estimate_tokens(line) + 1
+            if room < 0 and lines:
+                break
+            lines.append(line)
+        return lines
 
     async def _summarise(self, text: str, attempts: int) -> str | None:
         """None where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
@@ -89,7 +82,7 @@ class Summariser:
                 self._piece_cap = min(self._piece_cap, estimate_tokens(part)) // 2
                 raise
             if response is None or not (answer := response.content.strip()):
-                raise ModelError("The helper model gave no text in time.", status=408)
+                raise ModelError("The helper model gave no text in time.", logged="no text in time")
             echoed = part.strip() and part in answer
             if echoed or response.finish_reason == "length" or len(answer) >= len(request.messages[-1].content):
                 return None
@@ -97,24 +90,6 @@ class Summariser:
                 answers.append(answer)
         return clip("\n".join(answers), self.limit) or NOTHING
 
-    def _summary(self, messages: Sequence[Message], text: str | None) -> Summary:
-        first_id, last_id = messages[0].id, messages[-1].id
-        if text is None:
-            return Summary("excerpt", first_id, last_id, excerpt(messages, self.limit // 2))
-        return (
-            Summary("nothing", first_id, last_id, "")
-            if text == NOTHING
-            else Summary("summary", first_id, last_id, text)
-        )
-
-    def _stand_in(self, messages: Sequence[Message], attempts: int, error: Exception) -> Summary:
-        logger.warning("The summary of {!r} failed, and an excerpt stands in: {}", self._session.key, describe(error))
-        wait = min(_FIRST_RETRY_SECONDS * 3 ** (attempts - 1), _LONGEST_RETRY_SECONDS)
-        retry_at = self._clock.now() + wait if attempts < MAX_ATTEMPTS else None
-        text = excerpt(messages, self.limit // 2)
-        return Summary("excerpt", messages[0].id, messages[-1].id, text, attempts, retry_at)
-
     def _record(self, model: str, usage: Usage) -> None:
-        self.calls.append(
-            ModelCall(self._clock.now(), self._session.key, self._session.person, "summary", model, usage)
-        )
+        session = self._session
+        self.calls.append(ModelCall(self._clock.now(), session.key, session.person, "summary", model, usage))

@@ -45,9 +45,7 @@ def load_config(path: Path | None, channels: ChannelSections) -> Config:
     updates: dict[str, Any] = {"channels": _channel_settings(config, channels, document)}
     if path:
         updates["data_dir"] = path.absolute().parent / config.data_dir
-    if name:
-        updates["model"] = config.model.renamed(name)
-    return config.model_copy(update=updates)
+    return config.model_copy(update=updates).with_model(name)
 
 
 def with_settings(config: Config, settings: Mapping[str, Any], channels: ChannelSections) -> Config:
@@ -73,7 +71,7 @@ def _channel_settings(config: Config, channels: ChannelSections, document: Docum
     for name, values in config.channels.items():
         if name not in channels:
             raise document.fault(
-                ("channels", name), f"no such channel is installed. Did you mean `{nearest(name, channels)}`?"
+                ("channels", name), f"no such channel is installed. The nearest is `{nearest(name, channels)}`."
             )
         sections[name] = checked(channels[name](), {} if values is None else values, document, ("channels", name))
     return sections

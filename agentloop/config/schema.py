@@ -154,6 +154,10 @@ class Config(Section):
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
 
+    def with_model(self, name: str | None) -> Self:
+        name = (name or "").strip()
+        return self.model_copy(update={"model": self.model.renamed(name)}) if name else self
+
     @property
     def names_a_model(self) -> bool:
         return "model" in self.model_fields_set

@@ -23,8 +23,13 @@ class PromptBuilder:
 
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
         """With a `budget`, tool results and the digest are shortened to fit it. What people wrote never is."""
-        request = self._assemble(window, model, asked_at, digest_limit(budget or model.prompt_budget))
+        digest_tokens = digest_limit(budget or model.prompt_budget)
+        request = self._assemble(window, model, asked_at, digest_tokens)
         if budget is not None and request.tokens > budget:
+            floor = _with_shorter_results(request, request.tokens).tokens
+            if floor > budget and window.digest:
+                used = estimate_tokens(digest_text(window.digest, digest_tokens))
+                request = self._assemble(window, model, asked_at, used - (floor - budget))
             request = _with_shorter_results(request, request.tokens - budget)
         return without_stale_signatures(request)
 

@@ -74,7 +74,7 @@ class AgentLoop:
 
     async def _run_priority(self, entry: Entry) -> None:
         def claim(tx: Tx) -> tuple[Entry, Session] | None:
-            claimed = inbox.claim_if_free(tx, entry, self._parts.worker.id)
+            claimed = inbox.claim_if_free(tx, entry, self._parts.worker.id, self._parts.clock.now())
             return (claimed, sessions.require(tx, entry.session)) if claimed else None
 
         try:

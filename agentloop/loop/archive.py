@@ -19,6 +19,7 @@ from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.usage import Grouping, Totals
 from agentloop.storage.database import Database, Tx
+from agentloop.storage.files import history_file
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.storage.workers import Worker, living_worker
 from agentloop.text import clean_id
@@ -84,6 +85,7 @@ class Archive:
 
         await release_dead_workers(self._db, self._worker)
         await self._db.write(erase)
+        history_file(self._worker.data_dir, clean_id(key)).unlink(missing_ok=True)
 
     async def reset_model(self, key: str) -> None:
         await self._db.write(sessions.choose_model, clean_id(key), None)

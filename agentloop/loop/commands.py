@@ -115,7 +115,7 @@ class CommandContext:
     async def choose_model(self, name: str | None) -> None:
         """Use another model in this session. None goes back to the configured one."""
         if name:
-            await self._parts.models.named(name).first.prepare()
+            await self._parts.models.try_out(name)
         await self._parts.db.write(sessions.choose_model, self.session, name)
 
     def request_restart(self) -> bool:

@@ -12,7 +12,7 @@ from agentloop.loop.parts import Parts
 from agentloop.providers.model import Usage
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript, usage
-from agentloop.sessions.transcript import Message
+from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
 from agentloop.sessions.window import Window, window_of
 from agentloop.storage.database import Tx, write_patiently
@@ -34,7 +34,7 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
         return None
     session = sessions.require(tx, key)
     if entry.kind == "command":
-        return Claim(inbox.claim(tx, entry, worker), Window(session, [], []))
+        return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
     window = window_of(tx, session)
     if entry.turn is None:
         turn = sessions.start_turn(tx, session)
@@ -42,7 +42,7 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
     else:
         turn = entry.turn
         added = transcript.close_open_calls(tx, session.id, window.messages, now)
-    return Claim(inbox.claim(tx, entry, worker, turn), replace(window, messages=[*window.messages, *added]))
+    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]))
 
 
 class Journal:
@@ -71,7 +71,7 @@ class Journal:
         if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
             await self._checkpoint(self._take_joiners)
 
-    async def finish(self, reply: Reply, last_words: Message | None) -> tuple[Reply, bool]:
+    async def finish(self, reply: Reply, last_words: Message | None, set_aside: SetAside | None) -> tuple[Reply, bool]:
         """End the turn in one commit. Returns the reply as it was committed, and whether the session has more."""
         session, now = self.window.session, self._parts.clock.now()
 
@@ -86,8 +86,8 @@ class Journal:
                 if self._parts.config.agent.when_busy == "steer":
                     written += self._take_joiners(tx)
                 transcript.mark_cut_short(tx, written[-1])
-            if reply.outcome == Outcome.SET_ASIDE:
-                transcript.set_aside(tx, session.id, self.turn)
+            if set_aside:
+                transcript.set_aside(tx, session.id, self.turn, set_aside)
             usage.record(tx, self._unsaved_calls)
             answered = not (stopped or final.outcome.is_error)
             sessions.end_turn(tx, session, now, spend_note=answered)

@@ -48,7 +48,7 @@ class Lanes:
         """Take up what a tick found: work left by another process, or a stop that one asked for."""
         if entry.session not in self._lanes:
             if entry.crashes >= SUSPECT_AFTER_CRASHES:
-                self._quarantine.suspect(entry.session)
+                self._quarantine.suspect(entry.session, entry.crashes)
             self.wake(entry.session)
         elif entry.stop_requested:
             self.interrupt(entry.session, entry.id)

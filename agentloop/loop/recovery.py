@@ -1,11 +1,15 @@
 """What happens to the work of a process that has gone, and to a message that keeps killing processes.
 
-After one crash every turn resumes at once. A message that was running in two crashes is a suspect: suspects run one at
-a time, with other work held back for a moment, so that the next crash shows whose it is. Three of those set it aside.
+After one crash every turn resumes at once. A message that was running in two crashes is a suspect. Suspects start one
+at a time, with other work held back for a moment, so that the next crash shows whose it is. Three of those set it
+aside. Each has the process to itself only briefly, but for twice as long after each further crash, and the one that
+started last before a crash goes first.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
@@ -22,6 +26,8 @@ from agentloop.storage.workers import Worker
 SUSPECT_AFTER_CRASHES = 2
 _STRIKES = 3
 _LONGEST_HOLD_SECONDS = 5
+_FIRST_TRIAL_SECONDS = 1
+_MOST_TRIALS_AWAITED = 5
 _SET_ASIDE = Reply(
     "Your message was set aside: the agent crashed three times while working on it. "
     "It is kept in the transcript, and will not be tried again.",
@@ -62,31 +68,38 @@ def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
     workers.unregister(tx, worker)
 
 
+@dataclass(slots=True)
+class _Trial:
+    seconds: float
+    before: "_Trial | None"
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Quarantine:
     def __init__(self) -> None:
-        self._suspects: set[str] = set()
-        self._one_at_a_time = anyio.Lock()
-        self._emptied = anyio.Event()
+        self._trials: dict[str, _Trial] = {}
+        self._last: _Trial | None = None
         self._hold_until = 0.0
 
-    def suspect(self, session: str) -> None:
-        if not self._suspects:
-            self._emptied = anyio.Event()
-            self._hold_until = anyio.current_time() + _LONGEST_HOLD_SECONDS
-        self._suspects.add(session)
+    def suspect(self, session: str, crashes: int) -> None:
+        if not self._last or self._last.over.is_set():
+            self._last, self._hold_until = None, anyio.current_time() + _LONGEST_HOLD_SECONDS
+        seconds = _FIRST_TRIAL_SECONDS * 2 ** min(crashes - SUSPECT_AFTER_CRASHES, 8)
+        self._trials[session] = self._last = _Trial(seconds, self._last)
 
     @asynccontextmanager
     async def clearance(self, session: str) -> AsyncIterator[None]:
-        if session not in self._suspects:
-            if self._suspects:
+        if (trial := self._trials.pop(session, None)) is None:
+            if self._last and not self._last.over.is_set():
                 with anyio.CancelScope(deadline=self._hold_until):
-                    await self._emptied.wait()
+                    await self._last.over.wait()
             yield
             return
         try:
-            async with self._one_at_a_time:
-                yield
+            if trial.before:
+                with anyio.move_on_after(trial.seconds * _MOST_TRIALS_AWAITED):
+                    await trial.before.over.wait()
+            asyncio.get_running_loop().call_later(trial.seconds, trial.over.set)
+            yield
         finally:
-            self._suspects.discard(session)
-            if not self._suspects:
-                self._emptied.set()
+            trial.over.set()

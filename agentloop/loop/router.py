@@ -27,6 +27,7 @@ class Command:
     priority: bool = False
     """Run at once, beside whatever the session is doing. Otherwise it waits its turn."""
     owner_only: bool = False
+    ignores_extra_words: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +60,11 @@ class CommandRouter:
         if "\n" in match[0] and not (command and command.arguments):
             return None  # A paste that happens to start this way.
         if command:
-            if arguments and not command.arguments and not command.priority:
+            if arguments and not command.arguments and not command.ignores_extra_words:
                 return f"/{name} takes no arguments, so nothing was done."
             return Invocation(command, arguments)
-        if near := difflib.get_close_matches(name, self.commands, n=1, cutoff=0.7 if arguments else 0.6):
+        if len(arguments.split()) > 2:
+            return None  # A sentence, such as "/models folder is empty".
+        if near := difflib.get_close_matches(name, self.commands, n=1, cutoff=0.7):
             return f"Unknown command /{name}. Did you mean /{near[0]}?"
         return None if arguments else f"Unknown command /{name}. /help lists the commands."

@@ -17,7 +17,7 @@ from agentloop.bus.messages import (
 )
 from agentloop.context.history import valid_arguments
 from agentloop.context.signatures import fingerprint
-from agentloop.errors import ConfigError, ModelError, PromptTooLongError
+from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
 from agentloop.loop.journal import STOPPED, Claim, Journal
 from agentloop.loop.parts import Parts
@@ -25,7 +25,8 @@ from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.repeats import is_repeating
 from agentloop.providers.chain import Listener
 from agentloop.providers.model import LLMResponse, ModelRequest, ToolCall
-from agentloop.sessions.transcript import Message
+from agentloop.sessions.transcript import Message, SetAside
+from agentloop.sessions.window import MOST_LIVE_MESSAGES
 from agentloop.text import clean, counted
 from agentloop.tools.context import Context
 from agentloop.tools.registry import ToolResult
@@ -43,6 +44,7 @@ class Turn:
         self._answer: Message | None = None
         self._notices: list[str] = []
         self._prompt_tokens = 0
+        self._set_aside: SetAside | None = None
 
     async def run(self, stop: anyio.CancelScope) -> bool:
         """Run to the end, or until `stop` is cancelled. Returns whether the session has more waiting."""
@@ -51,11 +53,16 @@ class Turn:
         if reply is None:
             with stop:
                 reply = await self._converse_or_explain()
+        elif reply.outcome == Outcome.SET_ASIDE:
+            self._set_aside = "crashed"
         if reply is None and (partial := clean("".join(self._streamed))).strip():
             self._answer = Message("assistant", partial)
-        reply, more = await journal.finish(replace(reply or STOPPED, notices=tuple(self._notices)), self._answer)
+        reply, more = await journal.finish(
+            replace(reply or STOPPED, notices=tuple(self._notices)), self._answer, self._set_aside
+        )
         self._emit(reply)
-        if self._prompt_tokens >= self._model.prompt_budget * _PRESSURE and not journal.window.session.is_temporary:
+        fill = max(self._prompt_tokens / self._model.prompt_budget, len(journal.window.messages) / MOST_LIVE_MESSAGES)
+        if fill >= _PRESSURE and not journal.window.session.is_temporary:
             self._parts.auto_compact.relieve(journal.entry.session)
         return more
 
@@ -63,12 +70,23 @@ class Turn:
         try:
             return await self._converse()
         except PromptTooLongError as error:
+            self._leave_out("too_long")
             return Reply(f"That is too long for the model's context window. {error}", Outcome.TOO_LONG)
+        except ContentRefusedError as error:
+            self._leave_out("refused")
+            return Reply(
+                f"The model's provider refused this. If it goes on, /new starts afresh. {error}", Outcome.MODEL_FAILED
+            )
         except (ModelError, ConfigError) as error:
             return Reply(clean(f"The model could not answer. {error}"), Outcome.MODEL_FAILED)
         except Exception as error:
             log_failure(f"A turn of {self._journal.entry.session!r} failed", error)
             return Reply(f"The turn failed with {type(error).__name__}. The log says where.", Outcome.FAILED)
+
+    def _leave_out(self, why: SetAside) -> None:
+        """Left in the window, a message that no model will take would spoil every later turn."""
+        if len(self._journal.own_messages) == 1:
+            self._set_aside = why
 
     async def _converse(self) -> Reply:
         journal, max_steps = self._journal, self._parts.config.agent.max_steps
@@ -116,7 +134,8 @@ class Turn:
         journal, prompts, asked_at = self._journal, self._parts.prompts, self._journal.entry.received_at
         request = prompts.build(journal.window, self._model, asked_at)
         for keep_recent in (True, False):
-            if request.tokens > budget and len(journal.own_messages) < len(journal.window.messages):
+            too_much = request.tokens > budget or journal.window.overfull
+            if too_much and len(journal.own_messages) < len(journal.window.messages):
                 self._refuse_if_hopeless()
                 journal.window = await self._parts.consolidator.make_room(
                     journal.window.session, journal.turn, budget, keep_recent=keep_recent

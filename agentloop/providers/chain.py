@@ -4,8 +4,10 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from loguru import logger
+
 from agentloop.clock import Clock
-from agentloop.errors import ConfigError, ModelError, PromptTooLongError
+from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
 from agentloop.providers.catalog import look_up
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, Usage
@@ -46,22 +48,31 @@ class ModelChain:
         return self.window - min(self.window // 4, _LARGEST_REPLY_RESERVE)
 
     async def complete(self, request: ModelRequest, listener: Listener) -> LLMResponse:
-        """A reply that has text or calls. A prompt that is too long is the caller's to shorten."""
+        """A reply that has text or calls.
+
+        A prompt too long for the first model is the caller's to shorten. History is never given up for a fallback.
+        """
         errors: list[ModelError] = []
         for model in self.models:
             try:
+                if model is not self.first and model.context_window and request.tokens > model.context_window:
+                    raise ModelError(f"{model.name} was passed over, because the prompt does not fit its window")
+                if errors:
+                    logger.info("Falling back to {}", model.name)
                 return await self._with_retries(model, request, listener)
             except PromptTooLongError as error:
                 if model is self.first:
                     self._stated_window = error.window or self._stated_window
-                raise
+                    raise
+                errors.append(error)
             except ModelError as error:
                 errors.append(error)
             except ConfigError as error:
                 errors.append(ModelError(str(error)))
         if len(errors) == 1:
             raise errors[0]
-        raise ModelError("; then ".join(map(str, errors)), status=errors[0].status)
+        kind = ContentRefusedError if isinstance(errors[0], ContentRefusedError) else ModelError
+        raise kind("; then ".join(map(str, errors)), status=errors[0].status)
 
     async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         await model.prepare()
@@ -90,12 +101,12 @@ class ModelChain:
             with self._clock.move_on_after(model.timeout_seconds):
                 response = await model.complete(request, on_text)
             if response is None:
-                raise ModelError(f"{model.name} took over {model.timeout_seconds:g} s", status=408, retryable=True)
+                cause = f"no reply within {model.timeout_seconds:g} s"
+                raise ModelError(f"{model.name}: {cause}", retryable=True, logged=cause)
             if not response.content.strip() and not response.tool_calls:
-                reason = response.finish_reason
-                raise ModelError(
-                    f"{model.name} gave an empty reply (finish reason: {reason})", retryable=reason == "stop"
-                )
+                cause = f"an empty reply (finish reason: {response.finish_reason})"
+                kind = ContentRefusedError if response.finish_reason == "content_filter" else ModelError
+                raise kind(f"{model.name} gave {cause}", retryable=response.finish_reason == "stop", logged=cause)
         except ModelError:
             if streamed:
                 listener.on_reset()

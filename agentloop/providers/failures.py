@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from agentloop.errors import ModelError, PromptTooLongError
+from agentloop.errors import ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.text import clean, clip
 
 _TOO_LONG = re.compile(
@@ -22,6 +22,8 @@ _STATED_WINDOW = re.compile(r"(?:context length is|n_ctx\W+|tokens >|tokens allo
 _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|PerDay|limit: 0\b"
 )
+_FILTERED = re.compile("content_filter|content_policy|ContentPolicyViolation|invalid_prompt")
+_LITELLM_PREFIX = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception):? (- )?)+")
 _RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
 _KEY_SHAPED = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=key=)[\w-]{8,}")
 
@@ -37,6 +39,8 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
     if status == 413 or (status != 429 and _TOO_LONG.search(body)):
         stated = _STATED_WINDOW.search(body)
         return PromptTooLongError(message, window=int(stated[1]) if stated else None)
+    if status == 400 and _FILTERED.search(body):
+        return ContentRefusedError(message, status=status)
     if _SPENT.search(body):
         return ModelError(f"{message} (the quota is spent)", status=status)
     if status in (401, 403):
@@ -52,7 +56,7 @@ def _message(body: str) -> str:
         parsed = json.loads(body)
         error = (parsed[0] if isinstance(parsed, list) else parsed)["error"]
         return error if isinstance(error, str) else str(error["message"])
-    return " ".join(body.split())
+    return _LITELLM_PREFIX.sub("", " ".join(body.split()))
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

@@ -41,15 +41,23 @@ def _import_litellm() -> Any:
     return litellm
 
 
+def _is_routable(litellm: Any, name: str) -> bool:
+    try:
+        litellm.get_llm_provider(name)
+    except litellm.BadRequestError:
+        return False
+    return True
+
+
 class LiteLLMModel(HostedModel):
     _litellm: Any = None
 
     async def prepare(self) -> None:
         if self._litellm is None:
             litellm = await anyio.to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
-            if self.settings.provider and self.settings.provider not in litellm.provider_list:
+            if self.settings.provider not in litellm.provider_list and not _is_routable(litellm, self.name):
                 raise ConfigError(
-                    f"{self.name}: litellm knows no provider `{self.settings.provider}`. "
+                    f"{self.name}: litellm knows no such provider or model. Write it as <provider>/<model>. "
                     "For an OpenAI-compatible server, write openai/<model> and set `api_base`."
                 )
             self._litellm = litellm

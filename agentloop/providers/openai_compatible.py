@@ -44,7 +44,7 @@ class OpenAICompatibleModel(HostedModel):
                     self._take(await response.read(), assembly)
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise self._failure(None, f"the connection to {self._host} failed: {cause}") from None
+            raise self._broken(f"the connection to {self._host} failed: {cause}") from None
         return assembly.response()
 
     async def aclose(self) -> None:
@@ -78,7 +78,7 @@ class OpenAICompatibleModel(HostedModel):
                 else:
                     self._take(data, assembly)
         if not done and not assembly.finish_reason:
-            raise self._failure(None, "the reply was cut off")
+            raise self._broken("the reply was cut off")
 
     def _take(self, data: bytes, assembly: Assembly) -> None:
         text = data.decode(errors="replace")
@@ -88,9 +88,12 @@ class OpenAICompatibleModel(HostedModel):
                 assembly.add(chunk)
                 return
         except (ValueError, TypeError, AttributeError):
-            raise self._failure(None, f"{self._host} did not answer in OpenAI's chat format") from None
+            raise self._broken(f"{self._host} did not answer in OpenAI's chat format") from None
         codes = [error.get("status_code"), error.get("code")] if isinstance(error, dict) else []
         raise self._failure(next((code for code in codes if isinstance(code, int)), None), text)
+
+    def _broken(self, cause: str) -> ModelError:
+        return ModelError(f"{self.name}: {cause}", retryable=True, logged=cause)
 
     def _failure(self, status: int | None, body: str, response: aiohttp.ClientResponse | None = None) -> ModelError:
         return failure(self.name, status, body, response.headers if response else {}, [self._endpoint.key])

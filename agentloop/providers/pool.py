@@ -2,7 +2,7 @@
 
 from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings
-from agentloop.errors import ConfigError
+from agentloop.errors import AgentLoopError, ConfigError
 from agentloop.logs import log_failure
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.endpoints import light_endpoint
@@ -46,6 +46,16 @@ class ModelPool:
             settings = next((each.beside(main) for each in configured if each.name == name), None)
             self._chosen[name] = self._chain(settings or main.renamed(name))
         return self._chosen[name]
+
+    async def try_out(self, name: str) -> None:
+        """Raises where the model cannot be used, and then keeps nothing of it."""
+        chain = self.named(name)
+        try:
+            await chain.first.prepare()
+        except AgentLoopError:
+            if chain is not self.main:
+                self._chosen.pop(name, None)
+            raise
 
     def for_session(self, choice: str | None) -> ModelChain:
         """A session's own choice of model, or the main one where that choice no longer works."""

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from pydantic.alias_generators import to_snake
 
 from agentloop.errors import TranscriptError
 from agentloop.providers.model import MessageRole, ToolCall
-from agentloop.sessions.transcript import Message
+from agentloop.sessions.transcript import Message, SetAside
 from agentloop.text import clean, clean_id, decode_file
 
 _ROLES: Mapping[str, MessageRole] = {
@@ -42,7 +42,7 @@ def to_record(message: Message) -> dict[str, Any]:
         record["tool_call_id"] = message.tool_call_id
     if message.timestamp is not None:
         record["timestamp"] = iso(message.timestamp)
-    return record | {flag: True for flag in _FLAGS if getattr(message, flag)}
+    return record | {flag: getattr(message, flag) for flag in _FLAGS if getattr(message, flag)}
 
 
 def from_record(record: object) -> Message:
@@ -67,7 +67,7 @@ def from_record(record: object) -> Message:
         tool_call_id=clean_id(str(fields["tool_call_id"])) if role == "tool" else None,
         automatic=fields.get("automatic") is True,
         cut_short=fields.get("cut_short") is True,
-        set_aside=fields.get("set_aside") is True,
+        set_aside=fields["set_aside"] if fields.get("set_aside") in get_args(SetAside) else None,
     )
 
 
@@ -157,6 +157,6 @@ def _timestamp(value: object) -> float | None:
         seconds = None
     if not isinstance(seconds, int | float) or not 0 <= seconds < _LATEST_TIME:
         raise ValueError(
-            f"`timestamp` must be an ISO 8601 time after 1970, such as 2026-03-14T09:30:00Z, not {value!r:.40}"
+            f"`timestamp` must be an ISO 8601 time from 1970 to 9998, such as 2026-03-14T09:30:00Z, not {value!r:.40}"
         )
     return float(seconds)

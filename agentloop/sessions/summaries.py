@@ -1,13 +1,14 @@
 """Text that covers a range of messages. The digest is not stored: it is the summaries that no rollup stands for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Row, Tx
 
 SummaryKind = Literal["summary", "nothing", "excerpt", "rollup"]
+_FAILED = "(retry_at IS NOT NULL OR attempts > 0) AND rolled_into IS NULL"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +39,11 @@ def add(tx: Tx, session_id: int, summary: Summary) -> int:
     )
 
 
-def replace(tx: Tx, session_id: int, old: Summary, new: Sequence[Summary]) -> None:
-    """Does nothing if `old` has gone meanwhile."""
-    if tx.execute("DELETE FROM summaries WHERE id = ?", old.id):
-        for summary in new:
-            add(tx, session_id, summary)
+def swap(tx: Tx, session_id: int, old: Summary, new: Sequence[Summary]) -> list[Summary]:
+    """Returns the new summaries as stored, or nothing if `old` has gone meanwhile."""
+    if not tx.execute("DELETE FROM summaries WHERE id = ?", old.id):
+        return []
+    return [replace(summary, id=add(tx, session_id, summary)) for summary in new]
 
 
 def roll_up(tx: Tx, session_id: int, parts: Sequence[Summary], text: str) -> bool:
@@ -74,13 +75,15 @@ def covering(tx: Tx, session_id: int) -> list[Summary]:
     return [_summary(row) for row in tx.rows(sql, session_id)]
 
 
-def awaiting_retry(tx: Tx, session_id: int, due_by: float) -> list[Summary]:
-    sql = "SELECT * FROM summaries WHERE session_id = ? AND retry_at <= ? ORDER BY first_id"
-    return [_summary(row) for row in tx.rows(sql, session_id, due_by)]
+def awaiting_retry(tx: Tx, session_id: int, due_by: float | None) -> list[Summary]:
+    """With no `due_by`, every excerpt that stands in for a summary, even one whose retries have run out."""
+    condition, values = (_FAILED, ()) if due_by is None else ("retry_at <= ?", (due_by,))
+    sql = f"SELECT * FROM summaries WHERE session_id = ? AND {condition} ORDER BY first_id"
+    return [_summary(row) for row in tx.rows(sql, session_id, *values)]
 
 
 def count_failed(tx: Tx) -> int:
-    return int(tx.value("SELECT COUNT(*) FROM summaries WHERE kind = 'excerpt' AND attempts > 0"))
+    return int(tx.value(f"SELECT COUNT(*) FROM summaries WHERE {_FAILED} AND attempts > 0"))
 
 
 def _summary(row: Row) -> Summary:

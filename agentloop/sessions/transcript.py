@@ -3,12 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Literal
 
 from agentloop.providers.model import MessageRole, ProviderState, ToolCall
 from agentloop.storage.database import Row, Tx
 
 INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
-_LAST_POSSIBLE_ID = 2**63 - 1
+SetAside = Literal["crashed", "too_long", "refused"]
+END = 2**63 - 1
+_VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
              provider_state, automatic, cut_short, set_aside) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
@@ -28,8 +31,8 @@ class Message:
     """It came from the system channel, not from a person."""
     cut_short: bool = False
     """Its turn was stopped here."""
-    set_aside: bool = False
-    """Its turn kept crashing the process, so no model sees it."""
+    set_aside: SetAside | None = None
+    """Why its turn is left out of prompts and summaries."""
     id: int = 0
 
 
@@ -49,10 +52,21 @@ def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
     tx.execute("UPDATE sessions SET turns = ? WHERE id = ?", turn, session_id)
 
 
-def visible(tx: Tx, session_id: int, after: int, through: int = _LAST_POSSIBLE_ID) -> list[Message]:
-    """The messages in a range that a model may see."""
-    sql = "SELECT * FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside = 0 ORDER BY id"
-    return [_message(row) for row in tx.rows(sql, session_id, after, through)]
+def oldest(tx: Tx, session_id: int, after: int, through: int, limit: int) -> list[Message]:
+    """The first messages of a range that a model may see."""
+    return [
+        _message(row) for row in tx.rows(f"SELECT * {_VISIBLE} ORDER BY id LIMIT ?", session_id, after, through, limit)
+    ]
+
+
+def newest(tx: Tx, session_id: int, after: int, through: int, limit: int) -> list[Message]:
+    """The last messages of a range that a model may see, in order."""
+    rows = tx.rows(f"SELECT * {_VISIBLE} ORDER BY id DESC LIMIT ?", session_id, after, through, limit)
+    return [_message(row) for row in reversed(rows)]
+
+
+def count(tx: Tx, session_id: int, after: int, through: int) -> int:
+    return int(tx.value(f"SELECT COUNT(*) {_VISIBLE}", session_id, after, through))
 
 
 def whole(tx: Tx, session_id: int) -> list[Message]:
@@ -83,12 +97,12 @@ def mark_cut_short(tx: Tx, message: Message) -> None:
     tx.execute("UPDATE messages SET cut_short = 1 WHERE id = ?", message.id)
 
 
-def set_aside(tx: Tx, session_id: int, turn: int) -> None:
-    tx.execute("UPDATE messages SET set_aside = 1 WHERE session_id = ? AND turn = ?", session_id, turn)
+def set_aside(tx: Tx, session_id: int, turn: int, why: SetAside) -> None:
+    tx.execute("UPDATE messages SET set_aside = ? WHERE session_id = ? AND turn = ?", why, session_id, turn)
 
 
 def sessions_with_turns_set_aside(tx: Tx) -> list[str]:
-    sql = "SELECT key FROM sessions WHERE id IN (SELECT session_id FROM messages WHERE set_aside = 1) ORDER BY key"
+    sql = "SELECT key FROM sessions WHERE id IN (SELECT session_id FROM messages WHERE set_aside = 'crashed')"
     return [row["key"] for row in tx.rows(sql)]
 
 
@@ -106,7 +120,7 @@ def _values(session_id: int, message: Message) -> tuple[object, ...]:
         json.dumps(asdict(message.state)) if message.state else None,
         int(message.automatic),
         int(message.cut_short),
-        int(message.set_aside),
+        message.set_aside,
     )
 
 
@@ -124,6 +138,6 @@ def _message(row: Row) -> Message:
         state=ProviderState(**json.loads(state)) if state else None,
         automatic=bool(row["automatic"]),
         cut_short=bool(row["cut_short"]),
-        set_aside=bool(row["set_aside"]),
+        set_aside=row["set_aside"],
         id=row["id"],
     )

@@ -9,6 +9,8 @@ from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
 
+MOST_LIVE_MESSAGES = 4000
+
 
 @dataclass(frozen=True, slots=True)
 class Window:
@@ -16,10 +18,16 @@ class Window:
     digest: list[Summary]
     messages: list[Message]
 
+    @property
+    def overfull(self) -> bool:
+        """Older live messages may not have been read, as after a large import, so it must be cleared before use."""
+        return len(self.messages) >= MOST_LIVE_MESSAGES
+
 
 def load_window(tx: Tx, key: str) -> Window:
     return window_of(tx, sessions.require(tx, key))
 
 
 def window_of(tx: Tx, session: Session) -> Window:
-    return Window(session, summaries.digest(tx, session), transcript.visible(tx, session.id, session.cleared_to))
+    messages = transcript.newest(tx, session.id, session.cleared_to, transcript.END, MOST_LIVE_MESSAGES)
+    return Window(session, summaries.digest(tx, session), messages)

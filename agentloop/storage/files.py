@@ -1,5 +1,6 @@
 """Folders and files that only their owner can read."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -23,3 +24,8 @@ def private_file(path: Path) -> Path:
 
 def _user(path: Path) -> int:
     return os.getuid() if hasattr(os, "getuid") else path.stat().st_uid
+
+
+def history_file(data_dir: Path, session: str) -> Path:
+    """Where a front end keeps what was typed in a session. It is deleted with the session."""
+    return data_dir / "history" / hashlib.sha256(session.encode()).hexdigest()[:16]

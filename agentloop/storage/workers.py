@@ -20,9 +20,13 @@ from agentloop.storage.files import private_folder
 @dataclass(frozen=True, slots=True)
 class Worker:
     id: str
-    folder: Path
+    data_dir: Path
     only_session: str | None
     """The one session that this process may run, deliver to and compact. None means any."""
+
+    @property
+    def folder(self) -> Path:
+        return self.data_dir / "workers"
 
     def sees_alive(self, other: str) -> bool:
         try:
@@ -38,7 +42,7 @@ class Worker:
 
 @contextmanager
 def living_worker(data_dir: Path, only_session: str | None) -> Iterator[Worker]:
-    worker = Worker(uuid.uuid4().hex, data_dir / "workers", only_session)
+    worker = Worker(uuid.uuid4().hex, data_dir, only_session)
     try:
         lock = _acquire(private_folder(worker.folder) / worker.id)
     except OSError as error:

@@ -43,10 +43,10 @@ CREATE TABLE messages (
     provider_state TEXT,                          -- JSON: reasoning and signatures
     automatic INTEGER NOT NULL DEFAULT 0,         -- from the system channel, not from a person
     cut_short INTEGER NOT NULL DEFAULT 0,         -- its turn was stopped here
-    set_aside INTEGER NOT NULL DEFAULT 0          -- its turn kept crashing, so no model sees it
+    set_aside TEXT                                -- why its turn is left out of prompts and summaries
 );
 CREATE INDEX messages_in_order ON messages (session_id, id);
-CREATE INDEX messages_set_aside ON messages (session_id) WHERE set_aside = 1;
+CREATE INDEX messages_set_aside ON messages (session_id) WHERE set_aside = 'crashed';
 
 CREATE TABLE summaries (
     id SERIAL_KEY,
@@ -78,6 +78,7 @@ CREATE TABLE inbox (
     received_at DOUBLE PRECISION NOT NULL,
     worker TEXT REFERENCES workers (id) ON DELETE SET NULL,
     running INTEGER NOT NULL DEFAULT 0,
+    started_at DOUBLE PRECISION,
     turn BIGINT,                                  -- set once the message is in the transcript
     stopped_by BIGINT,                            -- the entry that asked for it to stop
     crashes INTEGER NOT NULL DEFAULT 0,           -- times that a process died while running it

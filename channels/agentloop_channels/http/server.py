@@ -24,7 +24,9 @@ _TOO_LARGE = "The request's body is too large: the limit is 25 MB."
 async def serve(settings: HttpSettings, bus: MessageBus) -> None:
     # aiohttp logs a malformed request with its bytes, which may hold the key.
     silent = logging.Logger("agentloop.http", logging.CRITICAL)
-    runner = web.AppRunner(_Api(settings, bus).application(), access_log=None, logger=silent, shutdown_timeout=2)
+    runner = web.AppRunner(
+        _Api(settings, bus).application(), access_log=None, logger=silent, shutdown_timeout=2, handler_cancellation=True
+    )
     await runner.setup()
     try:
         try:

@@ -1,6 +1,5 @@
 """Connects the screen to the bus."""
 
-import hashlib
 import math
 from contextlib import suppress
 
@@ -22,7 +21,7 @@ from agentloop import (
     TurnEvent,
 )
 from agentloop.errors import AgentLoopError
-from agentloop.storage.files import private_folder
+from agentloop.storage.files import history_file, private_folder
 from agentloop.text import clip
 from agentloop_channels.terminal import rendering
 from agentloop_channels.terminal.screen import Screen
@@ -41,9 +40,8 @@ class TerminalChannel(Channel):
         self._sender_id = sender_id
         self._key = f"{self.name}:{chat_id}"
         commands = {command.name: command.summary for command in agent.commands} | {"exit": "Leave the chat"}
-        history = (
-            private_folder(agent.config.data_dir / "history") / hashlib.sha256(self._key.encode()).hexdigest()[:16]
-        )
+        history = history_file(agent.config.data_dir, self._key)
+        private_folder(history.parent)
         self._screen = Screen(commands, history, self._on_line, self._on_interrupt)
         self._typed, self._to_publish = anyio.create_memory_object_stream[str](math.inf)
         self._changed = anyio.Event()
@@ -122,12 +120,12 @@ class TerminalChannel(Channel):
         if text.strip() in _LEAVE:
             self._screen.close()
             return
+        self._busy = True
+        self._typed.send_nowait(text)
         lines = clip(text, 600).split("\n")
         if len(lines) > _ECHO_LINES:
             lines = [*lines[: _ECHO_LINES - 1], f"[… {text.count(chr(10)) + 1} lines in all]"]
         self.note("> " + "\n  ".join(lines) + "\n", "bold cyan")
-        self._busy = True
-        self._typed.send_nowait(text)
 
     def _on_interrupt(self) -> bool:
         if self._busy:

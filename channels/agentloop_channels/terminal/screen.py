@@ -8,10 +8,11 @@ from prompt_toolkit import ANSI, Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import (
+    AnyContainer,
     BufferControl,
     ConditionalContainer,
     Dimension,
@@ -23,6 +24,7 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
 
 from agentloop.storage.files import private_file
 from agentloop.text import clean, printable
@@ -72,7 +74,7 @@ class Screen:
         output.enable_cpr = False  # type: ignore[attr-defined]
         self._application: Application[None] = Application(
             self._layout(),
-            key_bindings=self._keys(),
+            key_bindings=ConditionalKeyBindings(self._keys(), ~is_searching),
             style=Style.from_dict({"status": "reverse", "prompt": "bold ansicyan"}),
             output=output,
             erase_when_done=True,
@@ -105,9 +107,10 @@ class Screen:
         self.redraw()
 
     def _layout(self) -> Layout:
+        search = SearchToolbar()
         draft = Window(FormattedTextControl(self._draft_tail), dont_extend_height=True)
         entry = Window(
-            BufferControl(self._buffer),
+            BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),
             wrap_lines=True,
             height=Dimension(min=1, max=_INPUT_LINES),
             dont_extend_height=True,
@@ -116,9 +119,10 @@ class Screen:
         status = Window(
             FormattedTextControl(lambda: printable(f" {self._hint or self.status}")), height=1, style="class:status"
         )
-        rows = [
+        rows: list[AnyContainer] = [
             ConditionalContainer(draft, Condition(lambda: bool(self.draft.strip()))),
             entry,
+            search,
             CompletionsMenu(8),
             status,
         ]
