@@ -24,6 +24,13 @@ compaction:
 #   max_concurrent_turns: 100
 #   when_busy: steer                  # or queue
 
+# workspace: ~/agent-files            # the owners' files, AGENTS.md and skills; default: in data_dir
+# tools:                              # allow, ask or deny, by name or glob
+#   owner: {shell: ask}
+#   member: {shell: deny}
+# mcp_servers:
+#   notes: {command: notes-server}    # or url and headers
+
 channels:                             # what `agentloop serve` runs
   http:
     host: 127.0.0.1                   # any other address needs api_key

@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -18,14 +18,14 @@ from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
 from agentloop.errors import AgentLoopError, ModelError, NotRunningError, PromptTooLongError, TurnError
 from agentloop.loop.archive import Archive
-from agentloop.loop.commands import Restarter
 from agentloop.loop.engine import Blueprint, Engine, running_engine
+from agentloop.loop.hosting import Hosting
 from agentloop.loop.router import Command, CommandRouter
 from agentloop.loop.status import SessionStatus, session_status
 from agentloop.providers.model import Model
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Address
-from agentloop.tools.registry import ToolRegistry
+from agentloop.tools.tool import own_tools
 
 _APP_CHANNEL = "app"
 _LAST_DELIVERY_SECONDS = 2
@@ -37,6 +37,7 @@ class Runtime:
 
     `model` and `helper_model` are names, settings or `Model` objects. Other keywords are the configuration's top-level
     keys, such as `data_dir` and `session_ttl_minutes`. With neither `data_dir` nor `config`, nothing is kept.
+    `policy` is the configuration's `tools`.
     """
 
     def __init__(
@@ -45,23 +46,23 @@ class Runtime:
         *,
         tools: Iterable[Callable[..., Any]] = (),
         commands: Iterable[Command] = (),
+        policy: Mapping[str, Mapping[str, str]] | None = None,
         deps: Any = None,
         config: Config | None = None,
         clock: Clock | None = None,
         **settings: Any,
     ) -> None:
-        settings = {key: value for key, value in {"model": model, **settings}.items() if value is not None}
+        settings = {
+            key: value for key, value in {"model": model, "tools": policy, **settings}.items() if value is not None
+        }
         self._own_models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
         self._is_temporary = config is None and "data_dir" not in settings
         self.config = with_settings(config or Config(), settings, plugins.channel_sections())
-        self._tools = ToolRegistry(tools)
+        self._tools = own_tools(tools)
         self._router = CommandRouter([*plugins.load_all("agentloop.commands"), *commands])
         self._deps = deps
         self._clock = clock or Clock()
-        self.only_session: str | None = None
-        """Set before the start, this keeps the runtime to one session of a shared store."""
-        self.restarter: Restarter | None = None
-        """Set before the start by a program that owns its process. Without it, `/restart` is declined."""
+        self.hosting = Hosting()
         self.is_serving = False
         self._running: Engine | None = None
         self._owner: asyncio.Task[None] | None = None
@@ -199,9 +200,7 @@ class Runtime:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentloop-"))
                 config = config.model_copy(update={"data_dir": Path(folder)})
             models = ModelPool(config, self._clock, self._own_models.get("model"), self._own_models.get("helper_model"))
-            blueprint = Blueprint(
-                config, self._clock, models, self._tools, self._router, self._deps, self.only_session, self.restarter
-            )
+            blueprint = Blueprint(config, self._clock, models, self._tools, self._router, self._deps, self.hosting)
             async with running_engine(blueprint) as engine:
                 self._running = engine
                 started.set()
@@ -220,6 +219,7 @@ class Runtime:
         engine = self._engine
         engine.parts.bus.accepting = False
         engine.parts.auto_compact.paused = True
+        engine.loop.fires_schedules = False
         with anyio.move_on_after(self._drain_seconds):
             await engine.work.idle()
         with anyio.move_on_after(_LAST_DELIVERY_SECONDS):

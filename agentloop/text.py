@@ -30,19 +30,19 @@ def printable(text: str) -> str:
     return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
+def encoding_of(data: bytes) -> tuple[str, bytes]:
+    """How an editor saved a file, and its byte order mark: UTF-8, UTF-16 or UTF-32."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
+        if data.startswith(mark := "\ufeff".encode(encoding)):
+            return encoding, mark
+    if data[1:4:2] == b"\0\0":
+        return "utf-16-le", b""
+    return "utf-16-be" if data[0:3:2] == b"\0\0" else "utf-8", b""
+
+
 def decode(data: bytes, errors: str = "strict") -> str:
-    """Decode a file as editors save it: UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[1:4:2] == b"\0\0":
-        encoding = "utf-16-le"
-    elif data[0:3:2] == b"\0\0":
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    return data.decode(encoding, errors)
+    encoding, mark = encoding_of(data)
+    return data[len(mark) :].decode(encoding, errors)
 
 
 def decode_file(data: bytes) -> str:
@@ -63,14 +63,14 @@ def estimate_tokens(text: str) -> int:
     return math.ceil(byte_length(text) / BYTES_PER_TOKEN)
 
 
-def clip(text: str, tokens: int) -> str:
+def clip(text: str, tokens: int, gap: str = _GAP) -> str:
     """The start and the end of `text`, within `tokens`."""
     if estimate_tokens(text) <= tokens:
         return text
     data = clean(text).encode()
-    room = max(0, int(tokens * BYTES_PER_TOKEN) - byte_length(_GAP))
+    room = max(0, int(tokens * BYTES_PER_TOKEN) - byte_length(gap))
     tail = room // 3
-    return data[: room - tail].decode(errors="ignore") + _GAP + data[len(data) - tail :].decode(errors="ignore")
+    return data[: room - tail].decode(errors="ignore") + gap + data[len(data) - tail :].decode(errors="ignore")
 
 
 def split(text: str, tokens: int) -> list[str]:

@@ -6,7 +6,7 @@ from loguru import logger
 
 from agentloop import Runtime
 from agentloop.testing import ModelServer, MovableClock
-from tests.support import Cli, is_provider_variable
+from tests.support import OWN_TOOLS_ONLY, Cli, is_provider_variable
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +43,9 @@ async def stack():
 
 @pytest.fixture
 def make(tmp_path, clock):
-    """Builds a runtime on this test's store and clock."""
-    return lambda model, **settings: Runtime(model, **{"data_dir": tmp_path / "data", "clock": clock, **settings})
+    """Builds a runtime on this test's store and clock. Without a policy, it offers only the test's own tools."""
+    defaults = {"data_dir": tmp_path / "data", "clock": clock, "policy": OWN_TOOLS_ONLY}
+    return lambda model, **settings: Runtime(model, **(defaults | settings))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from agentloop.testing import RawResponse
 
 ROOT = Path(__file__).parent.parent
 AGENTLOOP = str(Path(sys.executable).with_name("agentloop"))
+OWN_TOOLS_ONLY = {role: dict.fromkeys(("spawn", "schedule", "recall"), "deny") for role in ("owner", "member")}
 
 
 def is_provider_variable(name):
@@ -53,6 +54,17 @@ def echo(request):
 
 async def transcript(agent, key):
     return [(message.role, message.content) for message in (await agent.sessions.read(key)).messages]
+
+
+def results(request):
+    return [message.content for message in request.messages if message.role == "tool"]
+
+
+async def use(agent, model, *calls, role="owner", session="default"):
+    """The results of calls that the model makes in one step."""
+    model.steps.extend([list(calls), "Done."])
+    await agent.ask("Go", role=role, session=session)
+    return results(model.requests[-1])[-len(calls) :]
 
 
 def events(*deltas, finish="stop", **response):

@@ -37,7 +37,7 @@ async def test_one_message_prints_the_reply_alone_and_piped_input_is_the_same(cl
 
 async def test_a_session_used_only_through_single_messages_still_gets_summaries(cli, model_server):
     server = await model_server("OK.", "SUMMARY")
-    cli.configure(None, model=server.settings | {"context_window": 1000})
+    cli.configure(None, model=server.settings | {"context_window": 1000}, tools={"owner": {"*": "deny"}})
     await cli("-m", "filler " * 320)
     assert json.loads((await cli("sessions", "show", "cli:default", "--json")).out)["digest"] == ["SUMMARY"]
 

@@ -87,6 +87,13 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         ('model:\n  api_key: "SECRET\n', "not valid YAML"),
         ("agent:\n\tmax_steps: 1", "not tabs"),
         ("agent: &a {x: *a}", "refers to itself"),
+        (
+            "mcp_servers:\n  notes: {comand: x}",
+            "line 2: mcp_servers.notes.comand: unknown key. Did you mean `command`?",
+        ),
+        ("mcp_servers:\n  notes: {}", "either `command` or `url`"),
+        ("tools: {member: {shell: yes}}", "'allow', 'ask' or 'deny'"),
+        ("data_dir: x\nworkspace: x", "cannot be `data_dir`"),
         ("- a list", "`key: value`"),
         ("database_url: postgresql://user:SECRET@db", "only in SQLite"),
         (b"\nsystem_prompt: caf\xe9", "line 2: this is not UTF-8"),

@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from agentloop import InboundMessage, Runtime
 from agentloop.errors import ModelError, SessionError
 from agentloop.testing import MovableClock, ScriptedModel, call
-from tests.support import said, until
+from tests.support import OWN_TOOLS_ONLY, said, until
 
 CHATS = ("a", "b")
 chats = st.sampled_from(CHATS)
@@ -103,13 +103,25 @@ class World(RuleBasedStateMachine):
         return self.runner.run(and_settle())
 
     async def boot(self):
-        agent = Runtime(self.model, tools=[self.work], data_dir=self.folder / "data", clock=self.clock, **self.settings)
+        agent = Runtime(
+            self.model,
+            tools=[self.work],
+            data_dir=self.folder / "data",
+            clock=self.clock,
+            policy=OWN_TOOLS_ONLY,
+            **self.settings,
+        )
         self.agent = await agent.__aenter__()
 
     async def command(self, chat, text):
         return (await self.agent.ask(text, session=f"test:{chat}", person="ann")).text
 
-    @initialize(keep=st.integers(0, 2), min_tokens=st.sampled_from([0, 600]), carry=st.booleans(), steer=st.booleans())
+    @initialize(
+        keep=st.integers(0, 2),
+        min_tokens=st.sampled_from([0, 600]),
+        carry=st.sampled_from([True, True, False]),
+        steer=st.booleans(),
+    )
     def begin(self, keep, min_tokens, carry, steer):
         self.settings = {
             "helper_model": self.helper,
@@ -139,10 +151,13 @@ class World(RuleBasedStateMachine):
             self.acknowledged[chat].append((number, receipt.id, text))
             self.published.append(message)
 
-    @rule(chat=chats, mode=helper_modes, plan=st.sampled_from(["answer", "tool"]), then=st.sampled_from(["", "/new"]))
+    @rule(
+        chat=chats, mode=helper_modes, plan=st.sampled_from(["answer", "tool"]), then=st.sampled_from(["", "", "/new"])
+    )
     def go_idle_and_return(self, chat, mode, plan, then):
         """The commonest story as one rule, since a random walk seldom tells it twice."""
-        self.send(chat, [plan], 150, False)
+        self.release_all(chat)
+        self.send(chat, [plan, "answer", "answer"], 0 if plan == "tool" else 50, False)
         self.pass_time(31, mode)
         if then:
             self.reshape(chat, then)
@@ -218,6 +233,10 @@ class World(RuleBasedStateMachine):
             await self.boot()
 
         self.do(cycle())
+
+    def release_all(self, chat):
+        while chat in self.hanging:
+            self.release(chat)
 
     def stored(self, chat):
         try:

@@ -101,7 +101,7 @@ async def test_the_current_task_survives_a_compaction_in_mid_turn(start):
         assert [each.content for each in request.messages if each.role == "user"][-1].endswith(
             "Do task B,\nword for word"
         )
-        assert re.search("START.*END", request.text)
+        assert re.search("START.*recall.*END", request.text, re.DOTALL)
     assert (await agent.ask("next")).text == "OK."
     assert not model.refusals
     assert ("tool", await dump()) in await transcript(agent, KEY)

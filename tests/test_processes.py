@@ -258,7 +258,7 @@ async def test_a_runtime_kept_to_one_session_compacts_no_other(make, clock, mode
             await agent.ask("hello", session=f"cli:{name}")
     clock.advance(minutes=15)
     agent = make(server.settings, session_ttl_minutes=15)
-    agent.only_session = "cli:mine"
+    agent.hosting.only_session = "cli:mine"
     async with agent:
         await agent.settle()
         live = {each.session.key: each.live_messages for each in await agent.sessions.overviews()}

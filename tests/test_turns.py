@@ -9,16 +9,12 @@ from pydantic import BaseModel, Field
 from agentloop import Context, LLMResponse, Outcome, Reply, Runtime, TextDelta, ToolCall, ToolFinished, ToolStarted
 from agentloop.errors import ConfigError, ModelError, NotRunningError, TurnError
 from agentloop.testing import Hold, ScriptedModel, call
-from tests.support import Recorder, said, serving, transcript
+from tests.support import Recorder, results, said, serving, transcript
 
 
 async def weather(ctx: Context, city: str) -> str:
     """Today's weather in a city."""
     return f"Sunny in {city}"
-
-
-def results(request):
-    return [message.content for message in request.messages if message.role == "tool"]
 
 
 async def test_a_tool_is_called_and_the_turn_is_stored(tmp_path):

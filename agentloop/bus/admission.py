@@ -17,7 +17,7 @@ from agentloop.errors import (
 )
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
-from agentloop.sessions.session import Address, Session
+from agentloop.sessions.session import SUBAGENT_CHANNEL, Address, Session
 from agentloop.storage.database import Tx
 from agentloop.text import byte_length, clean, clean_id
 
@@ -31,7 +31,7 @@ def cleaned(message: InboundMessage) -> InboundMessage:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
     if not message.content.strip() and message.channel != SYSTEM_CHANNEL:
         raise MessageRefusedError("The message is empty.")
-    if not message.channel.isprintable() or not message.channel or ":" in message.channel:
+    if not message.channel.isprintable() or message.channel in ("", SUBAGENT_CHANNEL) or ":" in message.channel:
         raise MessageRefusedError(f"{message.channel!r} cannot be a channel's name.")
     if message.role not in get_args(Role):
         raise MessageRefusedError(f"The role must be owner or member, not {message.role!r}.")
@@ -87,6 +87,8 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, limits: InboxSettings) 
         raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
     if not (session.person or session.is_group or entry.automatic):
         sessions.adopt(tx, session, None if message.group else entry.person)
+    if not (entry.automatic or message.group or session.is_group or session.is_temporary):
+        sessions.note_role(tx, session, is_owner=entry.role == "owner")
     entry = inbox.add(tx, entry)
     if entry.receipt:
         receipts.add(tx, entry)

@@ -106,6 +106,18 @@ class MessageBus:
         finally:
             del self._delivery.channels[channel.name]
 
+    @property
+    def pushing_channels(self) -> list[str]:
+        return self._delivery.pushing
+
+    def announce(self, entry: Entry) -> None:
+        """Start on an entry that the runtime itself has stored, without waiting for a tick."""
+        if self._consumer:
+            self._consumer.take(entry)
+
+    def deliver(self, session: str) -> None:
+        self._delivery.wake(session)
+
     def has_caller(self, entry_id: int) -> bool:
         return entry_id in self._exchanges
 
@@ -140,10 +152,7 @@ class MessageBus:
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry.receipt, reply)
         elif not self.has_caller(entry.id) and reply.text and reply.outcome != Outcome.STOPPED:
-            answer = OutboundMessage(
-                address.channel, address.chat_id, reply.text, thread_id=address.thread_id, reply_to=entry.id
-            )
-            outbox.add(tx, answer, self._clock.now())
+            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now())
         if (session := sessions.find(tx, entry.session)) and session.is_temporary:
             outbox.clear(tx, session.key)
             sessions.delete(tx, session)

@@ -22,6 +22,10 @@ class Delivery:
         self._sending: set[str] = set()
         self._look_again: set[str] = set()
 
+    @property
+    def pushing(self) -> list[str]:
+        return [name for name in self.channels if self._pushes(name)]
+
     def wake(self, session: str) -> None:
         name = session.partition(":")[0]
         if not self._pushes(name) or self._worker.only_session not in (None, session):
@@ -32,7 +36,7 @@ class Delivery:
             self._background.start("Delivery", self._deliver, session, self.channels[name])
 
     async def tick(self) -> None:
-        if pushing := [name for name in self.channels if self._pushes(name)]:
+        if pushing := self.pushing:
             for session in await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now()):
                 self.wake(session)
 

@@ -21,13 +21,16 @@ class Entry:
     kind: Kind
     person: str
     role: Role
-    name: str | None
     content: str
-    automatic: bool
-    awaited: bool
-    receipt: str | None
     received_at: float
     worker: str | None
+    name: str | None = None
+    automatic: bool = False
+    awaited: bool = False
+    receipt: str | None = None
+    hops: int = 0
+    """Subagents in a row since a person spoke."""
+    schedule_id: int | None = None
     running: bool = False
     turn: int | None = None
     stopped_by: int | None = None
@@ -40,7 +43,7 @@ class Entry:
 def add(tx: Tx, entry: Entry) -> Entry:
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
-           worker) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+           worker, hops, schedule_id, stopped_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         entry.session,
         entry.kind,
         entry.person,
@@ -52,6 +55,9 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.receipt,
         entry.received_at,
         entry.worker,
+        entry.hops,
+        entry.schedule_id,
+        entry.stopped_by,
     )
     return _entry(row)
 
@@ -74,6 +80,18 @@ def next_turn(tx: Tx, session: str) -> Entry | None:
     """The message whose turn is running, or will run next."""
     row = tx.row("SELECT * FROM inbox WHERE session = ? AND kind = 'message' ORDER BY id LIMIT 1", session)
     return _entry(row) if row else None
+
+
+def running_turn(tx: Tx, session: str) -> Entry:
+    if (entry := next_turn(tx, session)) and entry.running and not entry.stopped_by:
+        return entry
+    raise SessionError("The turn has ended.")
+
+
+def has_firing(tx: Tx, session: str, schedule_id: int) -> bool:
+    return (
+        tx.row("SELECT id FROM inbox WHERE session = ? AND schedule_id = ? LIMIT 1", session, schedule_id) is not None
+    )
 
 
 def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None) -> Entry:
@@ -176,6 +194,8 @@ def _entry(row: Row) -> Entry:
         receipt=row["receipt"],
         received_at=row["received_at"],
         worker=row["worker"],
+        hops=row["hops"],
+        schedule_id=row["schedule_id"],
         running=bool(row["running"]),
         turn=row["turn"],
         stopped_by=row["stopped_by"],

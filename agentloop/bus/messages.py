@@ -42,6 +42,10 @@ class OutboundMessage:
     reply_to: int | None = None
     """The `Receipt.id` of the message that this answers."""
 
+    @classmethod
+    def to(cls, address: Address, content: str, reply_to: int | None = None) -> "OutboundMessage":
+        return cls(address.channel, address.chat_id, content, thread_id=address.thread_id, reply_to=reply_to)
+
     @property
     def address(self) -> Address:
         return Address(self.channel, self.chat_id, self.thread_id)
@@ -113,7 +117,7 @@ class ToolFinished:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """A tool's `Context.send`, to a caller that waits."""
+    """A tool's `Context.send` or a request for approval, to a caller that waits."""
 
     text: str
 

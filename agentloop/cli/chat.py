@@ -14,6 +14,7 @@ from agentloop.bus.messages import Outcome
 from agentloop.cli.console import ConfigOption, log_to, say, warn
 from agentloop.cli.process import Supervisor, mention_embedded_model, on_signals
 from agentloop.errors import ConfigError, MessageTooLargeError
+from agentloop.loop.hosting import Hosting
 from agentloop.runtime import Runtime
 from agentloop.text import clean_id, decode
 
@@ -40,11 +41,12 @@ def chat(
         raise ConfigError("The message is empty.")
     # A single message ends the idle time itself, so a compaction started now would only be thrown away.
     agent = Runtime(config=config.with_model(model), session_ttl_minutes=ttl if message is None else 0)
-    agent.only_session = f"cli:{clean_id(name)}"
+    key = f"cli:{clean_id(name)}"
+    agent.hosting = Hosting(embedded=False, only_session=key, unattended=message is not None)
     if message is None:
         _converse(agent, clean_id(name), config_path, model)
     else:
-        raise typer.Exit(asyncio.run(_answer_once(agent, agent.only_session, message, bool(model))))
+        raise typer.Exit(asyncio.run(_answer_once(agent, key, message, bool(model))))
 
 
 def _piped_message() -> str:
@@ -76,6 +78,8 @@ async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: 
             return 1
         say(reply.text)
         on_signals(None)
+        if await agent.sessions.has_unfinished_work(key):
+            warn("A background task is unfinished. It goes on when this session is next opened, or under `serve`.")
         # Nothing else will summarise this session if it has filled its window.
         with anyio.move_on_after(agent.config.compaction.timeout_seconds + _HOUSEKEEPING_GRACE_SECONDS):
             await agent.settle(turns=False)

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
+import anyio
 import typer
 
 from agentloop import plugins
@@ -23,6 +24,10 @@ from agentloop.providers.litellm_client import LiteLLMModel
 from agentloop.providers.model import ChatMessage, Model, ModelRequest
 from agentloop.providers.pool import build_model
 from agentloop.text import counted
+from agentloop.tools.folder import owners_folder
+from agentloop.tools.mcp import McpServer
+from agentloop.tools.sandbox import why_unavailable
+from agentloop.tools.skills import Library
 
 _LOW_DISK_BYTES = 100_000_000
 _PROBE_SECONDS = 30
@@ -68,11 +73,37 @@ async def _findings(config: Config, path: Path | None, call: bool) -> AsyncItera
             yield await _model(role, settings, call)
         except AgentLoopError as error:
             yield Finding("wrong" if isinstance(error, ConfigError) else "failed", role, str(error))
+    yield _shell(config)
+    shelf = Library(owners_folder(config)).shelf()
+    yield Finding("ok", "workspace", f"{owners_folder(config).root}, with {counted(len(shelf.skills), 'skill')}")
+    for fault in shelf.faults:
+        yield Finding("warning", "workspace", fault)
+    for name, server in config.mcp_servers.items():
+        yield await _mcp(McpServer(name, server))
     ttl = config.session_ttl_minutes
     yield Finding(
         "ok", "idle compaction", f"after {ttl:g} min" if ttl else "off. `session_ttl_minutes: 15` turns it on."
     )
     yield Finding("ok", "channels", ", ".join(config.channels) or "none. `serve` needs one under `channels`.")
+
+
+def _shell(config: Config) -> Finding:
+    reason = "`shell.sandbox` is off" if config.shell.sandbox == "off" else why_unavailable()
+    if reason is None:
+        return Finding("ok", "shell", "bubblewrap confines commands to the workspace")
+    if config.shell.sandbox == "required":
+        return Finding("failed", "shell", f"no command can run: {reason}, and `shell.sandbox` requires it")
+    return Finding("warning", "shell", f"commands are not confined, and can read all that you can: {reason}")
+
+
+async def _mcp(server: McpServer) -> Finding:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(server.run)
+        await server.first_attempt_ended.wait()
+        tasks.cancel_scope.cancel()
+    if server.trouble:
+        return Finding("failed", "MCP", f"{server.name}: {server.trouble}. Check `mcp_servers.{server.name}`.")
+    return Finding("ok", "MCP", f"{server.name}, with {counted(len(server.tools), 'tool')}")
 
 
 async def _store(data_dir: Path) -> AsyncIterator[Finding]:

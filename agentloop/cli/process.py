@@ -47,7 +47,7 @@ class Supervisor:
         self._config_path = config_path
         self._restarting = False
         self._signalled = False
-        agent.restarter = self
+        agent.hosting.restarter = self
 
     def run(self, body: Callable[[], Awaitable[None]]) -> None:
         asyncio.run(self._watch(body))
@@ -58,7 +58,7 @@ class Supervisor:
     def check(self) -> None:
         try:
             config = plugins.read_config(self._config_path)
-            if self._agent.only_session is None:
+            if self._agent.hosting.only_session is None:
                 plugins.configured_channels(config)
             ModelPool(config.with_model(self._model), Clock())
         except ConfigError as error:

@@ -12,6 +12,7 @@ def serve(config_path: ConfigOption = None) -> None:
     channels = plugins.configured_channels(config)
     log_to_stderr(config.log_level)
     agent = Runtime(config=config)
+    agent.hosting.embedded = False
 
     async def run() -> None:
         async with agent:

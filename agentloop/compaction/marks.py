@@ -8,8 +8,8 @@ from enum import StrEnum
 from agentloop.bus import inbox
 from agentloop.compaction.wording import as_line, excerpt
 from agentloop.config.schema import CompactionSettings
+from agentloop.sessions import approvals, summaries, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
@@ -59,7 +59,7 @@ def plan(
     else:
         boundary = _boundary(window, open_turn, turns=settings.keep_recent_turns)
     summarise_to = boundary
-    if pending and open_turn and pending.worker is None:
+    if pending and open_turn and pending.worker is None and not approvals.waiting_calls(tx, pending.id):
         closed = transcript.close_open_calls(tx, session.id, window.messages, now)
         # An interrupted turn is summarised with the rest, unless recent turns are kept. It stays live to resume.
         summarise_to = boundary if settings.keep_recent_turns else [*window.messages, *closed][-1].id

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from agentloop.clock import Clock
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
+from agentloop.context.history import shortened
 from agentloop.errors import ModelError, PromptTooLongError
 from agentloop.providers.chain import Listener, ModelChain
 from agentloop.providers.model import Usage
@@ -62,7 +63,9 @@ class Summariser:
         lines: list[str] = []
         room = self.piece_tokens
         for message in messages:
-            line = as_line(message, timestamps=not self._helper.first.is_tiny)
+            line = as_line(
+                shortened(message) if message.role == "tool" else message, timestamps=not self._helper.first.is_tiny
+            )
             room -= estimate_tokens(line) + 1
             if room < 0 and lines:
                 break

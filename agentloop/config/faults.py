@@ -42,7 +42,8 @@ def _problem(root: type[Section], error: ErrorDetails) -> str:
     *parents, key = (to_snake(part) for part in error["loc"] if isinstance(part, str))
     section = root
     for parent in parents:
-        section = next(_sections_in(section.model_fields[parent].annotation), section)
+        if parent in section.model_fields:  # Otherwise it is a name of the user's, such as an MCP server's.
+            section = next(_sections_in(section.model_fields[parent].annotation), section)
     if key in section.model_fields:
         return f"unknown spelling, or a second one, of `{key}`"
     elsewhere = [path for path in _all_keys(root) if path.rpartition(".")[2] == key]

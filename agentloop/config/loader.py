@@ -18,7 +18,7 @@ ChannelSections = Mapping[str, Callable[[], type[Section]]]
 
 # Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
 _RESERVED = {
-    (): {"workspace", "project", "subagents", "tools", "mcp_servers", "memory", "experience", "limits"},
+    (): {"project", "memory", "experience", "limits"},
     ("compaction",): {"block_turns"},
 }
 
@@ -42,17 +42,16 @@ def load_config(path: Path | None, channels: ChannelSections) -> Config:
         if isinstance(model, dict) and model.get("name") is None:
             model["name"] = name
     config = checked(Config, document.data, document)
-    updates: dict[str, Any] = {"channels": _channel_settings(config, channels, document)}
-    if path:
-        updates["data_dir"] = path.absolute().parent / config.data_dir
-    return config.model_copy(update=updates).with_model(name)
+    config = config.model_copy(update={"channels": _channel_settings(config, channels, document)})
+    return config.read_from(path).with_model(name)
 
 
 def with_settings(config: Config, settings: Mapping[str, Any], channels: ChannelSections) -> Config:
     """`config` with some top-level keys replaced, checked as a file's would be."""
     document = Document("the settings", {key: getattr(config, key) for key in config.model_fields_set} | {**settings})
-    config = checked(Config, document.data, document)
-    return config.model_copy(update={"channels": _channel_settings(config, channels, document)})
+    changed = checked(Config, document.data, document)
+    updates = {key: getattr(changed, key) for key in changed.model_fields_set}
+    return config.model_copy(update=updates | {"channels": _channel_settings(changed, channels, document)})
 
 
 def _pass_over_reserved(document: Document) -> None:

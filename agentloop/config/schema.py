@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     field_validator,
     model_validator,
@@ -20,6 +21,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 Role = Literal["owner", "member"]
+Verdict = Literal["allow", "ask", "deny"]
 EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -46,13 +48,15 @@ def _web_address(value: str) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("this needs an address that starts with http:// or https://")
-    return value.rstrip("/")
+    return value
 
 
 Key = Annotated[SecretStr | None, BeforeValidator(_as_key)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_true)]
 Limit = Annotated[int, Field(ge=1), BeforeValidator(_not_true)]
 Span = Annotated[float, Field(ge=0), BeforeValidator(_not_true)]
+Wait = Annotated[Span, Field(gt=0)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Section(BaseModel):
@@ -85,7 +89,7 @@ class ModelSettings(Section):
     fallbacks: tuple["ModelSettings", ...] = ()
     stream: bool = True
     retries: Count = 3
-    timeout_seconds: Annotated[Span, Field(gt=0)] = 600
+    timeout_seconds: Wait = 600
     params: dict[str, Any] = {}
 
     @model_validator(mode="before")
@@ -119,7 +123,7 @@ class CompactionSettings(Section):
     keep_recent_turns: Count = 0
     min_tokens: Count = 0
     max_concurrent: Limit = 4
-    timeout_seconds: Annotated[Span, Field(gt=0)] = 60
+    timeout_seconds: Wait = 60
 
 
 class AgentSettings(Section):
@@ -127,6 +131,45 @@ class AgentSettings(Section):
     max_concurrent_turns: Limit = 100
     when_busy: Literal["steer", "queue"] = "steer"
     drain_seconds: Span = 30
+    approval_minutes: Wait = 10
+
+
+class SubagentSettings(Section):
+    max_steps: Limit = 25
+    max_concurrent: Limit = 4
+
+
+class PolicySettings(Section):
+    owner: dict[str, Verdict] = {}
+    member: dict[str, Verdict] = {}
+
+
+class ShellSettings(Section):
+    timeout_seconds: Wait = 120
+    sandbox: Annotated[Literal["auto", "required", "off"], BeforeValidator(lambda value: value or "off")] = "auto"
+    readable: tuple[Location, ...] = ()
+    env: dict[str, str] = {}
+
+
+class WebFetchSettings(Section):
+    allow: tuple[str, ...] = ()
+    max_bytes: Limit = 2_000_000
+    timeout_seconds: Wait = 20
+
+
+class McpServerSettings(Section):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: Annotated[str, AfterValidator(_web_address)] | None = None
+    headers: dict[str, str] = {}
+    timeout_seconds: Wait = 60
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("this needs either `command` or `url`")
+        return self
 
 
 class InboxSettings(Section):
@@ -135,19 +178,49 @@ class InboxSettings(Section):
 
 
 class Config(Section):
-    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
-        default_factory=lambda: platformdirs.user_data_path("agentloop", appauthor=False)
-    )
+    data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("agentloop", appauthor=False))
+    workspace: Location | None = None
     system_prompt: str = "You are a helpful assistant. Be accurate and brief."
     model: ModelSettings = ModelSettings(name=EMBEDDED_MODEL)
     helper_model: ModelSettings | None = None
     session_ttl_minutes: Span = 0
     compaction: CompactionSettings = CompactionSettings()
     agent: AgentSettings = AgentSettings()
+    subagents: SubagentSettings = SubagentSettings()
+    tools: PolicySettings = PolicySettings()
+    shell: ShellSettings = ShellSettings()
+    web_fetch: WebFetchSettings = WebFetchSettings()
+    mcp_servers: dict[str, McpServerSettings] = {}
     inbox: InboxSettings = InboxSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""
+    _source: Path | None = PrivateAttr(None)
+
+    @property
+    def source(self) -> Path | None:
+        """The file that this was read from."""
+        return self._source
+
+    def read_from(self, source: Path | None) -> Self:
+        """Relative paths start at the file."""
+        if source is None:
+            return self
+        base = source.absolute().parent
+        moved = self.model_copy(
+            update={"data_dir": base / self.data_dir, "workspace": self.workspace and base / self.workspace}
+        )
+        moved._source = source.absolute()
+        return moved
+
+    @model_validator(mode="after")
+    def _workspace_apart(self) -> Self:
+        if self.workspace and self.workspace.resolve() in (
+            self.data_dir.resolve(),
+            self.data_dir.resolve() / "members",
+        ):
+            raise ValueError("`workspace` cannot be `data_dir` itself, or tools could read every session")
+        return self
 
     @field_validator("log_level", mode="before")
     @classmethod

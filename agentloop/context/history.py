@@ -12,18 +12,20 @@ from datetime import datetime
 
 from agentloop.providers.model import ChatMessage, ToolCall
 from agentloop.sessions.transcript import INTERRUPTED, Message
+from agentloop.text import clip, estimate_tokens
 
+LONGEST_RESULT_TOKENS = 4096
 CUT_SHORT = "[The request above was cancelled. Do not carry on with it unless asked.]"
 _MISSING_START = "[The conversation starts here.]"
 _NO_OUTPUT = "(no output)"
 
 
-def render_history(messages: Sequence[Message], *, timestamps: bool) -> list[ChatMessage]:
+def render_history(messages: Sequence[Message], *, timestamps: bool, result_tokens: int) -> list[ChatMessage]:
     history: list[ChatMessage] = []
     call_ids: set[str] = set()
     for message, results in _with_results(messages):
         if message.role == "assistant":
-            _add_reply(history, message, results, call_ids)
+            _add_reply(history, message, [shortened(each, result_tokens) for each in results], call_ids)
         elif message.content.strip() or message.automatic:
             _add(history, ChatMessage("user", f"{_label(message, timestamps)}{message.content}"))
         if message.cut_short or any(result.cut_short for result in results):
@@ -31,6 +33,14 @@ def render_history(messages: Sequence[Message], *, timestamps: bool) -> list[Cha
     if history and history[0].role != "user":
         history.insert(0, ChatMessage("user", _MISSING_START))
     return history
+
+
+def shortened(result: Message, tokens: int = LONGEST_RESULT_TOKENS) -> Message:
+    """The start and the end of a long result, and the way to the rest."""
+    if estimate_tokens(result.content) <= tokens:
+        return result
+    gap = f'\n[… shortened from {len(result.content):,} characters; recall(handle="m{result.id}") has it all …]\n'
+    return replace(result, content=clip(result.content, tokens, gap))
 
 
 def valid_arguments(arguments: str) -> str:

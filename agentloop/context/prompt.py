@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from agentloop.config import Config
 from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
-from agentloop.context.history import render_history
+from agentloop.context.history import LONGEST_RESULT_TOKENS, render_history
 from agentloop.context.signatures import without_stale_signatures
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import ChatMessage, ModelRequest, ToolSpec
 from agentloop.sessions.window import Window
-from agentloop.text import clip, estimate_tokens, fair_share
+from agentloop.text import estimate_tokens, fair_share
 
 _SHORTEST_RESULT_TOKENS = 32
 _NO_INSTRUCTIONS = "You are a helpful assistant."
@@ -20,30 +21,37 @@ _NO_INSTRUCTIONS = "You are a helpful assistant."
 class PromptBuilder:
     config: Config
     tools: Sequence[ToolSpec]
+    persona: str
+    skills: str
 
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
-        """With a `budget`, tool results and the digest are shortened to fit it. What people wrote never is."""
+        """With a `budget`, tool results and then the digest are shortened to fit it. What people wrote never is."""
+        assemble = partial(self._assemble, window, model, asked_at)
         digest_tokens = digest_limit(budget or model.prompt_budget)
-        request = self._assemble(window, model, asked_at, digest_tokens)
+        request = assemble(digest_tokens, LONGEST_RESULT_TOKENS)
         if budget is not None and request.tokens > budget:
-            floor = _with_shorter_results(request, request.tokens).tokens
-            if floor > budget and window.digest:
+            result_tokens = _result_tokens(request, request.tokens - budget)
+            request = assemble(digest_tokens, result_tokens)
+            if request.tokens > budget and window.digest:
                 used = estimate_tokens(digest_text(window.digest, digest_tokens))
-                request = self._assemble(window, model, asked_at, used - (floor - budget))
-            request = _with_shorter_results(request, request.tokens - budget)
+                request = assemble(used - (request.tokens - budget), result_tokens)
         return without_stale_signatures(request)
 
-    def _assemble(self, window: Window, model: ModelChain, asked_at: float, digest_tokens: int) -> ModelRequest:
-        session = window.session
-        system = [self.config.system_prompt, session.instructions]
-        history = render_history(window.messages, timestamps=not (model.first.is_tiny or session.is_temporary))
+    def _assemble(
+        self, window: Window, model: ModelChain, asked_at: float, digest_tokens: int, result_tokens: int
+    ) -> ModelRequest:
+        session, tiny = window.session, model.first.is_tiny
+        system = [self.config.system_prompt, self.persona, "" if tiny else self.skills, session.instructions]
+        history = render_history(
+            window.messages, timestamps=not (tiny or session.is_temporary), result_tokens=result_tokens
+        )
         if digest := digest_text(window.digest, digest_tokens):
             if session.note_since is not None:
                 _add_runtime_context(history, resume_note(digest, asked_at - session.note_since))
             elif self.config.compaction.carry_digest:
                 system.append(carried_digest(digest))
         instructions = "\n\n".join(part for part in system if part.strip()) or _NO_INSTRUCTIONS
-        return ModelRequest([ChatMessage("system", instructions), *history], () if model.first.is_tiny else self.tools)
+        return ModelRequest([ChatMessage("system", instructions), *history], () if tiny else self.tools)
 
 
 def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
@@ -55,13 +63,8 @@ def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
     history.append(ChatMessage("user", block))
 
 
-def _with_shorter_results(request: ModelRequest, excess: int) -> ModelRequest:
+def _result_tokens(request: ModelRequest, excess: int) -> int:
     sizes = [estimate_tokens(message.content) for message in request.messages if message.role == "tool"]
     cap = max(_SHORTEST_RESULT_TOKENS, fair_share(sizes, sum(sizes) - excess))
     # A power of two, so that the results render the same way for several steps.
-    cap = 1 << cap.bit_length() - 1
-    messages = [
-        replace(message, content=clip(message.content, cap)) if message.role == "tool" else message
-        for message in request.messages
-    ]
-    return replace(request, messages=messages)
+    return 1 << cap.bit_length() - 1

@@ -6,10 +6,12 @@ from agentloop.background import Background
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.logs import describe, log_failure
-from agentloop.loop.commands import CommandRunner, Restarter
+from agentloop.loop import schedules
+from agentloop.loop.commands import CommandRunner
 from agentloop.loop.journal import Claim
 from agentloop.loop.lanes import Lanes
 from agentloop.loop.parts import Parts
+from agentloop.loop.places import Place
 from agentloop.loop.recovery import release_dead_workers
 from agentloop.loop.router import CommandRouter
 from agentloop.loop.turn import Turn
@@ -21,13 +23,14 @@ TICK_SECONDS = 0.25
 
 
 class AgentLoop:
-    def __init__(self, parts: Parts, router: CommandRouter, work: Background, restarter: Restarter | None) -> None:
+    def __init__(self, parts: Parts, router: CommandRouter, work: Background) -> None:
         self._parts = parts
         self._router = router
         self._work = work
         self._lanes = Lanes(parts, self._serve, work)
-        self._commands = CommandRunner(parts, router, self._lanes.interrupt, restarter)
+        self._commands = CommandRunner(parts, router, self._lanes.interrupt)
         self._priority_running: set[int] = set()
+        self.fires_schedules = not parts.hosting.unattended
 
     def kind_of(self, text: str) -> Kind:
         return self._router.kind_of(text)
@@ -53,7 +56,7 @@ class AgentLoop:
                 trouble = describe(error)
 
     async def tick(self) -> None:
-        """Take up whatever is due: a dead process's turns, undelivered replies and compactions."""
+        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and compactions."""
         parts = self._parts
         await release_dead_workers(parts.db, parts.worker)
         priority, runnable = await parts.db.read(self._pending)
@@ -61,16 +64,20 @@ class AgentLoop:
             self.take(entry)
         for each in runnable:
             self._lanes.resume(each)
+        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now())
+        if due and self.fires_schedules:
+            for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.clock.now()):
+                self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()
 
     def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)
 
-    async def _serve(self, claim: Claim, stop: anyio.CancelScope) -> bool:
+    async def _serve(self, claim: Claim, stop: anyio.CancelScope, place: Place) -> Entry | None:
         if claim.entry.kind == "command":
             return await self._commands.run(claim.entry, claim.window.session, stop)
-        return await Turn(self._parts, claim).run(stop)
+        return await Turn(self._parts, claim, place).run(stop)
 
     async def _run_priority(self, entry: Entry) -> None:
         def claim(tx: Tx) -> tuple[Entry, Session] | None:

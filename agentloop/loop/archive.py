@@ -10,6 +10,7 @@ from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Compaction, Consolidator
 from agentloop.config import Config
 from agentloop.errors import SessionError
+from agentloop.loop import subagents
 from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
@@ -74,11 +75,12 @@ class Archive:
         await self._db.write(store)
 
     async def delete(self, key: str) -> None:
-        """Its messages, summaries and undelivered replies. The record of its tokens and cost stays."""
+        """Its messages, summaries, tasks, schedules and unsent replies. The record of its cost stays."""
 
         def erase(tx: Tx) -> None:
             session = sessions.require(tx, clean_id(key))
-            inbox.clear(tx, session.key)
+            for each in (session.key, *sessions.children(tx, session.key)):
+                inbox.clear(tx, each)
             outbox.clear(tx, session.key)
             receipts.forget_replies(tx, session.key)
             sessions.delete(tx, session)
@@ -86,6 +88,9 @@ class Archive:
         await release_dead_workers(self._db, self._worker)
         await self._db.write(erase)
         history_file(self._worker.data_dir, clean_id(key)).unlink(missing_ok=True)
+
+    async def has_unfinished_work(self, key: str) -> bool:
+        return await self._db.read(lambda tx: bool(subagents.unfinished(tx, key)))
 
     async def reset_model(self, key: str) -> None:
         await self._db.write(sessions.choose_model, clean_id(key), None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import anyio
 
@@ -13,12 +12,16 @@ from agentloop.compaction.consolidator import Compaction
 from agentloop.config import Role
 from agentloop.errors import AgentLoopError, SessionError
 from agentloop.logs import log_failure
+from agentloop.loop import schedules, subagents
 from agentloop.loop.journal import STOPPED
 from agentloop.loop.parts import Parts
 from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.router import Command, CommandRouter, Invocation
 from agentloop.loop.status import SessionStatus, session_status
+from agentloop.loop.subagents import Task
+from agentloop.sessions import approvals
 from agentloop.sessions import session as sessions
+from agentloop.sessions.approvals import Approval
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx, write_patiently
 from agentloop.text import clean
@@ -26,22 +29,14 @@ from agentloop.text import clean
 _STOP_WAIT_SECONDS = 1
 
 
-class Restarter(Protocol):
-    def check(self) -> None:
-        """Raise an `AgentLoopError` if the process would not come back."""
-
-    def restart(self) -> None: ...
-
-
 @dataclass(slots=True)
 class CommandRunner:
     parts: Parts
     router: CommandRouter
     interrupt: Callable[[str, int], anyio.Event | None]
-    restarter: Restarter | None
 
-    async def run(self, entry: Entry, session: Session, stop: anyio.CancelScope) -> bool:
-        """Answer a command. Returns whether the session has more waiting."""
+    async def run(self, entry: Entry, session: Session, stop: anyio.CancelScope) -> Entry | None:
+        """Answer a command. Returns the entry that is due next."""
         route = self.router.route(entry.content) or "That command is no longer installed."
         context = CommandContext(self, entry, session, route.arguments if isinstance(route, Invocation) else "")
         reply = refusal_to_run(entry)
@@ -51,17 +46,17 @@ class CommandRunner:
                 reply = Reply(clean(text), Outcome.COMMAND)
         reply = reply or STOPPED
 
-        def end(tx: Tx) -> bool:
+        def end(tx: Tx) -> Entry | None:
             inbox.still_held(tx, entry)
             self.parts.bus.complete(tx, entry, session.address, reply)
-            return inbox.head(tx, entry.session) is not None
+            return inbox.head(tx, entry.session)
 
-        more = await write_patiently(self.parts.db, end, lambda error: self.parts.bus.abandon(entry.id, error))
+        following = await write_patiently(self.parts.db, end, lambda error: self.parts.bus.abandon(entry.id, error))
         self.parts.bus.emit(Receipt(entry.id, session.address), reply)
         # Only after the commit, or the next process would find the command again.
-        if context.restart_requested and self.restarter:
-            self.restarter.restart()
-        return more
+        if context.restart_requested and (restarter := self.parts.hosting.restarter):
+            restarter.restart()
+        return following
 
 
 async def _answer(command: Command, context: "CommandContext") -> str:
@@ -83,6 +78,7 @@ class CommandContext:
         self._runner = runner
         self._parts = runner.parts
         self._entry = entry
+        self._session = session
         self.arguments = arguments
         self.person = entry.person
         self.role: Role = entry.role
@@ -99,12 +95,32 @@ class CommandContext:
         return await session_status(self._parts, self.session)
 
     async def stop_turn(self) -> bool:
-        """Stop what is running, or else the next turn. False if there is neither."""
-        target = await self._parts.db.write(self._mark_stopped)
-        if target and (ended := self._runner.interrupt(self.session, target.id)):
-            with anyio.move_on_after(_STOP_WAIT_SECONDS):
-                await ended.wait()
-        return target is not None
+        """Stop what is running, or else the next turn, and this chat's subagents. False if there is none of those."""
+        targets = await self._parts.db.write(self._mark_stopped)
+        with anyio.move_on_after(_STOP_WAIT_SECONDS):
+            for ended in [self._runner.interrupt(target.session, target.id) for target in targets]:
+                if ended:
+                    await ended.wait()
+        return bool(targets)
+
+    async def approvals(self) -> list[Approval]:
+        """The calls that this sender may approve here."""
+        if self.role != "owner":
+            return []
+        return await self._parts.db.read(approvals.open_in, self._session, self._parts.clock.now())
+
+    async def answer_approval(self, approval: Approval, approved: bool) -> None:
+        if not await self._parts.db.write(approvals.answer, approval, approved):
+            raise SessionError(f"Request {approval.id} is no longer waiting.")
+
+    async def tasks(self) -> list[Task]:
+        return await self._parts.db.read(subagents.recent, self.session)
+
+    async def schedules(self) -> str:
+        return await self._parts.db.read(schedules.listing, self.session)
+
+    async def cancel_schedule(self, number: int) -> str:
+        return await self._parts.db.write(schedules.cancel, self.session, number, self.person, self.role)
 
     async def compact(self) -> Compaction:
         return await self._parts.consolidator.compact(self.session)
@@ -120,20 +136,21 @@ class CommandContext:
 
     def request_restart(self) -> bool:
         """Restart once the command has been answered. False where the process is not ours to restart."""
-        if self._runner.restarter:
-            self._runner.restarter.check()
+        if restarter := self._parts.hosting.restarter:
+            restarter.check()
             self.restart_requested = True
         return self.restart_requested
 
-    def _mark_stopped(self, tx: Tx) -> Entry | None:
+    def _mark_stopped(self, tx: Tx) -> list[Entry]:
         head = inbox.head(tx, self.session)
-        candidates = [head if head and head.running else None, inbox.next_turn(tx, self.session)]
+        own = [head if head and head.running else None, inbox.next_turn(tx, self.session)]
         # A stop never reaches a message that was sent after it.
-        earlier = [each for each in candidates if each and each.id < self._entry.id]
-        target = next((each for each in earlier if not each.stopped_by), None)
-        if target is None:
-            return None
-        if self.group and self.role != "owner" and target.person != self.person:
+        found = [each for each in own if each and each.id < self._entry.id and not each.stopped_by][:1]
+        tasks = (inbox.head(tx, task.session) for task in subagents.unfinished(tx, self.session))
+        found += [each for each in tasks if each and not each.stopped_by]
+        targets = [each for each in found if not self.group or self.role == "owner" or each.person == self.person]
+        if found and not targets:
             raise SessionError("Only its sender or an owner can stop this turn.")
-        inbox.request_stop(tx, target, by=self._entry)
-        return target
+        for target in targets:
+            inbox.request_stop(tx, target, by=self._entry)
+        return targets

@@ -13,15 +13,15 @@ from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config
-from agentloop.context.prompt import PromptBuilder
 from agentloop.loop.agent_loop import AgentLoop
-from agentloop.loop.commands import Restarter
+from agentloop.loop.hosting import Hosting
 from agentloop.loop.parts import Parts
 from agentloop.loop.recovery import registered_worker
 from agentloop.loop.router import CommandRouter
+from agentloop.loop.toolbox import build_registry
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.sqlite import open_sqlite
-from agentloop.tools.registry import ToolRegistry
+from agentloop.tools.tool import Tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +29,10 @@ class Blueprint:
     config: Config
     clock: Clock
     models: ModelPool
-    tools: ToolRegistry
+    tools: list[Tool]
     router: CommandRouter
     deps: Any
-    only_session: str | None
-    restarter: Restarter | None
+    hosting: Hosting
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +47,11 @@ class Engine:
 @asynccontextmanager
 async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
     """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
-    config, clock, models = plan.config, plan.clock, plan.models
+    config, clock, models, hosting = plan.config, plan.clock, plan.models, plan.hosting
+    attended = not (hosting.embedded or hosting.unattended)
     async with (
         open_sqlite(config.data_dir) as db,
-        registered_worker(db, config.data_dir, plan.only_session) as worker,
+        registered_worker(db, config.data_dir, hosting.only_session, attended=attended) as worker,
         aclosing(models),
         anyio.create_task_group() as tasks,
     ):
@@ -59,9 +59,11 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         bus = MessageBus(db, worker, clock, config.inbox, sending)
         consolidator = Consolidator(db, worker, models, config.compaction, clock)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
-        prompts = PromptBuilder(config, plan.tools.specs)
-        parts = Parts(config, clock, db, worker, bus, models, plan.tools, prompts, consolidator, auto, plan.deps)
-        loop = AgentLoop(parts, plan.router, work, plan.restarter)
+        tools = build_registry(config, db, bus, clock, plan.tools, embedded=hosting.embedded)
+        parts = Parts(config, clock, db, worker, bus, models, tools, consolidator, auto, hosting, plan.deps)
+        loop = AgentLoop(parts, plan.router, work)
+        for server in tools.servers:
+            tasks.start_soon(server.run)
         try:
             await loop.tick()
             tasks.start_soon(loop.run)

@@ -8,10 +8,11 @@ from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.errors import StorageError
+from agentloop.loop import subagents
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import Usage
+from agentloop.sessions import approvals, transcript, usage
 from agentloop.sessions import session as sessions
-from agentloop.sessions import transcript, usage
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
 from agentloop.sessions.window import Window, window_of
@@ -41,7 +42,8 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
         added = [transcript.append(tx, session.id, _as_message(entry, turn))]
     else:
         turn = entry.turn
-        added = transcript.close_open_calls(tx, session.id, window.messages, now)
+        unstarted = approvals.waiting_calls(tx, entry.id)
+        added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=unstarted, spare=True)
     return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]))
 
 
@@ -62,7 +64,7 @@ class Journal:
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
         now = self._parts.clock.now()
-        self._unsaved_calls.append(ModelCall(now, self.entry.session, self.entry.person, "turn", model, used))
+        self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.entry.person, "turn", model, used))
 
     async def record(self, message: Message) -> None:
         await self._checkpoint(lambda tx: [self._append(tx, message)])
@@ -71,15 +73,19 @@ class Journal:
         if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
             await self._checkpoint(self._take_joiners)
 
-    async def finish(self, reply: Reply, last_words: Message | None, set_aside: SetAside | None) -> tuple[Reply, bool]:
-        """End the turn in one commit. Returns the reply as it was committed, and whether the session has more."""
+    async def finish(
+        self, reply: Reply, last_words: Message | None, set_aside: SetAside | None
+    ) -> tuple[Reply, Entry | None]:
+        """End the turn in one commit. Returns the reply as it was committed, and the entry that is due next."""
         session, now = self.window.session, self._parts.clock.now()
 
-        def end(tx: Tx) -> tuple[Reply, bool]:
+        def end(tx: Tx) -> tuple[Reply, Entry | None]:
             # A stop that was acknowledged before this commit wins over the answer.
-            stopped = inbox.still_held(tx, self.entry).stopped_by is not None
+            entry = inbox.still_held(tx, self.entry)
+            stopped = entry.stopped_by is not None
             final = replace(STOPPED if stopped else reply, usage=self._usage, notices=reply.notices)
-            written = [*self.window.messages, *transcript.close_open_calls(tx, session.id, self.window.messages, now)]
+            written, unstarted = list(self.window.messages), approvals.waiting_calls(tx, entry.id)
+            written += transcript.close_open_calls(tx, session.id, written, now, unstarted=unstarted)
             if last_words:
                 written.append(self._append(tx, last_words))
             if stopped:
@@ -91,10 +97,12 @@ class Journal:
             usage.record(tx, self._unsaved_calls)
             answered = not (stopped or final.outcome.is_error)
             sessions.end_turn(tx, session, now, spend_note=answered)
-            self._parts.bus.complete(tx, self.entry, session.address, final)
-            return final, inbox.head(tx, session.key) is not None
+            if session.parent:
+                return final, subagents.report_back(tx, entry, final, now)
+            self._parts.bus.complete(tx, entry, session.address, final)
+            return final, inbox.head(tx, session.key)
 
-        return await self._commit(end)
+        return await self.commit(end)
 
     async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
         calls, self._unsaved_calls = self._unsaved_calls, []
@@ -104,10 +112,10 @@ class Journal:
             usage.record(tx, calls)
             return add(tx)
 
-        added = await self._commit(save)
+        added = await self.commit(save)
         self.window = replace(self.window, messages=[*self.window.messages, *added])
 
-    async def _commit(self, work: Callable[[Tx], T]) -> T:
+    async def commit(self, work: Callable[[Tx], T]) -> T:
         def tell_caller(error: StorageError) -> None:
             self._parts.bus.abandon(self.entry.id, StorageError(f"{error} The turn will go on once it can be saved."))
 

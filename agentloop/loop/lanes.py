@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 import anyio
 
 from agentloop.background import Background
-from agentloop.bus.inbox import Runnable
+from agentloop.bus.inbox import Entry, Runnable
 from agentloop.errors import StorageError
 from agentloop.loop.journal import Claim, claim_next
 from agentloop.loop.parts import Parts
+from agentloop.loop.places import Place
 from agentloop.loop.recovery import SUSPECT_AFTER_CRASHES, Quarantine
+from agentloop.sessions.session import SUBAGENT_CHANNEL
 
-Serve = Callable[[Claim, anyio.CancelScope], Awaitable[bool]]
-"""Answers one entry, stopping if the scope is cancelled, and says whether the session has more."""
+Serve = Callable[[Claim, anyio.CancelScope, Place], Awaitable[Entry | None]]
+"""Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
 
 _REST_AFTER_ERROR_SECONDS = 1
 
@@ -34,6 +36,7 @@ class Lanes:
         self._serve = serve
         self._background = background
         self._places = anyio.Semaphore(parts.config.agent.max_concurrent_turns, fast_acquire=True)
+        self._subagent_places = anyio.Semaphore(parts.config.subagents.max_concurrent, fast_acquire=True)
         self._quarantine = Quarantine()
         self._lanes: dict[str, _Lane] = {}
 
@@ -65,8 +68,7 @@ class Lanes:
         try:
             while lane.look_again:
                 try:
-                    more = await self._serve_next(key, lane)
-                    lane.look_again |= more
+                    await self._serve_next(key, lane)
                 finally:
                     lane.entry_ended.set()
                     lane.entry_id, lane.interrupt, lane.entry_ended = None, anyio.CancelScope(), anyio.Event()
@@ -77,13 +79,15 @@ class Lanes:
         finally:
             del self._lanes[key]
 
-    async def _serve_next(self, key: str, lane: _Lane) -> bool:
+    async def _serve_next(self, key: str, lane: _Lane) -> None:
         parts = self._parts
+        place = Place(self._subagent_places if key.startswith(f"{SUBAGENT_CHANNEL}:") else self._places)
         async with AsyncExitStack() as held:
+            held.callback(place.leave)
             # An entry that was stopped while it waited needs no place: it only has to be closed.
             with lane.interrupt as waiting:
                 await held.enter_async_context(self._quarantine.clearance(key))
-                await held.enter_async_context(self._places)
+                await place.take()
             lane.look_again = False
             try:
                 claim = await parts.db.write(
@@ -95,6 +99,8 @@ class Lanes:
                 )
                 raise
             if claim is None:
-                return waiting.cancelled_caught
+                lane.look_again |= waiting.cancelled_caught
+                return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
-            return await self._serve(claim, lane.interrupt)
+            if following := await self._serve(claim, lane.interrupt, place):
+                self.wake(following.session)

@@ -7,9 +7,11 @@ from agentloop.bus.bus import MessageBus
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
-from agentloop.config import Config
+from agentloop.config import Config, Role
 from agentloop.context.prompt import PromptBuilder
+from agentloop.loop.hosting import Hosting
 from agentloop.providers.pool import ModelPool
+from agentloop.sessions.session import Session
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
 from agentloop.tools.registry import ToolRegistry
@@ -24,7 +26,11 @@ class Parts:
     bus: MessageBus
     models: ModelPool
     tools: ToolRegistry
-    prompts: PromptBuilder
     consolidator: Consolidator
     auto_compact: AutoCompact
+    hosting: Hosting
     deps: Any
+
+    def prompts(self, role: Role, session: Session) -> PromptBuilder:
+        offer = self.tools.offer(role, session)
+        return PromptBuilder(self.config, offer.specs, offer.persona, offer.skills)

@@ -19,6 +19,7 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Reply
 from agentloop.errors import StorageError
 from agentloop.loop.journal import STOPPED
+from agentloop.sessions import approvals
 from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
@@ -42,9 +43,11 @@ def refusal_to_run(entry: Entry) -> Reply | None:
 
 
 @asynccontextmanager
-async def registered_worker(db: Database, data_dir: Path, only_session: str | None) -> AsyncIterator[Worker]:
+async def registered_worker(
+    db: Database, data_dir: Path, only_session: str | None, *, attended: bool = False
+) -> AsyncIterator[Worker]:
     with workers.living_worker(data_dir, only_session) as worker:
-        await db.write(workers.register, worker.id)
+        await db.write(workers.register, worker.id, only_session if attended else None)
         try:
             yield worker
         finally:
@@ -59,7 +62,12 @@ async def release_dead_workers(db: Database, worker: Worker) -> None:
 
 
 def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
-    running = inbox.running_in(tx, worker)
+    running = []
+    for entry in inbox.running_in(tx, worker):
+        if approvals.waiting_calls(tx, entry.id):
+            inbox.suspend(tx, entry, crashed=False, strike=False)
+        else:
+            running.append(entry)
     for entry in running:
         beside = [other for other in running if other is not entry]
         # A suspect that crashes late is joined by fresh traffic, which must not shield it for ever.

@@ -39,9 +39,13 @@ async def session_status(parts: Parts, key: str) -> SessionStatus:
     window, unanswered, spent = await parts.db.read(read)
     model, now = parts.models.for_session(window.session.model if window else None), parts.clock.now()
     digest = window.digest if window else []
+    tokens = 0
+    if window:
+        prompts = parts.prompts("owner" if window.session.is_owners else "member", window.session)
+        tokens = prompts.build(window, model, now).tokens
     return SessionStatus(
         model=model.first.name,
-        context_tokens=parts.prompts.build(window, model, now).tokens if window else 0,
+        context_tokens=tokens,
         context_window=model.window,
         live_messages=len(window.messages) if window else 0,
         summaries=len(digest),

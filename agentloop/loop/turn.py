@@ -1,53 +1,62 @@
 """One turn: the model and the tools, in alternation, until there is an answer."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import anyio
 
+from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import (
-    Notice,
-    OutboundMessage,
     Outcome,
     Reply,
     TextDelta,
     TextReset,
-    ToolFinished,
-    ToolStarted,
     TurnEvent,
 )
+from agentloop.compaction.wording import is_nothing
 from agentloop.context.history import valid_arguments
+from agentloop.context.prompt import PromptBuilder
 from agentloop.context.signatures import fingerprint
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
+from agentloop.loop.calls import Calls
 from agentloop.loop.journal import STOPPED, Claim, Journal
 from agentloop.loop.parts import Parts
+from agentloop.loop.places import Place
 from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.repeats import is_repeating
 from agentloop.providers.chain import Listener
-from agentloop.providers.model import LLMResponse, ModelRequest, ToolCall
+from agentloop.providers.model import LLMResponse, ModelRequest
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.window import MOST_LIVE_MESSAGES
 from agentloop.text import clean, counted
-from agentloop.tools.context import Context
-from agentloop.tools.registry import ToolResult
 
 _PRESSURE = 0.75
 _MOST_REFUSALS = 6
 
 
 class Turn:
-    def __init__(self, parts: Parts, claim: Claim) -> None:
+    def __init__(self, parts: Parts, claim: Claim, place: Place) -> None:
         self._parts = parts
         self._journal = Journal(parts, claim)
         self._model = parts.models.for_session(claim.window.session.model)
         self._streamed: list[str] = []
         self._answer: Message | None = None
-        self._notices: list[str] = []
+        self._calls = Calls(parts, self._journal, place)
         self._prompt_tokens = 0
         self._set_aside: SetAside | None = None
 
-    async def run(self, stop: anyio.CancelScope) -> bool:
-        """Run to the end, or until `stop` is cancelled. Returns whether the session has more waiting."""
+    @cached_property
+    def _prompts(self) -> PromptBuilder:
+        """Fixed for the turn, once MCP servers have had their moment."""
+        return self._parts.prompts(self._journal.entry.role, self._journal.window.session)
+
+    @property
+    def _may_stay_silent(self) -> bool:
+        return self._journal.entry.schedule_id is not None and not self._journal.window.session.parent
+
+    async def run(self, stop: anyio.CancelScope) -> Entry | None:
+        """Run to the end, or until `stop` is cancelled. Returns the entry that is due next."""
         journal = self._journal
         reply = refusal_to_run(journal.entry)
         if reply is None:
@@ -57,14 +66,14 @@ class Turn:
             self._set_aside = "crashed"
         if reply is None and (partial := clean("".join(self._streamed))).strip():
             self._answer = Message("assistant", partial)
-        reply, more = await journal.finish(
-            replace(reply or STOPPED, notices=tuple(self._notices)), self._answer, self._set_aside
+        reply, following = await journal.finish(
+            replace(reply or STOPPED, notices=tuple(self._calls.notices)), self._answer, self._set_aside
         )
         self._emit(reply)
         fill = max(self._prompt_tokens / self._model.prompt_budget, len(journal.window.messages) / MOST_LIVE_MESSAGES)
-        if fill >= _PRESSURE and not journal.window.session.is_temporary:
+        if fill >= _PRESSURE and not (journal.window.session.is_temporary or journal.window.session.parent):
             self._parts.auto_compact.relieve(journal.entry.session)
-        return more
+        return following
 
     async def _converse_or_explain(self) -> Reply:
         try:
@@ -89,7 +98,10 @@ class Turn:
             self._set_aside = why
 
     async def _converse(self) -> Reply:
-        journal, max_steps = self._journal, self._parts.config.agent.max_steps
+        journal, config = self._journal, self._parts.config
+        max_steps = (config.subagents if journal.window.session.parent else config.agent).max_steps
+        await self._parts.tools.ready()
+        await self._calls.resume()
         while True:
             steps = sum(message.role == "assistant" for message in journal.own_messages)
             if is_repeating(journal.own_messages):
@@ -105,14 +117,11 @@ class Turn:
             self._streamed.clear()
             if not response.tool_calls:
                 self._answer = message
-                return Reply(
-                    message.content, Outcome.TRUNCATED if response.finish_reason == "length" else Outcome.ANSWERED
-                )
+                silent = self._may_stay_silent and is_nothing(message.content)
+                outcome = Outcome.TRUNCATED if response.finish_reason == "length" else Outcome.ANSWERED
+                return Reply("" if silent else message.content, outcome)
             await journal.record(message)
-            async with anyio.create_task_group() as calls:
-                for call in response.tool_calls:
-                    cut_off = response.finish_reason == "length" and call is response.tool_calls[-1]
-                    calls.start_soon(self._run_tool, call, cut_off)
+            await self._calls.run(response)
 
     async def _ask_model(self) -> tuple[ModelRequest, LLMResponse]:
         listener = Listener(self._journal.count_call, self._on_text, self._on_reset)
@@ -131,7 +140,7 @@ class Turn:
 
     async def _fitting_request(self, budget: int) -> ModelRequest:
         """Older turns go first, then the middle of this turn's tool results. The request itself stays whole."""
-        journal, prompts, asked_at = self._journal, self._parts.prompts, self._journal.entry.received_at
+        journal, prompts, asked_at = self._journal, self._prompts, self._journal.entry.received_at
         request = prompts.build(journal.window, self._model, asked_at)
         for keep_recent in (True, False):
             too_much = request.tokens > budget or journal.window.overfull
@@ -150,7 +159,7 @@ class Turn:
         """Where the window is only assumed, the provider is left to refuse."""
         journal, window = self._journal, self._model.known_window
         alone = replace(journal.window, digest=[], messages=journal.own_messages)
-        tokens = self._parts.prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
+        tokens = self._prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
         if window and tokens > window:
             raise PromptTooLongError(
                 f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."
@@ -168,33 +177,10 @@ class Turn:
         calls = tuple(replace(call, arguments=valid_arguments(call.arguments)) for call in response.tool_calls)
         return Message("assistant", response.content, tool_calls=calls, state=state)
 
-    async def _run_tool(self, call: ToolCall, cut_off: bool) -> None:
-        entry, session = self._journal.entry, self._journal.window.session
-        person = (entry.automatic and session.person) or entry.person
-        self._emit(ToolStarted(call.name, call.arguments))
-        if cut_off:
-            result = ToolResult.error("the call was cut off by the limit on output, so it did not run.")
-        else:
-            result = await self._parts.tools.run(
-                call, Context(person, session.key, entry.role, self._parts.deps, self._send)
-            )
-        await self._journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id))
-        self._emit(ToolFinished(call.name, result.failed))
-
-    async def _send(self, text: str) -> None:
-        bus, receipt = self._parts.bus, self._journal.receipt
-        if bus.has_caller(receipt.id):
-            self._notices.append(clean(text))
-            self._emit(Notice(clean(text)))
-        else:
-            address = receipt.address
-            await bus.publish_outbound(
-                OutboundMessage(address.channel, address.chat_id, text, thread_id=address.thread_id)
-            )
-
     def _on_text(self, text: str) -> None:
         self._streamed.append(text)
-        self._emit(TextDelta(text))
+        if not self._may_stay_silent:
+            self._emit(TextDelta(text))
 
     def _on_reset(self) -> None:
         self._streamed.clear()

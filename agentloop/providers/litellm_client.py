@@ -94,7 +94,7 @@ class LiteLLMModel(HostedModel):
             **self.settings.params,
             **request_body(request, self.name, mark_cache=is_claude(self.name)),
             "model": self.name,
-            "api_base": self.settings.api_base,
+            "api_base": self.settings.api_base and self.settings.api_base.rstrip("/"),
             "api_key": key,
             "timeout": self.timeout_seconds,
             "num_retries": 0,

@@ -1,9 +1,12 @@
 """One conversation and its marks."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from agentloop.errors import SessionError
 from agentloop.storage.database import Row, Tx
+
+SUBAGENT_CHANNEL = "subagent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,7 @@ class Address:
     @classmethod
     def of_key(cls, key: str) -> "Address":
         channel, _, chat_id = key.partition(":")
-        if not channel or not chat_id or channel == "system":
+        if not channel or not chat_id or channel in ("system", SUBAGENT_CHANNEL):
             raise SessionError(f"{key!r} is not a session key. A key is channel:chat_id, such as cli:default.")
         return cls(channel, chat_id)
 
@@ -48,6 +51,14 @@ class Session:
     cleared_to: int
     """The live window starts after this message."""
     summarised_to: int
+    parent: str | None
+    """For a subagent, the key of the session that it works for."""
+    is_owners: bool
+
+    @property
+    def chat(self) -> str:
+        """The key of the session in which people see what this one does."""
+        return self.parent or self.key
 
     @property
     def key(self) -> str:
@@ -92,6 +103,28 @@ def adopt(tx: Tx, session: Session, person: str | None) -> None:
     tx.execute("UPDATE sessions SET person = ?, is_group = ? WHERE id = ?", person, int(person is None), session.id)
 
 
+def make_child(tx: Tx, session: Session, parent: Session) -> None:
+    sql = "UPDATE sessions SET parent = ?, person = ?, model = ? WHERE id = ?"
+    tx.execute(sql, parent.key, parent.person, parent.model, session.id)
+
+
+def children(tx: Tx, key: str) -> list[str]:
+    return [row["key"] for row in tx.rows("SELECT key FROM sessions WHERE parent = ?", key)]
+
+
+def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
+    if session.is_owners != is_owner:
+        tx.execute("UPDATE sessions SET is_owners = ? WHERE id = ?", int(is_owner), session.id)
+
+
+def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
+    """Each owner's latest direct chat on these channels, and every terminal that is open."""
+    sql = "SELECT * FROM sessions WHERE is_owners = 1 AND channel = ? ORDER BY last_active"
+    latest = {row["person"]: _session(row).address for channel in channels for row in tx.rows(sql, channel)}
+    attended = tx.rows("SELECT attended_session FROM workers WHERE attended_session IS NOT NULL")
+    return list(dict.fromkeys([*latest.values(), *(Address.of_key(row["attended_session"]) for row in attended)]))
+
+
 def choose_model(tx: Tx, key: str, model: str | None) -> None:
     tx.execute("UPDATE sessions SET model = ? WHERE key = ?", model, key)
 
@@ -110,7 +143,7 @@ def end_turn(tx: Tx, session: Session, now: float, *, spend_note: bool) -> None:
         """UPDATE sessions SET revision = revision + 1, last_active = ?, idle_since = ?,
            note_since = NULLIF(note_since, ?) WHERE id = ?""",
         now,
-        now,
+        None if session.parent else now,
         session.note_since if spend_note else None,
         session.id,
     )
@@ -127,7 +160,7 @@ def overviews(tx: Tx) -> list[Overview]:
         """SELECT s.*,
                (SELECT COUNT(*) FROM messages WHERE session_id = s.id) AS messages,
                (SELECT COUNT(*) FROM messages WHERE session_id = s.id AND id > s.cleared_to) AS live_messages
-           FROM sessions s WHERE is_temporary = 0 AND turns > 0 ORDER BY last_active DESC, id DESC"""
+           FROM sessions s WHERE is_temporary = 0 AND parent IS NULL AND turns > 0 ORDER BY last_active DESC, id DESC"""
     )
     return [Overview(_session(row), row["messages"], row["live_messages"]) for row in rows]
 
@@ -147,4 +180,6 @@ def _session(row: Row) -> Session:
         dropped_to=row["dropped_to"],
         cleared_to=row["cleared_to"],
         summarised_to=row["summarised_to"],
+        parent=row["parent"],
+        is_owners=bool(row["is_owners"]),
     )

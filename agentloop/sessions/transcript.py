@@ -1,7 +1,7 @@
 """Every message of a session, in order. A running turn writes here as it goes, so this is its checkpoint too."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
@@ -9,6 +9,7 @@ from agentloop.providers.model import MessageRole, ProviderState, ToolCall
 from agentloop.storage.database import Row, Tx
 
 INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
+_NEVER_RAN = "Error: the turn ended while this call waited for approval, so it did not run."
 SetAside = Literal["crashed", "too_long", "refused"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
@@ -77,20 +78,44 @@ def has_any(tx: Tx, session_id: int) -> bool:
     return tx.row("SELECT id FROM messages WHERE session_id = ? LIMIT 1", session_id) is not None
 
 
-def close_open_calls(tx: Tx, session_id: int, messages: Sequence[Message], now: float) -> list[Message]:
-    """Give each call of the last reply that has no result one that says so. Returns the added messages."""
+def result_text(tx: Tx, session: str, message_id: int) -> str | None:
+    sql = """SELECT content FROM messages JOIN sessions s ON s.id = session_id
+             WHERE messages.id = ? AND key = ? AND role = 'tool' AND messages.id > dropped_to"""
+    text: str | None = tx.value(sql, message_id, session)
+    return text
+
+
+def open_calls(messages: Sequence[Message]) -> list[tuple[Message, ToolCall]]:
+    """The calls of the last reply that have no result."""
     answered = set()
     for message in reversed(messages):
-        if message.role == "tool":
-            answered.add(message.tool_call_id)
-            continue
-        results = [
-            Message("tool", INTERRUPTED, now, message.turn, name=call.name, tool_call_id=call.id)
-            for call in message.tool_calls
-            if call.id not in answered
-        ]
-        return [append(tx, session_id, result) for result in results]
+        if message.role != "tool":
+            return [(message, call) for call in message.tool_calls if call.id not in answered]
+        answered.add(message.tool_call_id)
     return []
+
+
+def close_open_calls(
+    tx: Tx,
+    session_id: int,
+    messages: Sequence[Message],
+    now: float,
+    *,
+    unstarted: Collection[str] = (),
+    spare: bool = False,
+) -> list[Message]:
+    """Give each open call a result that says what is known of it, and return those results.
+
+    With `spare`, the `unstarted` ones are left open.
+    """
+    added = []
+    for reply, call in open_calls(messages):
+        if not (spare and call.id in unstarted):
+            text = _NEVER_RAN if call.id in unstarted else INTERRUPTED
+            added.append(
+                append(tx, session_id, Message("tool", text, now, reply.turn, name=call.name, tool_call_id=call.id))
+            )
+    return added
 
 
 def mark_cut_short(tx: Tx, message: Message) -> None:

@@ -22,7 +22,7 @@ class Worker:
     id: str
     data_dir: Path
     only_session: str | None
-    """The one session that this process may run, deliver to and compact. None means any."""
+    """The one session that this process may run, deliver to and compact, with its subagents. None means any."""
 
     @property
     def folder(self) -> Path:
@@ -37,7 +37,9 @@ class Worker:
 
     def scope(self, column: str) -> tuple[str, tuple[str, ...]]:
         """A condition, and its values, that keeps a query to this worker's sessions."""
-        return ("1 = 1", ()) if self.only_session is None else (f"{column} = ?", (self.only_session,))
+        if self.only_session is None:
+            return "1 = 1", ()
+        return f"({column} = ? OR {column} IN (SELECT key FROM sessions WHERE parent = ?))", (self.only_session,) * 2
 
 
 @contextmanager
@@ -53,8 +55,8 @@ def living_worker(data_dir: Path, only_session: str | None) -> Iterator[Worker]:
         _release(lock)
 
 
-def register(tx: Tx, worker: str) -> None:
-    tx.execute("INSERT INTO workers (id) VALUES (?)", worker)
+def register(tx: Tx, worker: str, attended_session: str | None) -> None:
+    tx.execute("INSERT INTO workers (id, attended_session) VALUES (?, ?)", worker, attended_session)
 
 
 def others(tx: Tx, worker: str) -> list[str]:

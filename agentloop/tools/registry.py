@@ -1,19 +1,26 @@
-"""Runs the model's calls. Whatever goes wrong becomes a result that the model can read."""
+"""Offers tools and runs calls, as the policy says. Whatever goes wrong becomes a result that the model can read."""
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import anyio
 
-from agentloop.errors import ConfigError
+from agentloop.config import Role
+from agentloop.errors import SessionError, ToolError
 from agentloop.logs import log_failure
-from agentloop.providers.model import ToolCall
+from agentloop.providers.model import ToolCall, ToolSpec
+from agentloop.sessions.session import Session
 from agentloop.text import clean
 from agentloop.tools.context import Context
+from agentloop.tools.mcp import McpServer, McpTool
+from agentloop.tools.policy import Kit, Policy
+from agentloop.tools.secrets import Secrets
+from agentloop.tools.skills import Library
 from agentloop.tools.tool import BadArgumentsError, Tool
+
+_WAIT_FOR_SERVERS_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,25 +33,81 @@ class ToolResult:
         return cls(clean(f"Error: {problem}"), failed=True)
 
 
-class ToolRegistry:
-    def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
-        self._tools: dict[str, Tool] = {}
-        for tool in map(Tool, functions):
-            if self._tools.setdefault(tool.spec.name, tool) is not tool:
-                raise ConfigError(f"Two tools are named {tool.spec.name}.")
-        self.specs = tuple(tool.spec for tool in self._tools.values())
+@dataclass(frozen=True, slots=True)
+class Offer:
+    specs: Sequence[ToolSpec]
+    persona: str
+    skills: str
 
-    async def run(self, call: ToolCall, context: Context) -> ToolResult:
-        tool = self._tools.get(call.name)
-        if tool is None:
-            return ToolResult.error(f"unknown tool {call.name!r}. Available: {', '.join(self._tools) or 'none'}.")
+
+class ToolRegistry:
+    def __init__(
+        self, tools: Iterable[Tool], servers: Sequence[McpServer], library: Library, policy: Policy, secrets: Secrets
+    ) -> None:
+        """A later tool replaces an earlier one of the same name."""
+        self._tools = {tool.spec.name: tool for tool in tools}
+        self.servers = servers
+        self._library = library
+        self._policy = policy
+        self.secrets = secrets
+        self._servers_due = anyio.current_time() + _WAIT_FOR_SERVERS_SECONDS
+
+    async def ready(self) -> None:
+        """Just after the start, give MCP servers a moment to list their tools."""
+        for server in self.servers:
+            with anyio.CancelScope(deadline=self._servers_due):
+                await server.first_attempt_ended.wait()
+
+    def offer(self, role: Role, session: Session) -> Offer:
+        shelf = self._library.shelf()
+        usable = self._usable(role, session)
+        if not shelf.skills:
+            usable = {name: tool for name, tool in usable.items() if tool.kit != Kit.SKILLS}
+        catalogue = shelf.catalogue if "load_skill" in usable else ""
+        return Offer([tool.spec for tool in usable.values()], shelf.persona, catalogue)
+
+    async def run(
+        self, call: ToolCall, context: Context, session: Session, ask: Callable[[], Awaitable[str | None]], asked: bool
+    ) -> ToolResult:
+        """`ask` returns why there is no approval. With `asked`, a request is open, whatever the policy says now."""
+        usable = self._usable(context.role, session)
+        if (tool := usable.get(call.name)) is None:
+            problem = "denied: this sender may not use the tool" if call.name in self._all() else "unknown tool"
+            return ToolResult.error(f"{problem} {call.name!r}. Available: {', '.join(usable) or 'none'}.")
         try:
-            return ToolResult(clean(await tool.run(call.arguments, context)))
+            if asked or self._policy.verdict(context.role, call.name, tool.kit) == "ask":
+                tool.check(call.arguments)
+                if refusal := await ask():
+                    return ToolResult.error(f"{call.name} did not run. It was {refusal}")
+            result = await _outcome(tool, call, context)
         except BadArgumentsError as error:
-            return ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A tool that awaits something cancelled raises CancelledError though nobody cancelled the turn.
-            if isinstance(error, asyncio.CancelledError) and anyio.current_effective_deadline() == -math.inf:
-                raise
-            log_failure(f"The tool {call.name} failed", error)
-            return ToolResult.error(f"{type(error).__name__}: {error}")
+            result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
+        return ToolResult(self.secrets.mask(result.text), result.failed)
+
+    def _all(self) -> dict[str, Tool | McpTool]:
+        remote = {tool.spec.name: tool for server in self.servers for tool in server.tools}
+        return {**self._tools, **{name: tool for name, tool in remote.items() if name not in self._tools}}
+
+    def _usable(self, role: Role, session: Session) -> dict[str, Tool | McpTool]:
+        # A subagent's session, and one without an id, has no later turn to bring a result to.
+        has_later = session.parent is None and not session.is_temporary
+        return {
+            name: tool
+            for name, tool in self._all().items()
+            if self._policy.verdict(role, name, tool.kit) != "deny" and (has_later or tool.kit != Kit.LATER)
+        }
+
+
+async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> ToolResult:
+    try:
+        return ToolResult(clean(await tool.run(call.arguments, context)))
+    except BadArgumentsError:
+        raise
+    except (ToolError, SessionError) as error:
+        return ToolResult.error(str(error))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A tool that awaits something cancelled raises CancelledError though nobody cancelled the turn.
+        if isinstance(error, asyncio.CancelledError) and anyio.current_effective_deadline() == -math.inf:
+            raise
+        log_failure(f"The tool {call.name} failed", error)
+        return ToolResult.error(f"{type(error).__name__}: {error}")

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import anyio
@@ -16,6 +16,7 @@ from pydantic_core import to_json
 from agentloop.errors import ConfigError
 from agentloop.providers.model import ToolSpec
 from agentloop.tools.context import Context
+from agentloop.tools.policy import Kit
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -32,8 +33,9 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], kit: Kit = Kit.COMMON) -> None:
         self._function = function
+        self.kit = kit
         name = getattr(function, "__name__", "")
         if not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{function!r} cannot be a tool: its name must be 1 to 64 of A-Z, a-z, 0-9, _ and -.")
@@ -45,15 +47,19 @@ class Tool:
         del schema["title"]
         self.spec = ToolSpec(name, inspect.getdoc(function) or "", schema)
 
-    async def run(self, arguments: str, context: Context) -> str:
-        """A plain function runs in a thread, which a stop abandons."""
+    def check(self, arguments: str) -> dict[str, object]:
         try:
             parsed = self._arguments.model_validate_json(arguments.strip() or "{}")
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()]
             raise BadArgumentsError("; ".join(faults)) from None
-        values = {str(info.alias): getattr(parsed, name) for name, info in self._arguments.model_fields.items()}
-        call = functools.partial(self._function, **values, **dict.fromkeys(self._context_parameters, context))
+        return {str(info.alias): getattr(parsed, name) for name, info in self._arguments.model_fields.items()}
+
+    async def run(self, arguments: str, context: Context) -> str:
+        """A plain function runs in a thread, which a stop abandons."""
+        call = functools.partial(
+            self._function, **self.check(arguments), **dict.fromkeys(self._context_parameters, context)
+        )
         if inspect.iscoroutinefunction(self._function):
             result = call()
         else:
@@ -61,6 +67,14 @@ class Tool:
         if inspect.isawaitable(result):
             result = await result
         return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+def own_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
+    tools: dict[str, Tool] = {}
+    for tool in map(Tool, functions):
+        if tools.setdefault(tool.spec.name, tool) is not tool:
+            raise ConfigError(f"Two tools are named {tool.spec.name}.")
+    return list(tools.values())
 
 
 def _read_signature(name: str, function: Callable[..., Any]) -> tuple[list[str], type[BaseModel]]:

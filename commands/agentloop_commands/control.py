@@ -13,5 +13,5 @@ async def _restart(context: CommandContext) -> str:
     return "Nothing was restarted: /restart works only in `agentloop serve` and the terminal chat."
 
 
-stop = Command("stop", "Stop the running turn", _stop, priority=True, ignores_extra_words=True)
+stop = Command("stop", "Stop the running turn and the subagents", _stop, priority=True, ignores_extra_words=True)
 restart = Command("restart", "Restart the agent", _restart, priority=True, owner_only=True)

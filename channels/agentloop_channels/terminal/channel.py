@@ -45,7 +45,7 @@ class TerminalChannel(Channel):
         self._screen = Screen(commands, history, self._on_line, self._on_interrupt)
         self._typed, self._to_publish = anyio.create_memory_object_stream[str](math.inf)
         self._changed = anyio.Event()
-        self._busy = False
+        self._busy = self._has_tasks = False
         self._streamed = ""
         """The current model call's text, the printed part included."""
         self._shown: set[int] = set()
@@ -92,7 +92,8 @@ class TerminalChannel(Channel):
         if reply.outcome == Outcome.STOPPED:
             self._end_text()
             return
-        self._shown.add(about.id)
+        if reply.text:
+            self._shown.add(about.id)
         if not reply.outcome.is_from_model:
             self.note(f"{reply.text}\n", "red" if reply.outcome.is_error else "yellow")
             return
@@ -128,9 +129,9 @@ class TerminalChannel(Channel):
         self.note("> " + "\n  ".join(lines) + "\n", "bold cyan")
 
     def _on_interrupt(self) -> bool:
-        if self._busy:
+        if busy := self._busy or self._has_tasks:
             self._typed.send_nowait("/stop")
-        return self._busy
+        return busy
 
     async def _publish(self, bus: MessageBus) -> None:
         with self._to_publish:
@@ -148,11 +149,12 @@ class TerminalChannel(Channel):
             self._changed = anyio.Event()
             status = await self._agent.status(self._key)
             self._busy = status.unanswered > 0
+            self._has_tasks = await self._agent.sessions.has_unfinished_work(self._key)
             fields = [
                 status.model.rpartition("/")[2],
                 f"context {status.context_fill:.0%}" + " (compacted)" * bool(status.summaries),
                 f"cost {status.spent.cost_text}",
-                "working, Ctrl-C stops" if self._busy else self._key,
+                "working, Ctrl-C stops" if self._busy or self._has_tasks else self._key,
             ]
             self._screen.status = " · ".join(fields)
             self._screen.redraw()

@@ -1,0 +1,63 @@
+"""Runs the calls of one reply side by side, each under the sender's rights, and checkpoints each result."""
+
+import anyio
+
+from agentloop.bus.messages import Notice, OutboundMessage, ToolFinished, ToolStarted
+from agentloop.loop.consent import Consent
+from agentloop.loop.journal import Journal
+from agentloop.loop.parts import Parts
+from agentloop.loop.places import Place
+from agentloop.providers.model import LLMResponse, ToolCall
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.sessions.transcript import Message
+from agentloop.text import clean
+from agentloop.tools.context import Context
+from agentloop.tools.registry import ToolResult
+
+
+class Calls:
+    def __init__(self, parts: Parts, journal: Journal, place: Place) -> None:
+        self._parts = parts
+        self._journal = journal
+        self._consent = Consent(parts, journal, place.vacated)
+        self.notices: list[str] = []
+        entry, session = journal.entry, journal.window.session
+        person = (entry.person.startswith("system:") and session.person) or entry.person
+        self._context = Context(person, session.key, entry.role, parts.deps, self._send)
+
+    async def run(self, response: LLMResponse) -> None:
+        """`response` is the reply that was recorded last."""
+        reply = self._journal.window.messages[-1]
+        async with anyio.create_task_group() as tasks:
+            for call in response.tool_calls:
+                cut_off = response.finish_reason == "length" and call is response.tool_calls[-1]
+                tasks.start_soon(self._run, reply, call, cut_off, False)
+
+    async def resume(self) -> None:
+        """Take up the calls that were waiting for approval when the last process ended."""
+        async with anyio.create_task_group() as tasks:
+            for reply, call in transcript.open_calls(self._journal.window.messages):
+                tasks.start_soon(self._run, reply, call, False, True)
+
+    async def _run(self, reply: Message, call: ToolCall, cut_off: bool, asked_before: bool) -> None:
+        bus, journal = self._parts.bus, self._journal
+        bus.emit(journal.receipt, ToolStarted(call.name, call.arguments))
+        if cut_off:
+            result = ToolResult.error("the call was cut off by the limit on output, so it did not run.")
+        else:
+            result = await self._parts.tools.run(
+                call, self._context, journal.window.session, lambda: self._consent.refusal(reply.id, call), asked_before
+            )
+        await journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id))
+        bus.emit(journal.receipt, ToolFinished(call.name, result.failed))
+
+    async def _send(self, text: str) -> None:
+        parts, receipt = self._parts, self._journal.receipt
+        text = clean(parts.tools.secrets.mask(text))
+        if parts.bus.has_caller(receipt.id):
+            self.notices.append(text)
+            parts.bus.emit(receipt, Notice(text))
+        else:
+            chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
+            await parts.bus.publish_outbound(OutboundMessage.to(chat.address, text))

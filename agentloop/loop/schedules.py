@@ -1,0 +1,120 @@
+"""Stored schedules, and their firing."""
+
+from dataclasses import dataclass
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.compaction.wording import NOTHING
+from agentloop.config import Role
+from agentloop.errors import SessionError, ToolError
+from agentloop.logs import log_failure
+from agentloop.loop.timing import Timing
+from agentloop.storage.database import Row, Tx
+from agentloop.storage.workers import Worker
+from agentloop.text import clip
+
+MOST_PER_PERSON = 20
+_MOST_PER_TICK = 200
+_INSTRUCTION = f"Do it now. If there is nothing to say, answer {NOTHING}."
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    session: str
+    person: str
+    role: Role
+    prompt: str
+    timing: Timing
+    next_at: float
+    id: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.id}: {self.timing.describe(self.next_at)}: {clip(' '.join(self.prompt.split()), 40)}"
+
+
+def add(tx: Tx, new: Schedule) -> Schedule:
+    if inbox.running_turn(tx, new.session).schedule_id is not None:
+        raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
+    if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= MOST_PER_PERSON:
+        raise ToolError(f"a person can have {MOST_PER_PERSON} schedules. Cancel one first.")
+    timing = new.timing
+    (row,) = tx.rows(
+        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        *(
+            new.session,
+            new.person,
+            new.role,
+            new.prompt,
+            timing.every_seconds,
+            timing.cron,
+            timing.timezone,
+            new.next_at,
+        ),
+    )
+    return _schedule(row)
+
+
+def listing(tx: Tx, session: str) -> str:
+    rows = tx.rows("SELECT * FROM schedules WHERE session = ? ORDER BY id", session)
+    return "\n".join(str(_schedule(row)) for row in rows) or "This chat has no schedules."
+
+
+def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:
+    row = (
+        tx.row("SELECT * FROM schedules WHERE session = ? AND id = ?", session, number) if abs(number) < 2**63 else None
+    )
+    if row is None:
+        raise SessionError(f"This chat has no schedule {number}.")
+    if role != "owner" and row["person"] != person:
+        raise SessionError("Only its creator or an owner can cancel that schedule.")
+    tx.execute("DELETE FROM schedules WHERE id = ?", number)
+    return f"Cancelled schedule {number}."
+
+
+def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
+    scope, values = worker.scope("session")
+    sql = f"SELECT * FROM schedules WHERE next_at <= ? AND {scope} ORDER BY next_at LIMIT ?"
+    return [_schedule(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
+
+
+def fire_due(tx: Tx, worker: Worker, now: float) -> list[Entry]:
+    """The message is stored and the schedule moved on in one commit, so each firing happens once."""
+    fired = []
+    for each in due(tx, worker, now):
+        _move_on(tx, each, now)
+        if inbox.has_firing(tx, each.session, each.id):
+            continue
+        text = f"Scheduled task {each.id} is due. {_INSTRUCTION}\n\n{each.prompt}"
+        entry = Entry(
+            each.session,
+            "message",
+            each.person,
+            each.role,
+            text,
+            now,
+            worker.id,
+            "schedule",
+            automatic=True,
+            schedule_id=each.id,
+        )
+        fired.append(inbox.add(tx, entry))
+    return fired
+
+
+def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
+    try:
+        next_at = schedule.timing.after(schedule.next_at, now)
+    except ToolError as error:
+        # Its time zone is missing from this machine. That must not stop the other schedules.
+        log_failure(f"The next time of schedule {schedule.id} is unknown, so it fires again in a day", error)
+        next_at = now + 86_400
+    if next_at is None:
+        tx.execute("DELETE FROM schedules WHERE id = ?", schedule.id)
+    else:
+        tx.execute("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, schedule.id)
+
+
+def _schedule(row: Row) -> Schedule:
+    timing = Timing(row["every_seconds"], row["cron"], row["timezone"])
+    return Schedule(row["session"], row["person"], row["role"], row["prompt"], timing, row["next_at"], row["id"])

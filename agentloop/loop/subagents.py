@@ -1,0 +1,107 @@
+"""Background tasks. Each is one turn in a session of its own, so it is as durable as any other turn."""
+
+import uuid
+from dataclasses import dataclass, replace
+
+from agentloop.bus import inbox
+from agentloop.bus.bus import MessageBus
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Outcome, Reply
+from agentloop.clock import Clock
+from agentloop.errors import ToolError
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import SUBAGENT_CHANNEL, Address
+from agentloop.storage.database import Database, Row, Tx
+from agentloop.text import clean, clip
+from agentloop.tools.context import Context
+
+_MOST_UNFINISHED = 8
+_MOST_HOPS = 3
+_LISTED = 20
+_INSTRUCTIONS = (
+    "You are a subagent. Nobody can answer your questions. Do the task, and end with a report of the result."
+)
+_OUTCOMES = {Outcome.ANSWERED: "completed", Outcome.STOPPED: "cancelled"}
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: int
+    session: str
+    person: str
+    task: str
+    outcome: str | None
+    """`completed`, `cancelled`, `incomplete` or `failed`; None while it runs."""
+
+
+class SpawnTool:
+    def __init__(self, db: Database, bus: MessageBus, clock: Clock) -> None:
+        self._db = db
+        self._bus = bus
+        self._clock = clock
+
+    async def spawn(self, ctx: Context, task: str) -> str:
+        """Hand a task to a background subagent. It sees nothing of this chat, so say all that it needs."""
+        if not task.strip():
+            raise ToolError("the task is empty.")
+        number, entry = await self._db.write(_start, ctx, clean(task), self._clock.now())
+        self._bus.announce(entry)
+        return f"Task {number} has started. Its result will come as a later message; do not wait for it."
+
+
+def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
+    asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
+    if asking.hops >= _MOST_HOPS:
+        raise ToolError("too many tasks have followed one another with no word from the user. Report to the user.")
+    if len(unfinished(tx, parent.key)) >= _MOST_UNFINISHED:
+        raise ToolError(f"this chat has {_MOST_UNFINISHED} tasks running already.")
+    session = sessions.create(tx, Address(SUBAGENT_CHANNEL, uuid.uuid4().hex), now, instructions=_INSTRUCTIONS)
+    sessions.make_child(tx, session, parent)
+    sql = "INSERT INTO tasks (parent, session, person, task) VALUES (?, ?, ?, ?) RETURNING id"
+    number = tx.value(sql, parent.key, session.key, ctx.person, task)
+    entry = _following(asking, session.key, task, now)
+    return number, inbox.add(tx, replace(entry, person=ctx.person, hops=asking.hops + 1))
+
+
+def report_back(tx: Tx, entry: Entry, reply: Reply, now: float) -> Entry:
+    """Within the commit that ends a subagent's turn, which is why its result returns exactly once."""
+    outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
+    (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
+    text = f"Task {row['id']} ({clip(row['task'], 60)}): {outcome}."
+    text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
+    # A cancelled task is noted in the transcript, and costs no model call.
+    result = replace(
+        _following(entry, row["parent"], text, now), name="subagent", automatic=True, stopped_by=entry.stopped_by
+    )
+    inbox.remove(tx, entry)
+    return inbox.add(tx, result)
+
+
+def unfinished(tx: Tx, parent: str) -> list[Task]:
+    return [
+        _task(row) for row in tx.rows("SELECT * FROM tasks WHERE parent = ? AND outcome IS NULL ORDER BY id", parent)
+    ]
+
+
+def recent(tx: Tx, parent: str) -> list[Task]:
+    sql = "SELECT * FROM tasks WHERE parent = ? ORDER BY outcome IS NULL DESC, id DESC LIMIT ?"
+    return [_task(row) for row in tx.rows(sql, parent, _LISTED)]
+
+
+def _following(entry: Entry, session: str, content: str, now: float) -> Entry:
+    """A new entry with the same person, rights and origin."""
+    return Entry(
+        session=session,
+        kind="message",
+        person=entry.person,
+        role=entry.role,
+        content=content,
+        received_at=now,
+        worker=entry.worker,
+        hops=entry.hops,
+        schedule_id=entry.schedule_id,
+    )
+
+
+def _task(row: Row) -> Task:
+    return Task(row["id"], row["session"], row["person"], row["task"], row["outcome"])

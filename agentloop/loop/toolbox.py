@@ -1,0 +1,46 @@
+"""Puts the built-in tools together with a program's own."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import anyio
+
+from agentloop.bus.bus import MessageBus
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.loop.schedule_tool import ScheduleTool
+from agentloop.loop.subagents import SpawnTool
+from agentloop.storage.database import Database
+from agentloop.tools.files import FileTools
+from agentloop.tools.folder import owners_folder
+from agentloop.tools.mcp import McpServer
+from agentloop.tools.policy import Kit, Policy
+from agentloop.tools.recall import RecallTool
+from agentloop.tools.registry import ToolRegistry
+from agentloop.tools.secrets import Secrets
+from agentloop.tools.shell import ShellTool
+from agentloop.tools.skills import Library
+from agentloop.tools.tool import Tool
+
+
+def build_registry(
+    config: Config, db: Database, bus: MessageBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
+) -> ToolRegistry:
+    async def web_fetch(url: str) -> str:
+        """Get the readable text of a web page."""
+        pages = await anyio.to_thread.run_sync(import_module, "agentloop.tools.pages")
+        return str(await pages.fetch(url, config.web_fetch))
+
+    files, library = FileTools(config), Library(owners_folder(config))
+    kits: dict[Kit, list[Callable[..., Any]]] = {
+        Kit.FILES: [files.read_file, files.write_file, files.edit_file, files.list_files, files.search_files],
+        Kit.SHELL: [ShellTool(config).shell],
+        Kit.WEB: [web_fetch],
+        Kit.LATER: [SpawnTool(db, bus, clock).spawn, ScheduleTool(db, clock).schedule],
+        Kit.SKILLS: [library.load_skill],
+        Kit.COMMON: [RecallTool(db).recall],
+    }
+    built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]
+    servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
+    return ToolRegistry([*built_in, *own], servers, library, Policy(config.tools, embedded=embedded), Secrets(config))

@@ -1,0 +1,68 @@
+"""Calls that wait for an owner. A call that has a row here has not started, so a restart can take it up safely."""
+
+from dataclasses import dataclass
+
+from agentloop.sessions.session import Session
+from agentloop.storage.database import Row, Tx
+
+
+@dataclass(frozen=True, slots=True)
+class CallKey:
+    entry_id: int
+    message_id: int
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    id: int
+    question: str
+    expires_at: float
+    approved: bool | None
+
+
+def find(tx: Tx, key: CallKey) -> Approval | None:
+    sql = "SELECT * FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ?"
+    row = tx.row(sql, key.entry_id, key.message_id, key.call_id)
+    return _approval(row) if row else None
+
+
+def add(tx: Tx, key: CallKey, chat: str, question: str, expires_at: float, *, in_owners_chats: bool) -> Approval:
+    (row,) = tx.rows(
+        """INSERT INTO approvals (entry_id, message_id, call_id, chat, in_owners_chats, question, expires_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        *(key.entry_id, key.message_id, key.call_id, chat, int(in_owners_chats), question, expires_at),
+    )
+    return _approval(row)
+
+
+def waiting_calls(tx: Tx, entry_id: int) -> set[str]:
+    return {row["call_id"] for row in tx.rows("SELECT call_id FROM approvals WHERE entry_id = ?", entry_id)}
+
+
+def open_in(tx: Tx, session: Session, now: float) -> list[Approval]:
+    """Those that an owner may see and answer in this chat."""
+    rows = tx.rows(
+        """SELECT * FROM approvals WHERE approved IS NULL AND expires_at > ?
+           AND (chat = ? OR (in_owners_chats = 1 AND 0 = ?)) ORDER BY id""",
+        *(now, session.key, int(session.is_group)),
+    )
+    return [_approval(row) for row in rows]
+
+
+def answer(tx: Tx, approval: Approval, approved: bool) -> bool:
+    """False if it has been answered or withdrawn meanwhile."""
+    return bool(
+        tx.execute("UPDATE approvals SET approved = ? WHERE id = ? AND approved IS NULL", int(approved), approval.id)
+    )
+
+
+def take(tx: Tx, approval: Approval) -> bool | None:
+    """Remove it, and return the owner's answer if there is one."""
+    approved = tx.value("DELETE FROM approvals WHERE id = ? RETURNING approved", approval.id)
+    return None if approved is None else bool(approved)
+
+
+def _approval(row: Row) -> Approval:
+    approved = row["approved"]
+    return Approval(row["id"], row["question"], row["expires_at"], None if approved is None else bool(approved))

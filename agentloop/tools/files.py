@@ -1,0 +1,117 @@
+"""Tools that read and change the files of the sender's folder."""
+
+import fnmatch
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated
+
+from pydantic import Field
+
+from agentloop.config import Config
+from agentloop.errors import ToolError
+from agentloop.text import clip, counted, encoding_of
+from agentloop.tools.context import Context
+from agentloop.tools.folder import Folder, working_folder
+
+_MOST_ENTRIES = 500
+_MOST_MATCHES = 100
+_SEARCH_SECONDS = 20
+Positive = Annotated[int, Field(ge=1)]
+
+
+class FileTools:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        # Parallel edits of one file would each undo the other.
+        self._changing = threading.Lock()
+
+    def read_file(self, ctx: Context, path: str, start_line: Positive = 1, lines: Positive = 2000) -> str:
+        """Read a text file in the workspace."""
+        every = _lines(_text(self._folder(ctx).read(path), path, errors="replace"))
+        chosen = every[start_line - 1 : start_line - 1 + lines]
+        if len(chosen) == len(every):
+            return "".join(chosen)
+        if not chosen:
+            raise ToolError(f"{path} has only {counted(len(every), 'line')}.")
+        return f"[Lines {start_line} to {start_line + len(chosen) - 1} of {len(every)}]\n{''.join(chosen)}"
+
+    def write_file(self, ctx: Context, path: str, content: str) -> str:
+        """Create or replace a file in the workspace."""
+        with self._changing:
+            self._folder(ctx).write(path, data := content.encode())
+        return f"Wrote {counted(len(data), 'byte')} to {path}."
+
+    def edit_file(self, ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+        """Replace exact text in a file. It must occur once, unless replace_all is set."""
+        folder = self._folder(ctx)
+        with self._changing:
+            data = folder.read(path)
+            text = _text(data, path, errors="surrogateescape")
+            if "\r\n" in text and "\r" not in old_text and ("\n" not in old_text or old_text not in text):
+                old_text, new_text = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old_text, new_text))
+            found = text.count(old_text) if old_text else 0
+            if not found:
+                raise ToolError(f"old_text was not found in {path}. It must match exactly, spaces included.")
+            if found > 1 and not replace_all:
+                raise ToolError(f"old_text occurs {found} times in {path}. Give more of it, or set replace_all.")
+            encoding, mark = encoding_of(data)
+            folder.write(path, mark + text.replace(old_text, new_text).encode(encoding, "surrogateescape"))
+        return f"Made {counted(found, 'replacement')} in {path}."
+
+    def list_files(self, ctx: Context, path: str = ".", glob: str | None = None) -> str:
+        """List a folder of the workspace. With a glob such as *.py, list the matching files at any depth."""
+        folder = self._folder(ctx)
+        if glob:
+            return _listing(_matching(folder, path, glob), _MOST_ENTRIES, "No file matches.")
+        if not (target := folder.locate(path)).is_dir():
+            raise ToolError(f"{path} is not a folder.")
+        names = (each.name + "/" * each.is_dir() for each in sorted(target.iterdir()) if folder.reaches(each))
+        return _listing(names, _MOST_ENTRIES, "The folder is empty.")
+
+    def search_files(self, ctx: Context, text: str, path: str = ".", glob: str = "*") -> str:
+        """Find lines that contain some text, ignoring case. It is not a regular expression."""
+        folder = self._folder(ctx)
+
+        def matches() -> Iterator[str]:
+            for name in _matching(folder, path, glob):
+                with suppress(ToolError):
+                    for number, line in enumerate(_lines(_text(folder.read(name), name, errors="replace")), 1):
+                        if text.casefold() in line.casefold():
+                            yield f"{name}:{number}: {clip(line.strip(), 60)}"
+
+        return _listing(matches(), _MOST_MATCHES, "Nothing was found.")
+
+    def _folder(self, ctx: Context) -> Folder:
+        return working_folder(self._config, ctx.person, ctx.role)
+
+
+def _text(data: bytes, path: str, errors: str) -> str:
+    encoding, mark = encoding_of(data)
+    with suppress(UnicodeError):
+        if "\0" not in (text := data[len(mark) :].decode(encoding, errors)):
+            return text
+    raise ToolError(f"{path} is not a text file.")
+
+
+def _lines(text: str) -> list[str]:
+    *whole, last = text.split("\n")
+    return [f"{line}\n" for line in whole] + [last] * bool(last)
+
+
+def _matching(folder: Folder, path: str, glob: str) -> Iterator[str]:
+    deadline, pattern = time.monotonic() + _SEARCH_SECONDS, glob.replace("**/", "*")
+    for each in folder.walk(path):
+        if time.monotonic() > deadline:
+            raise ToolError("There are too many files. Name a narrower path.")
+        if fnmatch.fnmatch(each.name, pattern) or fnmatch.fnmatch(str(each), pattern):
+            yield str(each)
+
+
+def _listing(lines: Iterator[str], most: int, if_empty: str) -> str:
+    shown = list(itertools.islice(lines, most + 1))
+    if len(shown) > most:
+        shown[-1] = f"[Only the first {most} are shown.]"
+    return "\n".join(shown) or if_empty

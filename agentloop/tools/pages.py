@@ -1,0 +1,78 @@
+"""Downloads one page, within limits, as readable text."""
+
+import re
+
+import aiohttp
+import anyio
+from bs4 import BeautifulSoup
+from markdownify import MarkdownConverter
+from yarl import URL
+
+from agentloop.config.schema import WebFetchSettings
+from agentloop.errors import ToolError
+from agentloop.tools.addresses import Guard
+
+_MOST_REDIRECTS = 5
+_TEXT_TYPES = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml)")
+_NOT_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav", "img")
+
+
+async def fetch(url: str, settings: WebFetchSettings) -> str:
+    guard = Guard(settings.allow)
+    connector = aiohttp.TCPConnector(resolver=guard, use_dns_cache=False)
+    try:
+        with anyio.fail_after(settings.timeout_seconds):
+            async with aiohttp.ClientSession(connector=connector, headers={"User-Agent": "agentloop"}) as client:
+                return await _follow(client, guard, URL(url.strip()), settings.max_bytes)
+    except TimeoutError:
+        raise ToolError(f"the page timed out after {settings.timeout_seconds:g} s.") from None
+    except (aiohttp.ClientError, ValueError) as error:
+        raise ToolError(f"the page could not be fetched: {error}") from None
+
+
+async def _follow(client: aiohttp.ClientSession, guard: Guard, url: URL, max_bytes: int) -> str:
+    for _ in range(_MOST_REDIRECTS + 1):
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise ToolError("only http:// and https:// addresses can be fetched.")
+        guard.check_literal(url.raw_host)
+        async with client.get(url, allow_redirects=False) as response:
+            if 300 <= response.status < 400 and "Location" in response.headers:
+                url = url.join(URL(response.headers["Location"]))
+            else:
+                return await _read(response, max_bytes)
+    raise ToolError(f"the page redirected more than {_MOST_REDIRECTS} times.")
+
+
+async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> str:
+    if response.status >= 400:
+        raise ToolError(f"the server answered {response.status} {response.reason}.")
+    if "Content-Type" in response.headers and not _TEXT_TYPES.fullmatch(response.content_type):
+        raise ToolError(f"the page is {response.content_type}, not text.")
+    body = bytearray()
+    while len(body) <= max_bytes and (piece := await response.content.read(65_536)):
+        body += piece
+    data, is_html = bytes(body[:max_bytes]), "html" in response.content_type
+    text = await anyio.to_thread.run_sync(
+        _readable if is_html else _decoded, data, response.charset, abandon_on_cancel=True
+    )
+    return text + f"\n[The page was cut at {max_bytes:,} bytes.]" * (len(body) > max_bytes)
+
+
+def _decoded(data: bytes, charset: str | None) -> str:
+    try:
+        return data.decode(charset or "utf-8-sig", errors="replace")
+    except LookupError:
+        return data.decode(errors="replace")
+
+
+def _readable(data: bytes, charset: str | None) -> str:
+    page = BeautifulSoup(data, "html.parser", from_encoding=charset)
+    for element in page(_NOT_CONTENT):
+        element.extract()
+    try:
+        text = MarkdownConverter(heading_style="ATX", escape_underscores=False, escape_asterisks=False).convert_soup(
+            page
+        )
+    except RecursionError:
+        text = page.get_text(" ")
+    return re.sub(r"\n\s*\n", "\n\n", text).strip()

@@ -1,0 +1,98 @@
+"""The workspace's `AGENTS.md` and skills, as part of the system prompt."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from loguru import logger
+
+from agentloop.errors import ToolError
+from agentloop.text import clean, clip, decode_file
+from agentloop.tools.folder import Folder
+
+_PERSONA = "AGENTS.md"
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.DOTALL)
+_LONGEST_PERSONA_TOKENS = 8000
+_LONGEST_DESCRIPTION = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    body: str
+    folder: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Shelf:
+    persona: str
+    skills: dict[str, Skill]
+    faults: list[str]
+
+    @property
+    def catalogue(self) -> str:
+        lines = [f"- {skill.name}: {skill.description}" for skill in self.skills.values()]
+        return "\n".join(["Skills. Call load_skill before a task that one of them fits:", *lines]) if lines else ""
+
+
+class Library:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._stamps: list[tuple[Path, int, int]] = []
+        self._shelf = Shelf("", {}, [])
+
+    def shelf(self) -> Shelf:
+        """The files as they are now. They are read again only when one has changed."""
+        root, stamps = self._folder.root, []
+        for path in (root / _PERSONA, *sorted(root.glob("skills/*/SKILL.md"))):
+            with suppress(OSError):
+                facts = path.stat()
+                stamps.append((path.relative_to(root), facts.st_mtime_ns, facts.st_size))
+        if stamps != self._stamps:
+            self._stamps, self._shelf = stamps, self._read([path for path, *_ in stamps])
+            for fault in self._shelf.faults:
+                logger.warning("{}", fault)
+        return self._shelf
+
+    def load_skill(self, name: str, file: str | None = None) -> str:
+        """Get a skill's instructions, or another file from its folder."""
+        skills = self._shelf.skills
+        if name not in skills:
+            raise ToolError(f"there is no skill {name!r}. Available: {', '.join(skills)}.")
+        folder = Folder(self._folder.locate(str(skills[name].folder)), self._folder.hidden)
+        if file:
+            return decode_file(folder.read(file))
+        others = [str(path) for path in folder.walk(".") if str(path) != "SKILL.md"][:50]
+        return skills[name].body + f"\n\nFiles in {skills[name].folder}: {', '.join(others)}" * bool(others)
+
+    def _read(self, paths: list[Path]) -> Shelf:
+        persona, skills, faults = "", dict[str, Skill](), []
+        for path in paths:
+            try:
+                text = clean(decode_file(self._folder.read(str(path))))
+                if str(path) == _PERSONA:
+                    persona = clip(text.strip(), _LONGEST_PERSONA_TOKENS)
+                elif skills.setdefault((skill := _skill(text, path.parent)).name, skill) is not skill:
+                    raise ValueError(f"another skill is named {skill.name}")
+            except (ToolError, ValueError) as error:
+                faults.append(f"{self._folder.root / path} is not used: {error}")
+        return Shelf(persona, skills, faults)
+
+
+def _skill(text: str, folder: Path) -> Skill:
+    if not (match := _FRONT_MATTER.fullmatch(text)):
+        raise ValueError("it must start with `name` and `description` between two lines of ---")
+    try:
+        fields = yaml.load(match[1], yaml.BaseLoader)
+    except yaml.YAMLError:
+        # A description with an unquoted colon is common, and its meaning is plain.
+        fields = dict(re.findall(r"(?m)^(name|description):[ \t]*(.+)$", match[1]))
+    fields = {key.lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+    name, description = fields.get("name") or folder.name, fields.get("description")
+    if not isinstance(name, str) or not isinstance(description, str) or not description.strip():
+        raise ValueError("its front matter needs a `description`")
+    one_line = " ".join(description.split())[:_LONGEST_DESCRIPTION]
+    return Skill(clean(" ".join(name.split())), clean(one_line), match[2].strip(), folder)

@@ -1,0 +1,106 @@
+import asyncio
+import uuid
+
+import psutil
+import pytest
+
+from agentloop import Runtime
+from agentloop.testing import ScriptedModel, call
+from agentloop.tools.sandbox import why_unavailable
+from tests.support import until, use
+
+ALLOWED = {"owner": {"shell": "allow"}, "member": {"shell": "allow"}}
+needs_bubblewrap = pytest.mark.skipif(bool(why_unavailable()), reason=why_unavailable() or "")
+BOTH_WAYS = pytest.mark.parametrize("sandbox", ["off", pytest.param("required", marks=needs_bubblewrap)])
+
+
+def sleepers(seconds):
+    found = psutil.process_iter(["cmdline", "status"])
+    return [each for each in found if each.info["cmdline"] == ["sleep", seconds] and each.info["status"] != "zombie"]
+
+
+@pytest.fixture
+def seconds():
+    """A length of sleep that tells this test's processes from all others."""
+    return f"60.{uuid.uuid4().int % 10**9}"
+
+
+@BOTH_WAYS
+async def test_output_exit_code_folder_and_environment(start, monkeypatch, tmp_path, sandbox):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    monkeypatch.setenv("UNRELATED", "private")
+    model = ScriptedModel()
+    agent = await start(model, policy=ALLOWED, shell={"sandbox": sandbox, "env": {"GIVEN": "yes"}})
+    commands = [
+        "echo out; echo err >&2; cat",
+        "printf 'bad \\xff'; exit 3",
+        "pwd",
+        "echo $OPENAI_API_KEY$UNRELATED$GIVEN",
+    ]
+    assert await use(agent, model, *(call("shell", command=each) for each in commands)) == [
+        "out\nerr\n",
+        "Error: exit code 3.\nbad �",
+        f"{tmp_path}/data/workspace\n",
+        "yes\n",
+    ]
+
+
+async def test_output_is_bounded(start):
+    model = ScriptedModel()
+    agent = await start(model, policy=ALLOWED)
+    await use(agent, model, call("shell", command="echo first; head -c 30000000 /dev/zero | tr '\\0' x; echo last"))
+    stored = (await agent.sessions.read("app:default")).messages[2].content
+    assert (stored[:5], stored[-5:], "29,000,011 bytes of output were dropped" in stored) == ("first", "last\n", True)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("ending", ["stop", "timeout", "exit"])
+async def test_the_whole_process_tree_ends_with_the_command(start, seconds, sandbox, ending):
+    children = f"sleep {seconds} & setsid sleep {seconds} & (trap '' TERM HUP; env -i sleep {seconds}) &"
+    model = ScriptedModel(call("shell", command=f"{children} until [ -e go ]; do sleep 0.01; done"), "Done.")
+    agent = await start(
+        model, policy=ALLOWED, shell={"sandbox": sandbox, "timeout_seconds": 2 if ending == "timeout" else 60}
+    )
+    turn = asyncio.create_task(agent.ask("Go", role="owner"))
+    await until(lambda: len(sleepers(seconds)) == 3)
+    if ending == "stop":
+        await agent.ask("/stop")
+    if ending == "exit":
+        (agent.config.data_dir / "workspace/go").touch()
+    await turn
+    await until(lambda: not sleepers(seconds), 5)
+    assert ("timed out after 2 s" in model.requests[-1].text) == (ending == "timeout")
+
+
+@BOTH_WAYS
+async def test_a_command_does_not_outlive_a_killed_runtime(cli, model_server, seconds, sandbox):
+    server = await model_server(call("shell", command=f"sleep {seconds} & wait"))
+    cli.configure(server, tools=ALLOWED, shell={"sandbox": sandbox})
+    process = await cli.start("chat", "-m", "Go")
+    await until(lambda: sleepers(seconds))
+    process.kill()
+    await until(lambda: not sleepers(seconds), 5)
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize(("role", "workspace"), [("owner", "data/workspace"), ("owner", "."), ("member", "files")])
+async def test_a_confined_command_sees_neither_the_data_nor_the_configuration(tmp_path, role, workspace):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "settings").mkdir()
+    config = tmp_path / "settings/config.yaml"
+    config.write_text(f"# MARKER\ndata_dir: ../data\nworkspace: ../{workspace}\nshell: {{readable: [{tmp_path}]}}")
+    (tmp_path / "files/owners").write_text("MARKER" * (role == "member"))
+    model = ScriptedModel()
+    async with Runtime.from_config(config, model=model, policy=ALLOWED) as agent:
+        await agent.ask("/help MARKER")
+        command = f"mv {config.parent} moved; grep -rl MARKER {tmp_path}; ls {tmp_path}/data; touch mine && echo wrote"
+        (result,) = await use(agent, model, call("shell", command=f"({command}) 2>/dev/null"), role=role)
+    assert set(result.split()) - {"workspace", "members"} == {"wrote"}
+    assert "MARKER" in config.read_text()
+
+
+async def test_doctor_says_whether_commands_are_confined(cli, model_server, monkeypatch, tmp_path):
+    cli.configure(await model_server())
+    assert ("bubblewrap confines" in (await cli("doctor")).out) == (why_unavailable() is None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "not confined, and can read all that you can: bubblewrap is not installed" in (await cli("doctor")).out
