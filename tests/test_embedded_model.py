@@ -23,6 +23,7 @@ async def test_it_remembers_across_an_idle_compaction_and_can_be_stopped(start, 
     assert isinstance(await anext(story), TextDelta)
     assert (await agent.ask("/stop")).text.startswith("Stopped")
     assert [event async for event in story][-1].outcome == Outcome.STOPPED
+    assert (await agent.status()).spent.cost_text == "$0.00"
     assert "Paris" in (await agent.ask("What is the capital of France?", session="other")).text
 
 

@@ -9,7 +9,6 @@ from loguru import logger
 from agentloop.clock import Clock
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
-from agentloop.providers.catalog import look_up
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, Usage
 from agentloop.text import clean, clean_id, estimate_tokens
 
@@ -122,7 +121,7 @@ def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:
     if response.usage:
         return response.usage
     written = response.content + "".join(call.arguments for call in response.tool_calls)
-    return look_up(model.name).priced(Usage(request.tokens, estimate_tokens(written)))
+    return model.priced(Usage(request.tokens, estimate_tokens(written)))
 
 
 def _storable(response: LLMResponse, model: Model) -> LLMResponse:

@@ -2,7 +2,7 @@
 
 from agentloop.config import ModelSettings
 from agentloop.providers.catalog import look_up
-from agentloop.providers.model import Model
+from agentloop.providers.model import Model, Usage
 
 # Ollama drops what does not fit without a word, and this is its default on most machines.
 _OLLAMA_WINDOW = 4096
@@ -18,3 +18,6 @@ class HostedModel(Model):
         is_ollama = settings.provider.startswith("ollama") or ":11434" in (settings.api_base or "")
         listed = settings.params.get("num_ctx", _OLLAMA_WINDOW) if is_ollama else self.listing.context_window
         self.context_window = settings.context_window or listed
+
+    def priced(self, usage: Usage) -> Usage:
+        return self.listing.priced(usage)

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,9 @@ class LocalModel(Model):
         except (ValueError, RuntimeError) as error:
             raise ModelError(f"{self.name}: {error}") from None
         return LLMResponse("".join(pieces), finish_reason=finish_reason, usage=usage)
+
+    def priced(self, usage: Usage) -> Usage:
+        return replace(usage, cost=0)
 
     async def aclose(self) -> None:
         self._runner = None

@@ -120,6 +120,10 @@ class Model(ABC):
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         """Answer, passing text to `on_text` as it is written. Raise `ModelError` on failure."""
 
+    def priced(self, usage: Usage) -> Usage:
+        """`usage` with its cost, where that is known."""
+        return usage
+
     async def prepare(self) -> None:  # noqa: B027
         """Do slow set-up, such as a download, ahead of the first call. This may be called many times."""
 
