@@ -117,3 +117,9 @@ async def test_a_workspace_around_the_runtimes_own_files_does_not_reach_them(tmp
         *refused, listed = await use(agent, model, *reads, call("list_files"))
     assert ["outside the workspace" in each for each in refused] == [True, True]
     assert listed == "The folder is empty."
+
+
+async def test_an_edit_cannot_blow_a_file_up(do, workspace):
+    (workspace / "a").write_text("x" * 100_000)
+    assert "20 MB" in await do("edit_file", path="a", old_text="x", new_text="y" * 1000, replace_all=True)
+    assert (workspace / "a").stat().st_size == 100_000

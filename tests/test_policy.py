@@ -1,10 +1,9 @@
-import asyncio
 import json
 import re
 
 import pytest
 
-from agentloop import Notice, Outcome
+from agentloop import InboundMessage, Notice, Outcome
 from agentloop.testing import ScriptedModel, call
 from tests.support import Api, Recorder, results, said, serving, until, use
 
@@ -103,6 +102,7 @@ async def test_a_members_calls_go_to_the_owners_direct_chats_and_hold_no_place(s
         assert "by its number" in await boss("/approve")
         number = next(re.search(r"/approve (\d+)", text)[1] for text in channel.texts if '"b"' in text)
         await boss(f"/approve {number}")
+        assert "by its number" in await boss("/approve", "never-shown-here")
         await boss("/deny")
         await agent.settle()
     assert (paid, channel.sent[-1].chat_id) == (["b"], "room")
@@ -145,7 +145,8 @@ async def test_a_request_survives_kills_and_the_call_runs_once(cli, model_server
         process.kill()
         await process.wait()
     await cli.serve()
-    assert await asyncio.gather(api.ask("/approve"), api.ask("Go", key="k")) == ["Approved request 1.", "Done."]
+    assert (await api.ask("/approve")).startswith("Approved request 1")
+    assert await api.ask("Go", key="k") == "Done."
     assert (cli.data / "workspace/log").read_text() == "ran\n"
 
 
@@ -167,7 +168,15 @@ async def test_an_oversized_result_is_stored_whole_and_can_be_read_in_its_own_ch
 
 
 async def test_secrets_are_masked_in_results_and_errors(start, monkeypatch):
-    secrets = ["model/key+1", "http-key-2", "shell-token-3", "environment-4"]
+    secrets = [
+        "model/key+1",
+        "http-key-2",
+        "shell-token-3",
+        "environment-4",
+        "url-password-5",
+        "query-key-6",
+        "flag-7-value",
+    ]
     monkeypatch.setenv("SOME_API_KEY", secrets[3])
 
     async def leak(fail: bool) -> str:
@@ -180,11 +189,51 @@ async def test_secrets_are_masked_in_results_and_errors(start, monkeypatch):
     settings = {
         "helper_model": {"name": "openai/x", "api_key": secrets[0]},
         "channels": {"http": {"api_key": secrets[1]}},
-        "shell": {"env": {"GH_TOKEN": secrets[2], "EDITOR": "visible"}},
+        "shell": {
+            "env": {
+                "GH_TOKEN": secrets[2],
+                "GIT_AUTHOR_NAME": "visible",
+                "DB": f"db://me:{secrets[4]}@x?api_key={secrets[5]}",
+            }
+        },
+        "mcp_servers": {"x": {"command": "/no/such/program", "args": ["--token", secrets[6], "visible"]}},
     }
     agent = await start(model, tools=[leak], **settings)
-    masked = "[secret] " * 5 + "visible"
+    masked = "[secret] " * 8 + "visible"
     assert await use(agent, model, call("leak", fail=False), call("leak", fail=True)) == [
         masked,
         f"Error: ValueError: {masked}",
     ]
+
+
+async def test_a_call_that_was_stopped_from_another_process_cannot_be_approved(start, pay, paid):
+    running = await start(ScriptedModel(call("pay", to="a"), "Done."), tools=[pay], policy=ASKS)
+    other = await start(ScriptedModel())
+    await running.bus.publish_inbound(said("Pay", role="owner"))
+    await until(lambda: running.bus.collect("test:room"))
+    answers = [
+        await other.ask(text, session="test:room", person="ann", role="owner") for text in ("/stop", "/approve 1")
+    ]
+    await running.settle()
+    assert ("No call is waiting" in answers[1].text, paid) == (True, [])
+
+
+async def test_one_turn_cannot_flood_the_owners(start, pay):
+    model = ScriptedModel([call("pay", to=str(number)) for number in range(100)])
+    agent = await start(model, tools=[pay], policy=ASKS)
+    await agent.bus.publish_inbound(said("Pay", role="owner"))
+
+    async def the_rest_are_refused():
+        return (await agent.status("test:room")).live_messages == 2 + 95
+
+    await until(the_rest_are_refused)
+    assert len(await agent.bus.collect("test:room")) == 5
+
+
+async def test_a_single_message_does_not_wait_for_a_request_left_from_earlier(make, cli, model_server):
+    async with make(ScriptedModel(call("shell", command="true")), policy={"owner": {"shell": "ask"}}) as agent:
+        await agent.bus.publish_inbound(InboundMessage("cli", "user", "default", "Go", role="owner"))
+        await until(lambda: agent.bus.collect("cli:default"))
+    cli.configure(server := await model_server("Denied, then.", "Hello."))
+    assert (await cli("-m", "hi")).out == "Hello.\n"
+    assert "none can answer" in results(server.model.requests[0])[0]

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from agentloop import Context
+from agentloop.errors import ModelError
 from agentloop.testing import MovableClock, ScriptedModel, call
 from tests.support import results, use
 
@@ -72,7 +73,7 @@ async def test_a_firing_runs_with_its_creators_rights_and_may_stay_silent(start,
     assert await fired(agent, clock, "test:g", minutes=5) == []
     assert results(model.requests[-1])[-1] == "test:ann member"
     assert "Only its creator" in await say("/schedule cancel 1", "bob")
-    assert "no schedule 1" in (await agent.ask("/schedule cancel 1", role="owner")).text
+    assert "no schedule 1" in (await agent.ask("/schedule cancel 1")).text
     assert await say("/schedule cancel 1", "ann") == "Cancelled schedule 1."
     assert await fired(agent, clock, "test:g", hours=1) == []
 
@@ -118,3 +119,41 @@ async def test_a_bad_schedule_is_refused_with_its_cause(start, model, arguments,
     agent = await start(model, policy={})
     assert problem in (await use(agent, model, call("schedule", prompt="x", **arguments)))[0]
     assert "no schedules" in (await agent.ask("/schedule")).text
+
+
+async def test_silent_firings_neither_fill_the_window_nor_hold_off_compaction(start, model, clock):
+    helper = ScriptedModel(default="SUMMARY")
+    agent = await start(model, policy={}, helper_model=helper, session_ttl_minutes=15)
+    await use(agent, model, call("schedule", prompt="Check", every_minutes=10))
+    model.default = "(nothing)"
+    for _ in range(6):
+        await fired(agent, clock, minutes=10)
+    await agent.ask("Back")
+    assert (len(helper.requests), len(model.requests[-1].messages)) == (1, 2)
+    assert "Inactive for 60 minutes" in model.requests[-1].text
+
+
+async def test_a_reminder_is_shown_even_if_the_model_fails(start, model, clock):
+    agent = await start(model, policy={})
+    await use(agent, model, call("schedule", prompt="Take the pill", in_minutes=1))
+    model.default = ModelError("down", status=400)
+    assert (await fired(agent, clock, minutes=1))[0].endswith("Take the pill")
+
+
+async def test_a_former_owners_schedule_runs_as_a_members(start, model, clock):
+    agent = await start(model, policy={"owner": {"read_file": "allow"}})
+    await use(agent, model, call("schedule", prompt="Check", every_minutes=1))
+    offered = []
+    for role in ("owner", "member"):
+        await agent.ask("/status", role=role)
+        await fired(agent, clock, minutes=1)
+        offered.append(any(tool.name == "read_file" for tool in model.requests[-1].tools))
+    assert offered == [True, False]
+
+
+async def test_cron_in_the_machines_zone_runs_through_the_repeated_hour(start, model, monkeypatch):
+    monkeypatch.setenv("TZ", "America/New_York")
+    clock = MovableClock(datetime(2026, 11, 1, 5, tzinfo=UTC).timestamp())
+    agent = await start(model, policy={}, clock=clock)
+    await use(agent, model, call("schedule", prompt="Check", cron="*/20 * * * *"))
+    assert [len(await fired(agent, clock, minutes=20)) for _ in range(6)] == [1] * 6

@@ -102,13 +102,15 @@ async def test_the_result_meets_a_compacted_session_as_a_users_message_would(sta
 async def test_results_cannot_set_off_tasks_for_ever(start):
     def answer(request):
         return (
-            call("spawn", task="again") if request.messages[-1].role == "user" and not is_subagent(request) else "OK."
+            [call("spawn", task="again")] * 3
+            if request.messages[-1].role == "user" and not is_subagent(request)
+            else "OK."
         )
 
     agent = await start(ScriptedModel(default=answer), policy={})
     await agent.ask("Go")
     await agent.settle()
-    assert (await agent.ask("/tasks")).text.count("completed") == 3
+    assert (await agent.ask("/tasks")).text.count("completed") == 12
 
 
 async def test_deleting_a_session_takes_its_subagents_with_it(make, tmp_path):
@@ -145,3 +147,25 @@ async def test_a_runtime_kept_to_one_session_resumes_that_sessions_subagents(mak
     async with agent:
         await agent.settle()
         assert ["RESULT" in each.content for each in await agent.bus.collect("cli:mine")] == [True]
+
+
+async def test_stop_also_quiets_a_result_that_is_waiting_its_turn(start):
+    work, busy = Hold("RESULT"), Hold()
+    model = ScriptedModel(default=team(work))
+    agent = await start(model, policy={})
+    await agent.ask("Delegate", session="test:room", person="ann")
+    await work.reached.wait()
+    model.steps.append(busy)
+    await agent.bus.publish_inbound(said("Meanwhile"))
+    await busy.reached.wait()
+    work.release()
+
+    async def result_waits():
+        return (await agent.status("test:room")).unanswered == 2
+
+    await until(result_waits)
+    asked = len(model.requests)
+    await agent.ask("/stop", session="test:room", person="ann")
+    await agent.settle()
+    assert (len(model.requests), await agent.bus.collect("test:room")) == (asked, [])
+    assert (await transcript(agent, "test:room"))[-1][1].endswith("RESULT")

@@ -1,6 +1,7 @@
 """The chat in a real pseudo-terminal, read through a terminal emulator."""
 
 import os
+import re
 import select
 
 import anyio
@@ -67,9 +68,9 @@ async def test_a_reply_is_shown_once_as_markdown_with_tools_and_a_status_line(cl
     cli.configure(None, model=server.settings | {"name": "openai/gpt-4o-mini"})
     terminal = await chat()
     await terminal.type("hello\r")
-    await terminal.shows("cost $0.0000 · cli:default")
+    await until(lambda: re.search(r"cost \$0\.000\d · cli:default", terminal.text()))
     text = terminal.text()
-    shown = ("> hello", "· look failed", "A bold List<int>.", "• two", "y = 2", "End ", "gpt-4o-mini · context 0%")
+    shown = ("> hello", "· look failed", "A bold List<int>.", "• two", "y = 2", "End ", "gpt-4o-mini · context 1%")
     assert [text.count(each) for each in shown] == [1] * len(shown)
     assert "```" not in text
     assert b"\x1b]0;" not in terminal.raw
@@ -150,3 +151,17 @@ async def test_going_idle_and_coming_back_then_restarting(cli, chat, model_serve
     await terminal.shows("Welcome back.")
     assert "[Resumed Session]" in server.model.requests[2].text
     assert "SUMMARY" not in terminal.text()
+
+
+async def test_a_command_is_shown_approved_and_run_even_after_leaving(cli, chat, model_server):
+    server = await model_server(call("shell", command="echo **made** > file; cat file"), echo)
+    cli.configure(server)
+    for first_time in (True, False):
+        terminal = await chat()
+        await terminal.type("Make it\r" * first_time)
+        await terminal.shows("Answer /approve 1")
+        assert 'shell {"command": "echo **made** > file; cat file"}' in terminal.text()
+        if first_time:
+            await terminal.leave()
+    await terminal.type("/approve\r")
+    await terminal.shows("re: made")

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 
+import psutil
 import pytest
 from aiohttp import web
 
@@ -24,6 +25,7 @@ async def site(stack, monkeypatch):
             raise web.HTTPFound(request.query.get("to", "/redirect"))
         body, kind = {
             "/page": (PAGE.encode("latin-1"), "text/html; charset=latin-1"),
+            "/list": (b"<ol>" + b"<li>x</li>" * 100_000, "text/html"),
             "/big": (b"x" * 100_000, "text/plain"),
             "/image": (b"\x89PNG", "image/png"),
         }.get(request.path, (None, "text/plain"))
@@ -92,3 +94,8 @@ def test_which_addresses_are_public():
 async def test_limits_and_failures_are_named(fetch, url, expected):
     seconds = 0.2 if url.endswith("slow") else 20
     assert expected in await fetch(url, allow=["site.test"], max_bytes=1000, timeout_seconds=seconds)
+
+
+async def test_a_page_that_is_slow_to_convert_costs_nothing_after_the_timeout(fetch):
+    assert "timed out" in await fetch("http://site.test:PORT/list", allow=["site.test"], timeout_seconds=1)
+    assert [each for each in psutil.Process().children() if "readable.py" in str(each.cmdline())] == []

@@ -110,6 +110,9 @@ class MessageBus:
     def pushing_channels(self) -> list[str]:
         return self._delivery.pushing
 
+    def serves(self, channel: str) -> bool:
+        return channel in self._delivery.channels
+
     def announce(self, entry: Entry) -> None:
         """Start on an entry that the runtime itself has stored, without waiting for a tick."""
         if self._consumer:

@@ -28,8 +28,8 @@ class Entry:
     automatic: bool = False
     awaited: bool = False
     receipt: str | None = None
-    hops: int = 0
-    """Subagents in a row since a person spoke."""
+    origin_id: int | None = None
+    """For a subagent's task or result, the entry that started it all."""
     schedule_id: int | None = None
     running: bool = False
     turn: int | None = None
@@ -43,7 +43,7 @@ class Entry:
 def add(tx: Tx, entry: Entry) -> Entry:
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
-           worker, hops, schedule_id, stopped_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+           worker, origin_id, schedule_id, stopped_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         entry.session,
         entry.kind,
         entry.person,
@@ -55,7 +55,7 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.receipt,
         entry.received_at,
         entry.worker,
-        entry.hops,
+        entry.origin_id,
         entry.schedule_id,
         entry.stopped_by,
     )
@@ -86,6 +86,10 @@ def running_turn(tx: Tx, session: str) -> Entry:
     if (entry := next_turn(tx, session)) and entry.running and not entry.stopped_by:
         return entry
     raise SessionError("The turn has ended.")
+
+
+def task_results(tx: Tx, session: str) -> list[Entry]:
+    return [_entry(row) for row in tx.rows("SELECT * FROM inbox WHERE session = ? AND origin_id IS NOT NULL", session)]
 
 
 def has_firing(tx: Tx, session: str, schedule_id: int) -> bool:
@@ -194,7 +198,7 @@ def _entry(row: Row) -> Entry:
         receipt=row["receipt"],
         received_at=row["received_at"],
         worker=row["worker"],
-        hops=row["hops"],
+        origin_id=row["origin_id"],
         schedule_id=row["schedule_id"],
         running=bool(row["running"]),
         turn=row["turn"],

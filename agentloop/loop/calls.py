@@ -8,12 +8,15 @@ from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place
 from agentloop.providers.model import LLMResponse, ToolCall
+from agentloop.sessions import approvals, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions import transcript
+from agentloop.sessions.approvals import CallKey
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
 from agentloop.tools.context import Context
 from agentloop.tools.registry import ToolResult
+
+_MOST_CALLS = 64
 
 
 class Calls:
@@ -30,25 +33,30 @@ class Calls:
         """`response` is the reply that was recorded last."""
         reply = self._journal.window.messages[-1]
         async with anyio.create_task_group() as tasks:
-            for call in response.tool_calls:
-                cut_off = response.finish_reason == "length" and call is response.tool_calls[-1]
-                tasks.start_soon(self._run, reply, call, cut_off, False)
+            for index, call in enumerate(response.tool_calls, 1):
+                obstacle = f"one reply can make {_MOST_CALLS} calls" if index > _MOST_CALLS else None
+                if response.finish_reason == "length" and index == len(response.tool_calls):
+                    obstacle = "the call was cut off by the limit on output"
+                tasks.start_soon(self._run, reply, call, obstacle, False)
 
     async def resume(self) -> None:
         """Take up the calls that were waiting for approval when the last process ended."""
         async with anyio.create_task_group() as tasks:
             for reply, call in transcript.open_calls(self._journal.window.messages):
-                tasks.start_soon(self._run, reply, call, False, True)
+                tasks.start_soon(self._run, reply, call, None, True)
 
-    async def _run(self, reply: Message, call: ToolCall, cut_off: bool, asked_before: bool) -> None:
+    async def _run(self, reply: Message, call: ToolCall, obstacle: str | None, asked_before: bool) -> None:
         bus, journal = self._parts.bus, self._journal
         bus.emit(journal.receipt, ToolStarted(call.name, call.arguments))
-        if cut_off:
-            result = ToolResult.error("the call was cut off by the limit on output, so it did not run.")
+        if obstacle:
+            result = ToolResult.error(f"{obstacle}, so this one did not run.")
         else:
             result = await self._parts.tools.run(
                 call, self._context, journal.window.session, lambda: self._consent.refusal(reply.id, call), asked_before
             )
+        if asked_before:
+            # The tool may have gone since, and then nothing has closed the request.
+            await journal.commit(lambda tx: approvals.take(tx, CallKey(journal.entry.id, reply.id, call.id)))
         await journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id))
         bus.emit(journal.receipt, ToolFinished(call.name, result.failed))
 

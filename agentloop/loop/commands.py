@@ -109,6 +109,10 @@ class CommandContext:
             return []
         return await self._parts.db.read(approvals.open_in, self._session, self._parts.clock.now())
 
+    def has_seen(self, approval: Approval) -> bool:
+        """Whether it was shown in this chat before this command was sent."""
+        return self.session in approval.shown_in and approval.asked_at <= self._entry.received_at
+
     async def answer_approval(self, approval: Approval, approved: bool) -> None:
         if not await self._parts.db.write(approvals.answer, approval, approved):
             raise SessionError(f"Request {approval.id} is no longer waiting.")
@@ -147,7 +151,9 @@ class CommandContext:
         # A stop never reaches a message that was sent after it.
         found = [each for each in own if each and each.id < self._entry.id and not each.stopped_by][:1]
         tasks = (inbox.head(tx, task.session) for task in subagents.unfinished(tx, self.session))
-        found += [each for each in tasks if each and not each.stopped_by]
+        # A result that still waits is noted in the transcript, and sets nothing more off.
+        work = (*tasks, *inbox.task_results(tx, self.session))
+        found += [each for each in work if each and not each.stopped_by and each not in found]
         targets = [each for each in found if not self.group or self.role == "owner" or each.person == self.person]
         if found and not targets:
             raise SessionError("Only its sender or an owner can stop this turn.")

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 import anyio
 from loguru import logger
 
-from agentloop.bus import outbox
+from agentloop.bus import inbox, outbox
 from agentloop.bus.messages import Notice, OutboundMessage
 from agentloop.context.digest import duration
 from agentloop.loop.journal import Journal
@@ -16,10 +16,11 @@ from agentloop.providers.model import ToolCall
 from agentloop.sessions import approvals
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import Approval, CallKey
-from agentloop.sessions.session import Address
+from agentloop.sessions.session import Address, Session
 from agentloop.storage.database import Tx
 
 _POLL_SECONDS = 0.1
+_MOST_OPEN = 5
 
 
 class Consent:
@@ -29,57 +30,73 @@ class Consent:
         self._parts = parts
         self._journal = journal
         self._waiting = waiting
-        self._in_owners_chats = journal.entry.role != "owner" or journal.window.session.is_temporary
 
     async def refusal(self, message_id: int, call: ToolCall) -> str | None:
         """Why the call may not run, or None once an owner has approved it."""
         parts, journal = self._parts, self._journal
         key = CallKey(journal.entry.id, message_id, call.id)
-        tell_caller = parts.bus.has_caller(journal.entry.id) and not self._in_owners_chats
-        pushing = parts.bus.pushing_channels
-        approval, asked_in = await journal.commit(lambda tx: self._ask(tx, key, call, pushing, tell_caller))
-        if approval is None:
-            setting = f"tools.{journal.entry.role}.{call.name}"
-            logger.warning("{} was denied, as no owner could be asked. `{}: allow` permits it.", call.name, setting)
-            return (
-                f"denied: it needs an owner's approval, and none can answer here. Set `{setting}: allow` to permit it."
-            )
-        if tell_caller:
+        has_caller, pushing = parts.bus.has_caller(journal.entry.id), parts.bus.pushing_channels
+        approval = await journal.commit(lambda tx: self._ask(tx, key, call, pushing, has_caller))
+        if isinstance(approval, str):
+            logger.warning("{} was {}", call.name, approval)
+            return approval
+        if has_caller and journal.entry.session in approval.shown_in:
             parts.bus.emit(journal.receipt, Notice(self._request(approval)))
-        for address in asked_in:
-            parts.bus.deliver(address.key)
+        for session in approval.shown_in:
+            parts.bus.deliver(session)
         async with self._waiting():
             # The answer may be given in another process.
             while parts.clock.now() < approval.expires_at and not await parts.db.read(_is_answered, key):
                 await anyio.sleep(_POLL_SECONDS)
-        approved = await journal.commit(lambda tx: approvals.take(tx, approval))
+        return await journal.commit(lambda tx: self._verdict(tx, key))
+
+    def _ask(self, tx: Tx, key: CallKey, call: ToolCall, pushing: list[str], has_caller: bool) -> Approval | str:
+        """The open request, or why there is none."""
+        parts, entry, now = self._parts, self._journal.entry, self._parts.clock.now()
+        chat = sessions.require(tx, self._journal.window.session.chat)
+        places = self._places(tx, chat, pushing)
+        approval = approvals.find(tx, key)
+        if approval and (approval.approved is not None or not parts.hosting.unattended):
+            # A terminal that has been reopened no longer shows the request.
+            places = [chat.address] if parts.hosting.only_session in approval.shown_in else []
+        elif not places:
+            approvals.take(tx, key)
+            setting = f"tools.{entry.role}.{call.name}: allow"
+            return f"denied: it needs an owner's approval, and none can answer here. Set `{setting}` to permit it."
+        elif len(approvals.waiting_calls(tx, entry.id)) >= _MOST_OPEN:
+            return f"denied: {_MOST_OPEN} calls are waiting for approval already."
+        if approval is None:
+            shown_in, expires_at = tuple(each.key for each in places), now + parts.config.agent.approval_minutes * 60
+            new = Approval(_question(entry.person, chat.key, call), shown_in, now, expires_at)
+            approval = approvals.add(tx, key, chat.key, new)
+        for place in places:
+            if approval.approved is None and not (has_caller and place.key == entry.session):
+                outbox.add(tx, OutboundMessage.to(place, self._request(approval)), now)
+        return approval
+
+    def _places(self, tx: Tx, chat: Session, pushing: list[str]) -> list[Address]:
+        entry, hosting = self._journal.entry, self._parts.hosting
+        if hosting.unattended:
+            return []
+        owners = sessions.owners_chats(tx, pushing)
+        watched = (
+            entry.awaited or hosting.embedded or chat.address in owners or self._parts.bus.serves(chat.address.channel)
+        )
+        return [chat.address] if entry.role == "owner" and watched and not chat.is_temporary else owners
+
+    def _verdict(self, tx: Tx, key: CallKey) -> str | None:
+        approved = approvals.take(tx, key)
+        # A stop from another process is in the store before it reaches this turn.
+        if inbox.still_held(tx, self._journal.entry).stopped_by:
+            return "cancelled."
         if approved is None:
             return "denied: the request for approval timed out."
         return None if approved else "denied by an owner."
 
-    def _ask(
-        self, tx: Tx, key: CallKey, call: ToolCall, pushing: list[str], tell_caller: bool
-    ) -> tuple[Approval | None, list[Address]]:
-        if asked_before := approvals.find(tx, key):
-            return asked_before, []
-        parts, chat = self._parts, sessions.require(tx, self._journal.window.session.chat)
-        if self._in_owners_chats:
-            places = sessions.owners_chats(tx, pushing)
-        else:
-            places = [] if parts.hosting.unattended else [chat.address]
-        if not places:
-            return None, []
-        now, question = parts.clock.now(), _question(self._journal.entry.person, chat.key, call)
-        expires_at = now + parts.config.agent.approval_minutes * 60
-        approval = approvals.add(tx, key, chat.key, question, expires_at, in_owners_chats=self._in_owners_chats)
-        places = [] if tell_caller else places
-        for place in places:
-            outbox.add(tx, OutboundMessage.to(place, self._request(approval)), now)
-        return approval, places
-
     def _request(self, approval: Approval) -> str:
         wait = duration(self._parts.config.agent.approval_minutes * 60)
-        return f"{approval.question}\nAnswer /approve {approval.id} or /deny {approval.id} within {wait}."
+        how = f"Answer /approve {approval.id} or /deny {approval.id} within {wait}."
+        return f"Approval needed:\n{approval.question}\n{how}"
 
 
 def _is_answered(tx: Tx, key: CallKey) -> bool:
@@ -90,7 +107,7 @@ def _is_answered(tx: Tx, key: CallKey) -> bool:
 def _question(person: str, chat: str, call: ToolCall) -> str:
     """Each part is one line with nothing invisible in it, so no argument can pose as something else."""
     arguments = json.dumps(json.loads(call.arguments.strip() or "{}"), ensure_ascii=False)
-    return f"Approval needed:\n```\n{_visible(f'for {person} in {chat}')}\n{_visible(f'{call.name} {arguments}')}\n```"
+    return f"```\n{_visible(f'for {person} in {chat}')}\n{_visible(f'{call.name} {arguments}')}\n```"
 
 
 def _visible(text: str) -> str:

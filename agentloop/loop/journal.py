@@ -93,10 +93,11 @@ class Journal:
                     written += self._take_joiners(tx)
                 transcript.mark_cut_short(tx, written[-1])
             if set_aside:
-                transcript.set_aside(tx, session.id, self.turn, set_aside)
+                transcript.set_aside(tx, session.id, self.own_messages[0].id, set_aside)
             usage.record(tx, self._unsaved_calls)
             answered = not (stopped or final.outcome.is_error)
-            sessions.end_turn(tx, session, now, spend_note=answered)
+            unseen = set_aside == "silent"
+            sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
             if session.parent:
                 return final, subagents.report_back(tx, entry, final, now)
             self._parts.bus.complete(tx, entry, session.address, final)

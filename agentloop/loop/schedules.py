@@ -61,10 +61,8 @@ def listing(tx: Tx, session: str) -> str:
 
 
 def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:
-    row = (
-        tx.row("SELECT * FROM schedules WHERE session = ? AND id = ?", session, number) if abs(number) < 2**63 else None
-    )
-    if row is None:
+    row = tx.row("SELECT * FROM schedules WHERE id = ?", number) if abs(number) < 2**63 else None
+    if row is None or (row["session"] != session and role != "owner"):
         raise SessionError(f"This chat has no schedule {number}.")
     if role != "owner" and row["person"] != person:
         raise SessionError("Only its creator or an owner can cancel that schedule.")

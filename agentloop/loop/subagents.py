@@ -16,7 +16,7 @@ from agentloop.text import clean, clip
 from agentloop.tools.context import Context
 
 _MOST_UNFINISHED = 8
-_MOST_HOPS = 3
+_MOST_PER_MESSAGE = 12
 _LISTED = 20
 _INSTRUCTIONS = (
     "You are a subagent. Nobody can answer your questions. Do the task, and end with a report of the result."
@@ -51,16 +51,17 @@ class SpawnTool:
 
 def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
     asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
-    if asking.hops >= _MOST_HOPS:
-        raise ToolError("too many tasks have followed one another with no word from the user. Report to the user.")
+    origin_id = asking.origin_id or asking.id
+    if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", origin_id) >= _MOST_PER_MESSAGE:
+        raise ToolError(f"one message can set off {_MOST_PER_MESSAGE} tasks in all. Report to the user.")
     if len(unfinished(tx, parent.key)) >= _MOST_UNFINISHED:
         raise ToolError(f"this chat has {_MOST_UNFINISHED} tasks running already.")
     session = sessions.create(tx, Address(SUBAGENT_CHANNEL, uuid.uuid4().hex), now, instructions=_INSTRUCTIONS)
     sessions.make_child(tx, session, parent)
-    sql = "INSERT INTO tasks (parent, session, person, task) VALUES (?, ?, ?, ?) RETURNING id"
-    number = tx.value(sql, parent.key, session.key, ctx.person, task)
+    sql = "INSERT INTO tasks (parent, session, person, task, origin_id) VALUES (?, ?, ?, ?, ?) RETURNING id"
+    number = tx.value(sql, parent.key, session.key, ctx.person, task, origin_id)
     entry = _following(asking, session.key, task, now)
-    return number, inbox.add(tx, replace(entry, person=ctx.person, hops=asking.hops + 1))
+    return number, inbox.add(tx, replace(entry, person=ctx.person))
 
 
 def report_back(tx: Tx, entry: Entry, reply: Reply, now: float) -> Entry:
@@ -98,7 +99,7 @@ def _following(entry: Entry, session: str, content: str, now: float) -> Entry:
         content=content,
         received_at=now,
         worker=entry.worker,
-        hops=entry.hops,
+        origin_id=entry.origin_id or entry.id,
         schedule_id=entry.schedule_id,
     )
 

@@ -1,7 +1,10 @@
 """When a schedule fires."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agentloop.errors import ToolError
@@ -48,6 +51,16 @@ class Timing:
 
     def _zone(self) -> ZoneInfo | None:
         try:
-            return ZoneInfo(self.timezone) if self.timezone else None
+            return ZoneInfo(self.timezone) if self.timezone else _machines_zone()
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ToolError(f"{self.timezone!r} is not a time zone, such as Europe/Oslo.") from None
+
+
+def _machines_zone() -> ZoneInfo | None:
+    """Plain local time, the fallback, cannot tell apart the two runs of the hour in which clocks go back."""
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+        if name := os.environ.get("TZ"):
+            return ZoneInfo(name)
+        with Path("/etc/localtime").open("rb") as file:
+            return ZoneInfo.from_file(file)
+    return None

@@ -32,7 +32,8 @@ def build_registry(
         pages = await anyio.to_thread.run_sync(import_module, "agentloop.tools.pages")
         return str(await pages.fetch(url, config.web_fetch))
 
-    files, library = FileTools(config), Library(owners_folder(config))
+    secrets = Secrets(config)
+    files, library = FileTools(config, secrets), Library(owners_folder(config))
     kits: dict[Kit, list[Callable[..., Any]]] = {
         Kit.FILES: [files.read_file, files.write_file, files.edit_file, files.list_files, files.search_files],
         Kit.SHELL: [ShellTool(config).shell],
@@ -43,4 +44,4 @@ def build_registry(
     }
     built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
-    return ToolRegistry([*built_in, *own], servers, library, Policy(config.tools, embedded=embedded), Secrets(config))
+    return ToolRegistry([*built_in, *own], servers, library, Policy(config.tools, embedded=embedded), secrets)

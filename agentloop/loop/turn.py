@@ -29,7 +29,7 @@ from agentloop.providers.chain import Listener
 from agentloop.providers.model import LLMResponse, ModelRequest
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.window import MOST_LIVE_MESSAGES
-from agentloop.text import clean, counted
+from agentloop.text import clean, clip, counted
 
 _PRESSURE = 0.75
 _MOST_REFUSALS = 6
@@ -64,6 +64,9 @@ class Turn:
                 reply = await self._converse_or_explain()
         elif reply.outcome == Outcome.SET_ASIDE:
             self._set_aside = "crashed"
+        if reply and reply.outcome.is_error and journal.entry.automatic:
+            # Nobody has seen this message, and a reminder must not vanish with its turn.
+            reply = replace(reply, text=f"{reply.text}\n\nIt was about this:\n{clip(journal.entry.content, 500)}")
         if reply is None and (partial := clean("".join(self._streamed))).strip():
             self._answer = Message("assistant", partial)
         reply, following = await journal.finish(
@@ -118,6 +121,8 @@ class Turn:
             if not response.tool_calls:
                 self._answer = message
                 silent = self._may_stay_silent and is_nothing(message.content)
+                if silent and not self._journal.entry.origin_id:
+                    self._set_aside = "silent"
                 outcome = Outcome.TRUNCATED if response.finish_reason == "length" else Outcome.ANSWERED
                 return Reply("" if silent else message.content, outcome)
             await journal.record(message)

@@ -1,7 +1,6 @@
 """Builds one response from chunks in OpenAI's format, allowing for how providers bend it."""
 
 import json
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,12 +44,7 @@ class Assembly:
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
 
     def response(self) -> LLMResponse:
-        seen: set[str] = set()
-        calls = []
-        for call in self._calls:
-            call_id = call.id if call.id and call.id not in seen else f"call_{uuid.uuid4().hex[:24]}"
-            seen.add(call_id)
-            calls.append(ToolCall(call_id, call.name, call.arguments, call.extra))
+        calls = [ToolCall(call.id, call.name, call.arguments, call.extra) for call in self._calls]
         usage = self._listing.priced(self._usage) if self._usage else None
         return LLMResponse("".join(self._text), tuple(calls), self.finish_reason or "stop", usage, self._state())
 

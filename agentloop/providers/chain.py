@@ -1,6 +1,7 @@
 """A model and its fallbacks, behind the one retry layer."""
 
 import random
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from loguru import logger
 from agentloop.clock import Clock
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
-from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, Usage
+from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, ToolCall, Usage
 from agentloop.text import clean, clean_id, estimate_tokens
 
 ASSUMED_WINDOW = 128_000
@@ -125,9 +126,9 @@ def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:
 
 
 def _storable(response: LLMResponse, model: Model) -> LLMResponse:
-    calls = tuple(
-        replace(call, id=clean_id(call.id), name=clean(call.name), arguments=clean(call.arguments))
-        for call in response.tool_calls
-    )
+    calls: dict[str, ToolCall] = {}
+    for call in response.tool_calls:
+        call_id = clean_id(call.id) if call.id and clean_id(call.id) not in calls else f"call_{uuid.uuid4().hex[:24]}"
+        calls[call_id] = replace(call, id=call_id, name=clean(call.name), arguments=clean(call.arguments))
     state = response.state or ProviderState(model.name)
-    return replace(response, content=clean(response.content), tool_calls=calls, state=state)
+    return replace(response, content=clean(response.content), tool_calls=tuple(calls.values()), state=state)

@@ -1,5 +1,6 @@
 """Calls that wait for an owner. A call that has a row here has not started, so a restart can take it up safely."""
 
+import json
 from dataclasses import dataclass
 
 from agentloop.sessions.session import Session
@@ -15,10 +16,12 @@ class CallKey:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    id: int
     question: str
+    shown_in: tuple[str, ...]
+    asked_at: float
     expires_at: float
-    approved: bool | None
+    approved: bool | None = None
+    id: int = 0
 
 
 def find(tx: Tx, key: CallKey) -> Approval | None:
@@ -27,11 +30,12 @@ def find(tx: Tx, key: CallKey) -> Approval | None:
     return _approval(row) if row else None
 
 
-def add(tx: Tx, key: CallKey, chat: str, question: str, expires_at: float, *, in_owners_chats: bool) -> Approval:
+def add(tx: Tx, key: CallKey, chat: str, new: Approval) -> Approval:
     (row,) = tx.rows(
-        """INSERT INTO approvals (entry_id, message_id, call_id, chat, in_owners_chats, question, expires_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING *""",
-        *(key.entry_id, key.message_id, key.call_id, chat, int(in_owners_chats), question, expires_at),
+        """INSERT INTO approvals (entry_id, message_id, call_id, chat, in_owners_chats, shown_in, question, asked_at,
+           expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        *(key.entry_id, key.message_id, key.call_id, chat, int(chat not in new.shown_in), json.dumps(new.shown_in)),
+        *(new.question, new.asked_at, new.expires_at),
     )
     return _approval(row)
 
@@ -44,6 +48,7 @@ def open_in(tx: Tx, session: Session, now: float) -> list[Approval]:
     """Those that an owner may see and answer in this chat."""
     rows = tx.rows(
         """SELECT * FROM approvals WHERE approved IS NULL AND expires_at > ?
+           AND entry_id IN (SELECT id FROM inbox WHERE stopped_by IS NULL)
            AND (chat = ? OR (in_owners_chats = 1 AND 0 = ?)) ORDER BY id""",
         *(now, session.key, int(session.is_group)),
     )
@@ -57,12 +62,14 @@ def answer(tx: Tx, approval: Approval, approved: bool) -> bool:
     )
 
 
-def take(tx: Tx, approval: Approval) -> bool | None:
+def take(tx: Tx, key: CallKey) -> bool | None:
     """Remove it, and return the owner's answer if there is one."""
-    approved = tx.value("DELETE FROM approvals WHERE id = ? RETURNING approved", approval.id)
+    sql = "DELETE FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ? RETURNING approved"
+    approved = tx.value(sql, key.entry_id, key.message_id, key.call_id)
     return None if approved is None else bool(approved)
 
 
 def _approval(row: Row) -> Approval:
-    approved = row["approved"]
-    return Approval(row["id"], row["question"], row["expires_at"], None if approved is None else bool(approved))
+    approved = None if row["approved"] is None else bool(row["approved"])
+    shown_in = tuple(json.loads(row["shown_in"]))
+    return Approval(row["question"], shown_in, row["asked_at"], row["expires_at"], approved, row["id"])

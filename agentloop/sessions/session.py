@@ -113,8 +113,11 @@ def children(tx: Tx, key: str) -> list[str]:
 
 
 def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
+    """Someone who has stopped being an owner loses that role in their schedules too."""
     if session.is_owners != is_owner:
         tx.execute("UPDATE sessions SET is_owners = ? WHERE id = ?", int(is_owner), session.id)
+        if not is_owner:
+            tx.execute("UPDATE schedules SET role = 'member' WHERE person = ?", session.person)
 
 
 def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:

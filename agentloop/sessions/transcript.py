@@ -10,7 +10,7 @@ from agentloop.storage.database import Row, Tx
 
 INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
 _NEVER_RAN = "Error: the turn ended while this call waited for approval, so it did not run."
-SetAside = Literal["crashed", "too_long", "refused"]
+SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
@@ -122,8 +122,9 @@ def mark_cut_short(tx: Tx, message: Message) -> None:
     tx.execute("UPDATE messages SET cut_short = 1 WHERE id = ?", message.id)
 
 
-def set_aside(tx: Tx, session_id: int, turn: int, why: SetAside) -> None:
-    tx.execute("UPDATE messages SET set_aside = ? WHERE session_id = ? AND turn = ?", why, session_id, turn)
+def set_aside(tx: Tx, session_id: int, first_id: int, why: SetAside) -> None:
+    """The newest turn, which starts at `first_id`."""
+    tx.execute("UPDATE messages SET set_aside = ? WHERE session_id = ? AND id >= ?", why, session_id, first_id)
 
 
 def sessions_with_turns_set_aside(tx: Tx) -> list[str]:

@@ -44,10 +44,14 @@ def _connect(path: Path) -> sqlite3.Connection:
     if path.exists():
         # Read-only where there is a log, since closing a writer would fold that log into the file.
         mode = "ro" if path.with_name(f"{path.name}-wal").exists() else "rw"
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", _LOCK_WAIT_SECONDS, uri=True)) as peek:
+        with closing(
+            sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", timeout=_LOCK_WAIT_SECONDS, uri=True)
+        ) as peek:
             _known_version(peek, path)
     private_folder(path.parent)
-    connection = sqlite3.connect(private_file(path), _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        private_file(path), timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+    )
     try:
         connection.row_factory = sqlite3.Row
         _use_wal(connection)

@@ -14,7 +14,8 @@ from agentloop.config import Config
 from agentloop.errors import ToolError
 from agentloop.text import clip, counted, encoding_of
 from agentloop.tools.context import Context
-from agentloop.tools.folder import Folder, working_folder
+from agentloop.tools.folder import LARGEST_FILE_BYTES, Folder, working_folder
+from agentloop.tools.secrets import Secrets
 
 _MOST_ENTRIES = 500
 _MOST_MATCHES = 100
@@ -23,7 +24,8 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 class FileTools:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._config = config
         # Parallel edits of one file would each undo the other.
         self._changing = threading.Lock()
@@ -57,6 +59,8 @@ class FileTools:
                 raise ToolError(f"old_text was not found in {path}. It must match exactly, spaces included.")
             if found > 1 and not replace_all:
                 raise ToolError(f"old_text occurs {found} times in {path}. Give more of it, or set replace_all.")
+            if len(data) + found * (len(new_text) - len(old_text)) > LARGEST_FILE_BYTES:
+                raise ToolError(f"that would make {path} larger than the limit of 20 MB.")
             encoding, mark = encoding_of(data)
             folder.write(path, mark + text.replace(old_text, new_text).encode(encoding, "surrogateescape"))
         return f"Made {counted(found, 'replacement')} in {path}."
@@ -80,7 +84,7 @@ class FileTools:
                 with suppress(ToolError):
                     for number, line in enumerate(_lines(_text(folder.read(name), name, errors="replace")), 1):
                         if text.casefold() in line.casefold():
-                            yield f"{name}:{number}: {clip(line.strip(), 60)}"
+                            yield f"{name}:{number}: {clip(self._secrets.mask(line.strip()), 60)}"
 
         return _listing(matches(), _MOST_MATCHES, "Nothing was found.")
 

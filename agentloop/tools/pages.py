@@ -1,11 +1,11 @@
 """Downloads one page, within limits, as readable text."""
 
 import re
+import sys
+from pathlib import Path
 
 import aiohttp
 import anyio
-from bs4 import BeautifulSoup
-from markdownify import MarkdownConverter
 from yarl import URL
 
 from agentloop.config.schema import WebFetchSettings
@@ -14,7 +14,6 @@ from agentloop.tools.addresses import Guard
 
 _MOST_REDIRECTS = 5
 _TEXT_TYPES = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml)")
-_NOT_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav", "img")
 
 
 async def fetch(url: str, settings: WebFetchSettings) -> str:
@@ -51,9 +50,9 @@ async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> str:
     body = bytearray()
     while len(body) <= max_bytes and (piece := await response.content.read(65_536)):
         body += piece
-    data, is_html = bytes(body[:max_bytes]), "html" in response.content_type
-    text = await anyio.to_thread.run_sync(
-        _readable if is_html else _decoded, data, response.charset, abandon_on_cancel=True
+    data = bytes(body[:max_bytes])
+    text = (
+        await _readable(data, response.charset) if "html" in response.content_type else _decoded(data, response.charset)
     )
     return text + f"\n[The page was cut at {max_bytes:,} bytes.]" * (len(body) > max_bytes)
 
@@ -65,14 +64,9 @@ def _decoded(data: bytes, charset: str | None) -> str:
         return data.decode(errors="replace")
 
 
-def _readable(data: bytes, charset: str | None) -> str:
-    page = BeautifulSoup(data, "html.parser", from_encoding=charset)
-    for element in page(_NOT_CONTENT):
-        element.extract()
-    try:
-        text = MarkdownConverter(heading_style="ATX", escape_underscores=False, escape_asterisks=False).convert_soup(
-            page
-        )
-    except RecursionError:
-        text = page.get_text(" ")
-    return re.sub(r"\n\s*\n", "\n\n", text).strip()
+async def _readable(data: bytes, charset: str | None) -> str:
+    program = [sys.executable, "-P", str(Path(__file__).with_name("readable.py")), charset or ""]
+    done = await anyio.run_process(program, input=data or b" ", check=False)
+    if done.returncode:
+        raise ToolError("the page's HTML could not be read.")
+    return done.stdout.decode()

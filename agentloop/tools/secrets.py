@@ -1,10 +1,11 @@
 """Keeps configured secrets out of tools' results."""
 
+import itertools
 import json
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, SecretStr
 
@@ -13,13 +14,19 @@ from agentloop.config import Config
 _MASK = "[secret]"
 # Masking anything shorter, such as the `1` of DEBUG=1, would mangle every result.
 _SHORTEST = 6
-_SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "(key|token|secret|pass|password|passwd|auth|authorization|credentials?|cookie)(?![a-z])", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_ASSIGNMENT = re.compile(r"([\w-]+)=([^&\s]+)")
+_PLACEHOLDERS = {"ollama", "unused", "lm-studio", "not-needed"}
 
 
 class Secrets:
     def __init__(self, config: Config) -> None:
         found = {*_within(config), *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))}
         found |= {value.split()[-1] for value in found if value.lower().startswith(("bearer ", "basic "))}
+        found -= _PLACEHOLDERS
         spellings = {
             form for each in found if len(each) >= _SHORTEST for form in (each, quote(each, ""), json.dumps(each)[1:-1])
         }
@@ -34,8 +41,10 @@ class Secrets:
 def _within(value: object, name: str = "") -> Iterator[str]:
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
-    elif isinstance(value, str) and _SECRET_NAME.search(name):
-        yield value
+    elif isinstance(value, str):
+        yield from [value] if _SECRET_NAME.search(name) else []
+        yield from map(unquote, _URL_PASSWORD.findall(value))
+        yield from (unquote(text) for key, text in _ASSIGNMENT.findall(value) if _SECRET_NAME.search(key))
     elif isinstance(value, BaseModel):
         for _, inner in value:
             yield from _within(inner)
@@ -43,5 +52,6 @@ def _within(value: object, name: str = "") -> Iterator[str]:
         for key, inner in value.items():
             yield from _within(inner, str(key))
     elif isinstance(value, list | tuple):
-        for inner in value:
-            yield from _within(inner)
+        # In a command line, a flag names the word after it.
+        for before, inner in itertools.pairwise(("", *value)):
+            yield from _within(inner, before if isinstance(before, str) and re.fullmatch(r"-[\w-]+", before) else "")

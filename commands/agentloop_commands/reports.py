@@ -18,7 +18,7 @@ async def _status(context: CommandContext) -> str:
         f"History: {counted(now.live_messages, 'live message')}, {summaries}{failed}",
         f"Idle compaction: after {now.ttl_minutes:g} min" if now.ttl_minutes else "Idle compaction: off",
     ]
-    lines += [f"{each.id}. {each.question}" for each in await context.approvals()]
+    lines += [f"Request {each.id} waits for /approve or /deny:\n{each.question}" for each in await context.approvals()]
     return "\n".join(lines)
 
 

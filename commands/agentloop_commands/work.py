@@ -8,13 +8,16 @@ from agentloop.text import clip
 
 async def _answer(approved: bool, context: CommandContext) -> str:
     waiting = await context.approvals()
-    chosen = [each for each in waiting if context.arguments.lstrip("#") in ("", str(each.id))]
+    number = context.arguments.lstrip("#")
+    chosen = [each for each in waiting if (number == str(each.id) if number else context.has_seen(each))]
     if len(chosen) == 1:
         await context.answer_approval(chosen[0], approved)
-        return f"{'Approved' if approved else 'Denied'} request {chosen[0].id}."
+        return f"{'Approved' if approved else 'Denied'} request {chosen[0].id}:\n{chosen[0].question}"
     if not waiting:
         return "No call is waiting for approval."
-    return "\n".join(["Name one of these by its number.", *(f"{each.id}. {each.question}" for each in waiting)])
+    return "\n".join(
+        ["Name one of these by its number.", *(f"Request {each.id}:\n{each.question}" for each in waiting)]
+    )
 
 
 async def _tasks(context: CommandContext) -> str:
