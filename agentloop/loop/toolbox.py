@@ -23,14 +23,18 @@ from agentloop.tools.shell import ShellTool
 from agentloop.tools.skills import Library
 from agentloop.tools.tool import Tool
 
+_MOST_PAGES_CONVERTED_AT_ONCE = 4
+
 
 def build_registry(
     config: Config, db: Database, bus: MessageBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
 ) -> ToolRegistry:
+    conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
+
     async def web_fetch(url: str) -> str:
         """Get the readable text of a web page."""
         pages = await anyio.to_thread.run_sync(import_module, "agentloop.tools.pages")
-        return str(await pages.fetch(url, config.web_fetch))
+        return str(await pages.fetch(url, config.web_fetch, conversions))
 
     secrets = Secrets(config)
     files, library = FileTools(config, secrets), Library(owners_folder(config))
