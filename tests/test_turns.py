@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import sys
+import threading
 from typing import Annotated, Literal
 
 import pytest
@@ -230,3 +231,16 @@ async def test_without_a_data_dir_nothing_is_kept(tmp_path):
     async with Runtime(ScriptedModel("Hello.")) as agent:
         assert (await agent.ask("hi")).text == "Hello."
     assert not list(tmp_path.iterdir())
+
+
+async def test_blocking_tools_in_many_chats_do_not_wait_for_each_other(start):
+    everyone = threading.Barrier(50)
+
+    def meet() -> str:
+        everyone.wait(timeout=10)
+        return "met"
+
+    model = ScriptedModel(default=lambda request: results(request)[0] if results(request) else call("meet"))
+    agent = await start(model, tools=[meet])
+    replies = await asyncio.gather(*(agent.ask("Go", session=str(number)) for number in range(50)))
+    assert {reply.text for reply in replies} == {"met"}

@@ -63,7 +63,8 @@ class Tool:
         if inspect.iscoroutinefunction(self._function):
             result = call()
         else:
-            result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+            # A limiter of its own, or slow tools would use up the threads that every other chat shares.
+            result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
         if inspect.isawaitable(result):
             result = await result
         return result if isinstance(result, str) else to_json(result, fallback=str).decode()
