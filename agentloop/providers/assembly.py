@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentloop.providers.catalog import Listing
 from agentloop.providers.model import LLMResponse, ProviderState, TextSink, ToolCall, Usage
 from agentloop.providers.wire import is_claude
 from agentloop.text import clean
@@ -22,9 +21,8 @@ class _Call:
 
 
 class Assembly:
-    def __init__(self, model: str, listing: Listing, on_text: TextSink) -> None:
+    def __init__(self, model: str, on_text: TextSink) -> None:
         self._model = model
-        self._listing = listing
         self._on_text = on_text
         self._text: list[str] = []
         self._calls: list[_Call] = []
@@ -45,8 +43,7 @@ class Assembly:
 
     def response(self) -> LLMResponse:
         calls = [ToolCall(call.id, call.name, call.arguments, call.extra) for call in self._calls]
-        usage = self._listing.priced(self._usage) if self._usage else None
-        return LLMResponse("".join(self._text), tuple(calls), self.finish_reason or "stop", usage, self._state())
+        return LLMResponse("".join(self._text), tuple(calls), self.finish_reason or "stop", self._usage, self._state())
 
     def _state(self) -> ProviderState:
         details = {"reasoning_details": self._reasoning_details} if self._reasoning_details else {}

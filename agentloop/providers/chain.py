@@ -120,7 +120,7 @@ class ModelChain:
 
 def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:
     if response.usage:
-        return response.usage
+        return model.priced(response.usage)
     written = response.content + "".join(call.arguments for call in response.tool_calls)
     return model.priced(Usage(request.tokens, estimate_tokens(written)))
 

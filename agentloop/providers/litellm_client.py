@@ -70,7 +70,7 @@ class LiteLLMModel(HostedModel):
 
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         await self.prepare()
-        assembly = Assembly(self.name, self.listing, on_text)
+        assembly = Assembly(self.name, on_text)
         try:
             answer = await self._litellm.acompletion(**self._arguments(request))
             if self.settings.stream:

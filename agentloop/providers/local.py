@@ -57,7 +57,7 @@ class LocalModel(Model):
                     on_text(text)
                 finish_reason = chunk.choices[0].finish_reason or finish_reason
                 if chunk.usage:
-                    usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens, cost=0)
+                    usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
         except (ValueError, RuntimeError) as error:
             raise ModelError(f"{self.name}: {error}") from None
         return LLMResponse("".join(pieces), finish_reason=finish_reason, usage=usage)

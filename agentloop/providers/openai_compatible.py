@@ -33,7 +33,7 @@ class OpenAICompatibleModel(HostedModel):
         self._client: aiohttp.ClientSession | None = None
 
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
-        assembly = Assembly(self.name, self.listing, on_text)
+        assembly = Assembly(self.name, on_text)
         try:
             async with self._session().post(self._url, json=self._body(request), proxy=self._proxy) as response:
                 if response.status != 200:
