@@ -74,8 +74,9 @@ async def _findings(config: Config, path: Path | None, call: bool) -> AsyncItera
         except AgentLoopError as error:
             yield Finding("wrong" if isinstance(error, ConfigError) else "failed", role, str(error))
     yield _shell(config)
-    shelf = Library(owners_folder(config)).shelf()
-    yield Finding("ok", "workspace", f"{owners_folder(config).root}, with {counted(len(shelf.skills), 'skill')}")
+    workspace = owners_folder(config)
+    shelf = Library(workspace).shelf()
+    yield Finding("ok", "workspace", f"{workspace.root}, with {counted(len(shelf.skills), 'skill')}")
     for fault in shelf.faults:
         yield Finding("warning", "workspace", fault)
     for name, server in config.mcp_servers.items():

@@ -51,17 +51,17 @@ class SpawnTool:
 
 def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
     asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
-    origin_id = asking.origin_id or asking.id
-    if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", origin_id) >= _MOST_PER_MESSAGE:
+    address = Address(SUBAGENT_CHANNEL, uuid.uuid4().hex)
+    entry = replace(_following(asking, address.key, task, now), person=ctx.person)
+    if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", entry.origin_id) >= _MOST_PER_MESSAGE:
         raise ToolError(f"one message can set off {_MOST_PER_MESSAGE} tasks in all. Report to the user.")
     if len(unfinished(tx, parent.key)) >= _MOST_UNFINISHED:
         raise ToolError(f"this chat has {_MOST_UNFINISHED} tasks running already.")
-    session = sessions.create(tx, Address(SUBAGENT_CHANNEL, uuid.uuid4().hex), now, instructions=_INSTRUCTIONS)
+    session = sessions.create(tx, address, now, instructions=_INSTRUCTIONS)
     sessions.make_child(tx, session, parent)
     sql = "INSERT INTO tasks (parent, session, person, task, origin_id) VALUES (?, ?, ?, ?, ?) RETURNING id"
-    number = tx.value(sql, parent.key, session.key, ctx.person, task, origin_id)
-    entry = _following(asking, session.key, task, now)
-    return number, inbox.add(tx, replace(entry, person=ctx.person))
+    number = tx.value(sql, parent.key, session.key, ctx.person, task, entry.origin_id)
+    return number, inbox.add(tx, entry)
 
 
 def report_back(tx: Tx, entry: Entry, reply: Reply, now: float) -> Entry:
