@@ -1,11 +1,13 @@
 """Tasks that nobody awaits, with an owner all the same."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
+from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
 
 Args = TypeVarTuple("Args")
@@ -44,3 +46,17 @@ class Background:
     async def idle(self) -> None:
         while self._jobs:
             await self._emptied.wait()
+
+
+@contextmanager
+def first_own_error() -> Iterator[None]:
+    """Raise our own errors as themselves, not inside a task group's wrapper."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        own: BaseException | None = group.subgroup(AgentLoopError)
+        while isinstance(own, BaseExceptionGroup):
+            own = own.exceptions[0]
+        if own is None:
+            raise
+        raise own from None

@@ -41,12 +41,24 @@ class NotYourSessionError(MessageRefusedError):
     """The session is another person's direct chat."""
 
 
+class RateLimitError(MessageRefusedError):
+    """The sender is over `limits.messages_per_minute`."""
+
+    def __init__(self, message: str, *, retry_after: float) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class NotRunningError(AgentLoopError):
     """The runtime has not started, or is shutting down."""
 
 
 class TurnError(AgentLoopError):
     """The message was stored, but its turn ended without an answer."""
+
+
+class DailyLimitError(TurnError):
+    """One of the daily `limits` has been reached."""
 
 
 class ModelError(TurnError):

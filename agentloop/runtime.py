@@ -2,21 +2,22 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
 
 from agentloop import plugins
+from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
 from agentloop.bus.messages import InboundMessage, Outcome, Reply, TurnEvent
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
-from agentloop.errors import AgentLoopError, ModelError, NotRunningError, PromptTooLongError, TurnError
+from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
 from agentloop.loop.archive import Archive
 from agentloop.loop.engine import Blueprint, Engine, running_engine
 from agentloop.loop.hosting import Hosting
@@ -29,7 +30,11 @@ from agentloop.tools.tool import own_tools
 
 _APP_CHANNEL = "app"
 _LAST_DELIVERY_SECONDS = 2
-_ERRORS: dict[Outcome, type[TurnError]] = {Outcome.MODEL_FAILED: ModelError, Outcome.TOO_LONG: PromptTooLongError}
+_ERRORS: dict[Outcome, type[TurnError]] = {
+    Outcome.MODEL_FAILED: ModelError,
+    Outcome.TOO_LONG: PromptTooLongError,
+    Outcome.OVER_LIMIT: DailyLimitError,
+}
 
 
 class Runtime:
@@ -152,7 +157,7 @@ class Runtime:
                 stack.enter_context(self.bus.attached(channel))
             self.is_serving = True
             stack.callback(setattr, self, "is_serving", False)
-            with _first_own_error():
+            with first_own_error():
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._run_channels, chosen)
                     await self._shutdown.wait()
@@ -183,7 +188,7 @@ class Runtime:
         owner, self._owner = self._owner, None
         self._leaving.set()
         if owner:
-            with anyio.CancelScope(shield=True), _first_own_error():
+            with anyio.CancelScope(shield=True), first_own_error():
                 await asyncio.shield(owner)
 
     @property
@@ -241,17 +246,3 @@ def _unless_failed(reply: Reply) -> Reply:
     if reply.outcome.is_error:
         raise _ERRORS.get(reply.outcome, TurnError)(reply.text)
     return reply
-
-
-@contextmanager
-def _first_own_error() -> Iterator[None]:
-    """Raise our own errors as themselves, not inside a task group's wrapper."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        own: BaseException | None = group.subgroup(AgentLoopError)
-        while isinstance(own, BaseExceptionGroup):
-            own = own.exceptions[0]
-        if own is None:
-            raise
-        raise own from None

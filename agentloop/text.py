@@ -8,6 +8,7 @@ from collections.abc import Sequence
 BYTES_PER_TOKEN = 3.5
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_BINARY = re.compile("[\x00-\x06\x0e-\x19]")
 _GAP = " […] "
 _SHORTEST_USEFUL_LINE = 40
 
@@ -52,6 +53,15 @@ def decode_file(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+
+
+def text_of_file(data: bytes) -> str | None:
+    """The text of a file that someone sent, or None if it is not text. What is not Unicode is read as Windows-1252."""
+    try:
+        text = decode(data)
+    except UnicodeError:
+        text = data.decode("cp1252", "replace")
+    return None if data.startswith(b"%PDF-") or _BINARY.search(text) else re.sub("\r\n?", "\n", text)
 
 
 def byte_length(text: str) -> int:

@@ -104,6 +104,7 @@ def agentloop(home: Path, model_url: str) -> Subject:
         "data_dir": str(home / "data"),
         "model": {"name": "openai/gpt-4o-mini", "api_base": model_url, "api_key": "none"},
         "session_ttl_minutes": 15,
+        "limits": {"messages_per_minute": 100_000},
         "channels": {"http": {"port": port}},
     }
     return _configured(Subject("agentloop", Path(sys.executable).with_name("agentloop"), "chat", home, port), config)

@@ -159,9 +159,9 @@ async def test_a_full_inbox_refuses_messages_but_not_priority_commands(start):
     agent = await start(ScriptedModel(default=Hold()), inbox={"max_waiting": 3, "max_waiting_per_session": 2})
     for chat, accepted in [("a", 2), ("b", 1)]:
         for _ in range(accepted):
-            await agent.bus.publish_inbound(said("hi", chat=chat))
+            await agent.bus.publish_inbound(said("hi", chat=chat, role="owner"))
         with pytest.raises(InboxFullError):
-            await agent.bus.publish_inbound(said("hi", chat=chat))
+            await agent.bus.publish_inbound(said("hi", chat=chat, role="owner"))
     assert (await agent.ask("/stop", session="test:a", person="ann")).text.startswith("Stopped")
 
 

@@ -6,7 +6,7 @@ from typing import get_args
 from agentloop.bus import inbox, receipts
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt
-from agentloop.config import Role
+from agentloop.config import Config, Role
 from agentloop.config.schema import InboxSettings
 from agentloop.errors import (
     InboxFullError,
@@ -15,13 +15,14 @@ from agentloop.errors import (
     NotYourSessionError,
     SessionError,
 )
+from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions import transcript
 from agentloop.sessions.session import SUBAGENT_CHANNEL, Address, Session
 from agentloop.storage.database import Tx
 from agentloop.text import byte_length, clean, clean_id
 
 MAX_MESSAGE_BYTES = 1_000_000
+_LONGEST_NAME = 200
 
 
 def cleaned(message: InboundMessage) -> InboundMessage:
@@ -29,7 +30,7 @@ def cleaned(message: InboundMessage) -> InboundMessage:
     for text in (message.content, *(earlier.content for earlier in message.history or ())):
         if (size := byte_length(text)) > MAX_MESSAGE_BYTES:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
-    if not message.content.strip() and message.channel != SYSTEM_CHANNEL:
+    if not (message.content.strip() or message.attachments) and message.channel != SYSTEM_CHANNEL:
         raise MessageRefusedError("The message is empty.")
     if not message.channel.isprintable() or message.channel in ("", SUBAGENT_CHANNEL) or ":" in message.channel:
         raise MessageRefusedError(f"{message.channel!r} cannot be a channel's name.")
@@ -44,6 +45,7 @@ def cleaned(message: InboundMessage) -> InboundMessage:
         thread_id=None if message.thread_id is None else clean_id(str(message.thread_id)),
         sender_name=clean(message.sender_name) if message.sender_name else None,
         content=clean(message.content),
+        attachments=[replace(each, name=clean(each.name)[:_LONGEST_NAME]) for each in message.attachments],
     )
 
 
@@ -70,21 +72,26 @@ def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float,
         receipt=receipts.receipt_id(message),
         received_at=now,
         worker=worker,
+        attachments=tuple(message.attachments),
+        album=message.album,
     )
 
 
-def admit(tx: Tx, message: InboundMessage, entry: Entry, limits: InboxSettings) -> Receipt:
+def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt:
+    """A refusal is raised before anything has been written."""
     session = sessions.find(tx, entry.session)
     if session and not entry.automatic:
         check_access(session, entry.person)
     if entry.receipt and (first := receipts.first_entry_id(tx, entry.receipt)):
         return Receipt(first, session.address if session else address_of(message), duplicate=True)
-    if entry.kind != "priority":
-        _check_room(tx, entry.session, limits)
-    if session is None:
-        session = _open_session(tx, message, entry.received_at)
-    elif message.history is not None or session.is_temporary:
+    if session and (message.history is not None or session.is_temporary):
         raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
+    if entry.kind != "priority":
+        _check_room(tx, entry.session, config.inbox)
+        if entry.role != "owner" and not entry.automatic:
+            _check_share(tx, entry.person, config.inbox, in_group=message.group)
+            limits.count_message(tx, config.limits, entry.person, entry.received_at)
+    session = session or _open_session(tx, message, entry.received_at)
     if not (session.person or session.is_group or entry.automatic):
         sessions.adopt(tx, session, None if message.group else entry.person)
     if not (entry.automatic or message.group or session.is_group or session.is_temporary):
@@ -100,11 +107,18 @@ def check_access(session: Session, person: str) -> None:
         raise NotYourSessionError("This session is another person's direct chat.")
 
 
-def _check_room(tx: Tx, session: str, limits: InboxSettings) -> None:
-    if inbox.waiting(tx, session) >= limits.max_waiting_per_session:
-        raise InboxFullError(f"This chat's inbox is full: {limits.max_waiting_per_session} messages wait. Try later.")
-    if inbox.size(tx) >= limits.max_waiting:
-        raise InboxFullError(f"The inbox is full: {limits.max_waiting:,} messages wait. Try later.")
+def _check_room(tx: Tx, session: str, room: InboxSettings) -> None:
+    if inbox.waiting(tx, session) >= room.max_waiting_per_session:
+        raise InboxFullError(f"This chat's inbox is full: {room.max_waiting_per_session} messages wait. Try later.")
+    if inbox.size(tx) >= room.max_waiting:
+        raise InboxFullError(f"The inbox is full: {room.max_waiting:,} messages wait. Try later.")
+
+
+def _check_share(tx: Tx, person: str, room: InboxSettings, *, in_group: bool) -> None:
+    """One member can fill neither the whole inbox nor a group's."""
+    share = max(1, room.max_waiting_per_session // (2 if in_group else 1))
+    if inbox.waiting_from(tx, person) >= share:
+        raise InboxFullError(f"{share} of your messages wait already. Try later.")
 
 
 def _open_session(tx: Tx, message: InboundMessage, now: float) -> Session:

@@ -1,7 +1,7 @@
 """The message bus."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Protocol
 
@@ -14,10 +14,13 @@ from agentloop.bus.delivery import Delivery
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Outcome, Receipt, Reply, TurnEvent
+from agentloop.bus.messenger import Messenger
+from agentloop.bus.reception import Reception
 from agentloop.clock import Clock
-from agentloop.config.schema import InboxSettings
+from agentloop.config import Config
 from agentloop.errors import ConfigError, NotRunningError
 from agentloop.logs import log_failure
+from agentloop.sessions import limits
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx
@@ -29,17 +32,21 @@ _EXPIRE_EVERY_SECONDS = 3600
 
 
 class Consumer(Protocol):
+    @property
+    def commands(self) -> Mapping[str, str]: ...
+
     def kind_of(self, text: str) -> Kind: ...
 
     def take(self, entry: Entry) -> None: ...
 
 
 class MessageBus:
-    def __init__(self, db: Database, worker: Worker, clock: Clock, limits: InboxSettings, sending: Background) -> None:
+    def __init__(self, db: Database, worker: Worker, clock: Clock, config: Config, sending: Background) -> None:
         self._db = db
         self._worker = worker
         self._clock = clock
-        self._limits = limits
+        self._config = config
+        self.reception = Reception(db, worker.id, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
         self._exchanges: dict[int, list[Exchange]] = {}
         self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
@@ -108,7 +115,30 @@ class MessageBus:
 
     @property
     def pushing_channels(self) -> list[str]:
-        return self._delivery.pushing
+        """A turn that resumes at the start runs before its channel is attached, so the configuration counts too."""
+        return list({*self._delivery.pushing, *(self.reception.channels & self._config.channels.keys())})
+
+    @property
+    def commands(self) -> Mapping[str, str]:
+        return self._consumer.commands if self._consumer else {}
+
+    def kind_of(self, message: InboundMessage) -> Kind:
+        """Raises NotRunningError where a message of its kind cannot be taken now."""
+        if self._consumer is None:
+            raise NotRunningError("The runtime is not running.")
+        is_text = message.channel == SYSTEM_CHANNEL or message.attachments
+        kind = "message" if is_text else self._consumer.kind_of(message.content)
+        if not self.accepting and kind != "priority":
+            raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
+        return kind
+
+    def messenger(self, name: str) -> Messenger | None:
+        return channel if isinstance(channel := self._delivery.channels.get(name), Messenger) else None
+
+    def drafting(self, about: Receipt) -> AbstractContextManager[None]:
+        """Within this, a chat platform shows the turn's progress."""
+        wanted = about.address.channel in self.reception.channels
+        return self._delivery.drafts.showing(about) if wanted else nullcontext()
 
     def serves(self, channel: str) -> bool:
         return channel in self._delivery.channels
@@ -132,6 +162,7 @@ class MessageBus:
             if ends or not exchange.receipt.duplicate:
                 exchange.put(event)
         if not exchanges and (channel := self._delivery.channels.get(about.address.channel)):
+            self._delivery.drafts.note(about, event)
             try:
                 channel.show(about, event)
             except Exception as error:
@@ -168,24 +199,21 @@ class MessageBus:
         if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
+            await self._db.write(limits.expire, self._expired_at)
             if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
                 logger.warning("Dropped {} messages that no channel took in 7 days", dropped)
 
     async def _admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
-        if (consumer := self._consumer) is None:
-            raise NotRunningError("The runtime is not running.")
         message = admission.cleaned(message)
-        kind = "message" if message.channel == SYSTEM_CHANNEL else consumer.kind_of(message.content)
-        if not self.accepting and kind != "priority":
-            raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
+        kind = self.kind_of(message)
         ours = awaited or self._worker.only_session in (None, admission.address_of(message).key)
         worker = self._worker.id if ours else None
         entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=worker)
-        receipt = await self._db.write(admission.admit, message, entry, self._limits)
+        receipt = await self._db.write(admission.admit, message, entry, self._config)
         if awaited and self._consumer is None:
             raise NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
         if ours and not receipt.duplicate:
-            consumer.take(replace(entry, id=receipt.id))
+            self.announce(replace(entry, id=receipt.id))
         return receipt, entry
 
     async def _answer_from_receipt(self, exchange: Exchange) -> None:

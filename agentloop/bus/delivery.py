@@ -1,15 +1,23 @@
 """Empties the outbox into channels: in order within a chat, and chats side by side."""
 
+from dataclasses import replace
+
+from loguru import logger
+
 from agentloop.background import Background
-from agentloop.bus import outbox
+from agentloop.bus import chats, drafts, outbox
 from agentloop.bus.channel import Channel
+from agentloop.bus.drafts import Drafts
+from agentloop.bus.messenger import ChatClosedError, ChatMovedError, Messenger, RefusedError, SlowDownError, cause
+from agentloop.bus.outbox import Parcel
 from agentloop.clock import Clock
-from agentloop.logs import log_failure
-from agentloop.storage.database import Database, write_patiently
+from agentloop.sessions.session import Address
+from agentloop.storage.database import Database, Tx, write_patiently
 from agentloop.storage.workers import Worker
 
 _LONGEST_BACKOFF_SECONDS = 300
 _SEND_TIMEOUT_SECONDS = 300
+_DRAFT_TIMEOUT_SECONDS = 20
 
 
 class Delivery:
@@ -19,6 +27,7 @@ class Delivery:
         self._clock = clock
         self._background = background
         self.channels: dict[str, Channel] = {}
+        self.drafts = Drafts(db, clock)
         self._sending: set[str] = set()
         self._look_again: set[str] = set()
 
@@ -37,7 +46,8 @@ class Delivery:
 
     async def tick(self) -> None:
         if pushing := self.pushing:
-            for session in await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now()):
+            due = await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now())
+            for session in [*due, *self.drafts.due_sessions()]:
                 self.wake(session)
 
     def _pushes(self, name: str) -> bool:
@@ -45,22 +55,76 @@ class Delivery:
 
     async def _deliver(self, session: str, channel: Channel) -> None:
         try:
-            while session in self._look_again:
+            while session in self._look_again and self.channels.get(channel.name) is channel:
                 self._look_again.discard(session)
                 while parcel := await self._db.write(outbox.claim_next, session, self._worker.id, self._clock.now()):
                     await self._send(parcel, channel)
+                if isinstance(channel, Messenger):
+                    await self._update_draft(session, channel)
         finally:
             self._sending.discard(session)
 
-    async def _send(self, parcel: outbox.Parcel, channel: Channel) -> None:
+    async def _send(self, parcel: Parcel, channel: Channel) -> None:
+        rest = None
         try:
-            with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS) as scope:
-                await channel.send(parcel.message)
-            if scope.cancelled_caught:
+            with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS):
+                rest = await self._send_part(parcel, channel)
+            if rest is None:
                 raise TimeoutError
         except Exception as error:
-            log_failure(f"A message for the channel {channel.name} will be sent again", error)
-            wait = min(2**parcel.attempts, _LONGEST_BACKOFF_SECONDS)
-            await self._db.write(outbox.postpone, parcel, self._clock.now() + wait)
+            logger.warning("A message for {!r} was not sent: {}", parcel.message.address.key, cause(error))
+            await self._db.write(_set_back, parcel, error, self._clock.now())
         else:
-            await write_patiently(self._db, lambda tx: outbox.remove(tx, parcel))
+            await write_patiently(self._db, lambda tx: _note_sent(tx, parcel, rest))
+
+    async def _send_part(self, parcel: Parcel, channel: Channel) -> str:
+        """Returns what is left to send."""
+        message = parcel.message
+        if not isinstance(channel, Messenger):
+            await channel.send(message)
+            return ""
+        draft = await self.drafts.make_way(message.address.key, message.reply_to, channel)
+        address = await self._db.read(chats.on_platform, message.address)
+        part, rest = ("", message.content) if message.file else channel.split(message.content)
+        buttons = () if rest else message.buttons
+        try:
+            await drafts.put(draft, replace(message, chat_id=address.chat_id, content=part, buttons=buttons), channel)
+        except ChatClosedError:
+            raise
+        except RefusedError as error:
+            logger.warning("Dropped a message that {!r} refused: {}", message.address.key, error)
+            return f"The file {message.file.name} could not be sent: {error}." if message.file else rest
+        return rest
+
+    async def _update_draft(self, session: str, channel: Messenger) -> None:
+        address = self.drafts.address_of(session)
+        try:
+            with self._clock.move_on_after(_DRAFT_TIMEOUT_SECONDS):
+                await self.drafts.update(session, channel)
+        except Exception as error:
+            logger.debug("The draft in {!r} was not updated: {}", session, cause(error))
+            if address:
+                await self._db.write(_heed, address, error, self._clock.now())
+
+
+def _note_sent(tx: Tx, parcel: Parcel, rest: str) -> None:
+    outbox.keep_only(tx, parcel, rest)
+    drafts.forget(tx, parcel.message.address.key)
+
+
+def _set_back(tx: Tx, parcel: Parcel, error: Exception, now: float) -> None:
+    heeded = _heed(tx, parcel.message.address, error, now)
+    outbox.postpone(tx, parcel, now if heeded else now + min(2**parcel.attempts, _LONGEST_BACKOFF_SECONDS))
+
+
+def _heed(tx: Tx, address: Address, error: Exception, now: float) -> bool:
+    """Note what an error says of the whole chat, if it says anything."""
+    if isinstance(error, SlowDownError):
+        chats.pause(tx, address, now + max(1, error.seconds))
+    elif isinstance(error, ChatClosedError):
+        outbox.close_chat(tx, address.channel, address.chat_id)
+    elif isinstance(error, ChatMovedError) and chats.on_platform(tx, address).chat_id != error.chat_id:
+        chats.move(tx, address.channel, address.chat_id, error.chat_id)
+    else:
+        return False
+    return True

@@ -9,6 +9,8 @@ from typing import Literal
 
 from agentloop.config import Role
 from agentloop.errors import SessionError
+from agentloop.sessions import attachments
+from agentloop.sessions.attachments import Attachment
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -31,6 +33,8 @@ class Entry:
     origin_id: int | None = None
     """For a subagent's task or result, the entry that started it all."""
     schedule_id: int | None = None
+    attachments: tuple[Attachment, ...] = ()
+    album: str | None = None
     running: bool = False
     turn: int | None = None
     stopped_by: int | None = None
@@ -43,7 +47,8 @@ class Entry:
 def add(tx: Tx, entry: Entry) -> Entry:
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
-           worker, origin_id, schedule_id, stopped_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+           worker, origin_id, schedule_id, stopped_by, attachments, album)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         entry.session,
         entry.kind,
         entry.person,
@@ -58,6 +63,8 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.origin_id,
         entry.schedule_id,
         entry.stopped_by,
+        attachments.to_json(entry.attachments),
+        entry.album,
     )
     return _entry(row)
 
@@ -68,6 +75,14 @@ def size(tx: Tx) -> int:
 
 def waiting(tx: Tx, session: str) -> int:
     return int(tx.value("SELECT COUNT(*) FROM inbox WHERE session = ? AND kind <> 'priority'", session))
+
+
+def waiting_from(tx: Tx, person: str) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM inbox WHERE person = ? AND kind <> 'priority'", person))
+
+
+def holds(tx: Tx, entry_id: int) -> bool:
+    return tx.row("SELECT id FROM inbox WHERE id = ?", entry_id) is not None
 
 
 def head(tx: Tx, session: str, after: int = 0) -> Entry | None:
@@ -127,11 +142,19 @@ def take_joiners(tx: Tx, running: Entry) -> list[Entry]:
         own = (entry.kind, entry.person, entry.role) == ("message", running.person, running.role)
         if not own or entry.automatic or entry.awaited or entry.worker not in (None, running.worker):
             break
-        if stopped_by and entry.id > stopped_by:
+        # An album that has not begun may not be whole yet, so it waits for a turn of its own.
+        if (stopped_by and entry.id > stopped_by) or entry.album not in (None, running.album):
             break
         remove(tx, entry)
         joiners.append(entry)
     return joiners
+
+
+def take_album(tx: Tx, running: Entry) -> list[Entry]:
+    """Remove and return the rest of the album that began a turn."""
+    sql = "DELETE FROM inbox WHERE session = ? AND person = ? AND album = ? AND id > ? AND kind = 'message' RETURNING *"
+    rows = tx.rows(sql, running.session, running.person, running.album, running.id) if running.album else []
+    return sorted(map(_entry, rows), key=lambda entry: entry.id)
 
 
 def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:
@@ -152,6 +175,7 @@ def clear(tx: Tx, session: str) -> None:
 class Runnable:
     id: int
     session: str
+    person: str
     stop_requested: bool
     crashes: int
 
@@ -160,14 +184,14 @@ def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
     """The oldest entry of each session, where it is this worker's or nobody's. Likely culprits of a crash are first."""
     scope, values = worker.scope("session")
     rows = tx.rows(
-        f"""SELECT id, session, stopped_by, crashes FROM inbox
+        f"""SELECT id, session, person, stopped_by, crashes FROM inbox
             WHERE id IN (SELECT MIN(id) FROM inbox WHERE kind <> 'priority' GROUP BY session)
             AND (worker = ? OR (worker IS NULL AND {scope}))
             ORDER BY strikes DESC, COALESCE(started_at, 0) DESC, id""",
         worker.id,
         *values,
     )
-    return [Runnable(row["id"], row["session"], bool(row["stopped_by"]), row["crashes"]) for row in rows]
+    return [Runnable(row["id"], row["session"], row["person"], bool(row["stopped_by"]), row["crashes"]) for row in rows]
 
 
 def priority_entries(tx: Tx, worker: Worker) -> list[Entry]:
@@ -200,6 +224,8 @@ def _entry(row: Row) -> Entry:
         worker=row["worker"],
         origin_id=row["origin_id"],
         schedule_id=row["schedule_id"],
+        attachments=attachments.from_json(row["attachments"]),
+        album=row["album"],
         running=bool(row["running"]),
         turn=row["turn"],
         stopped_by=row["stopped_by"],

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from agentloop.config import Role
 from agentloop.providers.model import Usage
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 
@@ -30,6 +31,21 @@ class InboundMessage:
     """Many people speak in this chat. Otherwise it belongs to its first sender, and others are refused."""
     history: Sequence[Message] | None = None
     """Answer on this history in a temporary session, which is deleted afterwards."""
+    attachments: Sequence[Attachment] = ()
+    album: str | None = None
+    """Messages that share this arrive one by one, and get one turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    command: str
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str
+    data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +57,8 @@ class OutboundMessage:
     thread_id: str | None = None
     reply_to: int | None = None
     """The `Receipt.id` of the message that this answers."""
+    buttons: tuple[Button, ...] = ()
+    file: File | None = None
 
     @classmethod
     def to(cls, address: Address, content: str, reply_to: int | None = None) -> "OutboundMessage":
@@ -71,11 +89,14 @@ class Outcome(StrEnum):
     TOO_LONG = "too_long"
     MODEL_FAILED = "model_failed"
     SET_ASIDE = "set_aside"
+    OVER_LIMIT = "over_limit"
+    UNREADABLE = "unreadable"
+    """The message held nothing but attachments that cannot be read."""
     FAILED = "failed"
 
     @property
     def is_error(self) -> bool:
-        return self in (Outcome.TOO_LONG, Outcome.MODEL_FAILED, Outcome.SET_ASIDE, Outcome.FAILED)
+        return self in (Outcome.TOO_LONG, Outcome.MODEL_FAILED, Outcome.SET_ASIDE, Outcome.OVER_LIMIT, Outcome.FAILED)
 
     @property
     def is_from_model(self) -> bool:

@@ -1,11 +1,16 @@
-"""Messages that are stored and not yet delivered."""
+"""Messages that are stored and not yet delivered. As each part of a long one is sent, only the rest is kept."""
 
+import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
-from agentloop.bus.messages import OutboundMessage
+from agentloop.bus import chats
+from agentloop.bus.messages import Button, File, OutboundMessage
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
+
+_DUE = """retry_at <= ? AND (worker IS NULL OR worker = ?) AND NOT EXISTS (
+          SELECT 1 FROM chats c WHERE c.channel = outbox.channel AND c.chat_id = outbox.chat_id AND paused_until > ?)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,40 +21,48 @@ class Parcel:
 
 
 def add(tx: Tx, message: OutboundMessage, now: float) -> None:
+    """What is meant for a chat that has blocked the bot is dropped."""
+    if chats.is_closed(tx, message.address):
+        return
+    buttons = json.dumps([astuple(button) for button in message.buttons]) if message.buttons else None
     tx.execute(
-        """INSERT INTO outbox (session, channel, chat_id, thread_id, content, reply_to, created_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?)""",
-        message.address.key,
-        message.channel,
-        message.chat_id,
-        message.thread_id,
-        message.content,
-        message.reply_to,
-        now,
+        """INSERT INTO outbox (session, channel, chat_id, thread_id, content, reply_to, created_at, buttons, file_name,
+           file_data) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        *(message.address.key, message.channel, message.chat_id, message.thread_id, message.content, message.reply_to),
+        *(now, buttons, message.file and message.file.name, message.file and message.file.data),
     )
 
 
 def due_sessions(tx: Tx, channels: Collection[str], worker: Worker, now: float) -> list[str]:
     scope, values = worker.scope("session")
-    sql = f"""SELECT session FROM outbox o WHERE channel = ? AND retry_at <= ? AND (worker IS NULL OR worker = ?)
-              AND {scope} AND id = (SELECT MIN(id) FROM outbox WHERE session = o.session)"""
-    return [row["session"] for channel in channels for row in tx.rows(sql, channel, now, worker.id, *values)]
+    sql = f"""SELECT session FROM outbox WHERE channel = ? AND {_DUE}
+              AND {scope} AND id = (SELECT MIN(id) FROM outbox first WHERE first.session = outbox.session)"""
+    return [row["session"] for channel in channels for row in tx.rows(sql, channel, now, worker.id, now, *values)]
 
 
 def claim_next(tx: Tx, session: str, worker: str, now: float) -> Parcel | None:
-    row = tx.row(
-        """UPDATE outbox SET worker = ? WHERE id = (SELECT MIN(id) FROM outbox WHERE session = ?)
-           AND retry_at <= ? AND (worker IS NULL OR worker = ?) RETURNING *""",
-        worker,
-        session,
-        now,
-        worker,
+    sql = (
+        f"UPDATE outbox SET worker = ? WHERE id = (SELECT MIN(id) FROM outbox WHERE session = ?) AND {_DUE} RETURNING *"
     )
+    row = tx.row(sql, worker, session, now, worker, now)
     return _parcel(row) if row else None
 
 
-def remove(tx: Tx, parcel: Parcel) -> None:
-    tx.execute("DELETE FROM outbox WHERE id = ?", parcel.id)
+def has_any(tx: Tx, session: str) -> bool:
+    return tx.row("SELECT id FROM outbox WHERE session = ? LIMIT 1", session) is not None
+
+
+def has_reply(tx: Tx, session: str, entry_id: int) -> bool:
+    return tx.row("SELECT id FROM outbox WHERE session = ? AND reply_to = ? LIMIT 1", session, entry_id) is not None
+
+
+def keep_only(tx: Tx, parcel: Parcel, rest: str) -> None:
+    """Leave `rest` to be sent in the parcel's place, or nothing."""
+    if rest.strip():
+        sql = "UPDATE outbox SET content = ?, attempts = 0, file_name = NULL, file_data = NULL WHERE id = ?"
+        tx.execute(sql, rest, parcel.id)
+    else:
+        tx.execute("DELETE FROM outbox WHERE id = ?", parcel.id)
 
 
 def postpone(tx: Tx, parcel: Parcel, until: float) -> None:
@@ -65,12 +78,23 @@ def clear(tx: Tx, session: str) -> None:
     tx.execute("DELETE FROM outbox WHERE session = ?", session)
 
 
+def close_chat(tx: Tx, channel: str, chat_id: str) -> None:
+    chats.close(tx, channel, chat_id)
+    tx.execute("DELETE FROM outbox WHERE channel = ? AND chat_id = ?", channel, chat_id)
+
+
 def expire(tx: Tx, before: float) -> int:
     return tx.execute("DELETE FROM outbox WHERE created_at < ?", before)
 
 
 def _parcel(row: Row) -> Parcel:
     message = OutboundMessage(
-        row["channel"], row["chat_id"], row["content"], thread_id=row["thread_id"], reply_to=row["reply_to"]
+        row["channel"],
+        row["chat_id"],
+        row["content"],
+        thread_id=row["thread_id"],
+        reply_to=row["reply_to"],
+        buttons=tuple(Button(*each) for each in json.loads(row["buttons"] or "[]")),
+        file=None if row["file_name"] is None else File(row["file_name"], bytes(row["file_data"])),
     )
     return Parcel(row["id"], message, row["attempts"])

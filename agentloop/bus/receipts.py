@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 
+from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import InboundMessage, Outcome, Reply
 from agentloop.providers.model import Usage
@@ -15,8 +17,13 @@ _GONE = Reply("This message was taken before, and its answer is no longer kept."
 def receipt_id(message: InboundMessage) -> str | None:
     if message.message_id is None:
         return None
-    parts = [message.channel, message.chat_id, message.thread_id, message.message_id]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return _hashed([message.channel, message.chat_id, message.thread_id, message.message_id])
+
+
+def is_first(tx: Tx, session: str, occasion: Sequence[object], now: float) -> bool:
+    """True once for each occasion, so that a notice is not repeated."""
+    sql = "INSERT INTO receipts (id, session, inbox_id, received_at) VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING"
+    return bool(tx.execute(sql, _hashed([[*occasion]]), session, now))
 
 
 def first_entry_id(tx: Tx, receipt: str) -> int | None:
@@ -38,7 +45,7 @@ def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
     if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
         reply = json.loads(kept)
         return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
-    return None if tx.row("SELECT id FROM inbox WHERE id = ?", entry_id) else _GONE
+    return None if inbox.holds(tx, entry_id) else _GONE
 
 
 def forget_replies(tx: Tx, session: str) -> None:
@@ -47,3 +54,7 @@ def forget_replies(tx: Tx, session: str) -> None:
 
 def expire(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM receipts WHERE received_at < ? AND inbox_id NOT IN (SELECT id FROM inbox)", before)
+
+
+def _hashed(parts: Sequence[object]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

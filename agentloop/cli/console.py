@@ -1,21 +1,37 @@
 """What every command shares. Results go to standard output, and all else to standard error."""
 
+import asyncio
 import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from loguru import logger
 
+from agentloop import plugins
+from agentloop.storage.database import Tx
+from agentloop.storage.sqlite import open_sqlite
 from agentloop.text import printable
 
+T = TypeVar("T")
 _WIDEST_COLUMN = 48
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help="The configuration file.", show_default=False)
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def in_store(config_path: Path | None, work: Callable[[Tx], T]) -> T:
+    """One transaction, which is safe beside running processes."""
+
+    async def run() -> T:
+        async with open_sqlite(data_dir) as db:
+            return await db.write(work)
+
+    data_dir = plugins.read_config(config_path).data_dir
+    return asyncio.run(run())
 
 
 def log_to_stderr(level: str) -> None:

@@ -13,7 +13,9 @@ import anyio
 import typer
 
 from agentloop import plugins
+from agentloop.bus.messenger import Messenger
 from agentloop.cli.console import ConfigOption, JsonOption, say, say_json
+from agentloop.cli.exposure import spending_risks
 from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings, find_config
 from agentloop.config.schema import EMBEDDED_MODEL
@@ -46,7 +48,7 @@ def doctor(
     call: Annotated[bool, typer.Option("--call", help="Also send each model one short message.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the configuration, the store and the models, and say how to mend what is wrong."""
+    """Check the configuration, the store, the models and the channels, and say how to mend what is wrong."""
 
     async def examine() -> list[Finding]:
         return [finding async for finding in _findings(config, find_config(config_path), call)]
@@ -86,6 +88,22 @@ async def _findings(config: Config, path: Path | None, call: bool) -> AsyncItera
         "ok", "idle compaction", f"after {ttl:g} min" if ttl else "off. `session_ttl_minutes: 15` turns it on."
     )
     yield Finding("ok", "channels", ", ".join(config.channels) or "none. `serve` needs one under `channels`.")
+    for channel in plugins.configured_channels(config) if config.channels else ():
+        if isinstance(channel, Messenger):
+            yield await _messenger(channel)
+    for risk in spending_risks(config):
+        yield Finding("warning", "limits", risk)
+
+
+async def _messenger(channel: Messenger) -> Finding:
+    try:
+        with anyio.move_on_after(_PROBE_SECONDS):
+            return Finding("ok", channel.name, await channel.check())
+        return Finding("failed", channel.name, f"no answer within {_PROBE_SECONDS} s")
+    except AgentLoopError as error:
+        return Finding("wrong" if isinstance(error, ConfigError) else "failed", channel.name, str(error))
+    finally:
+        await channel.aclose()
 
 
 def _shell(config: Config) -> Finding:

@@ -1,7 +1,10 @@
 """`agentloop serve`."""
 
+from loguru import logger
+
 from agentloop import plugins
 from agentloop.cli.console import ConfigOption, log_to_stderr
+from agentloop.cli.exposure import spending_risks
 from agentloop.cli.process import Supervisor, mention_embedded_model
 from agentloop.runtime import Runtime
 
@@ -11,6 +14,8 @@ def serve(config_path: ConfigOption = None) -> None:
     config = plugins.read_config(config_path)
     channels = plugins.configured_channels(config)
     log_to_stderr(config.log_level)
+    for risk in spending_risks(config):
+        logger.warning("{}", risk)
     agent = Runtime(config=config)
     agent.hosting.embedded = False
 

@@ -9,15 +9,16 @@ from loguru import logger
 
 from agentloop.clock import Clock
 from agentloop.compaction import marks
+from agentloop.compaction.helper import Helper
 from agentloop.compaction.marks import Reason
 from agentloop.compaction.summariser import Summariser
-from agentloop.config.schema import CompactionSettings
+from agentloop.config import Config
 from agentloop.context.digest import digest_limit
 from agentloop.errors import SessionError
 from agentloop.logs import log_failure
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
-from agentloop.sessions import summaries, transcript, usage
+from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.window import Window
@@ -28,9 +29,6 @@ from agentloop.text import condense, counted, estimate_tokens
 _CLAIM_POLL_SECONDS = 0.1
 _CLAIM_POLLS = 100
 _MOST_MESSAGES_IN_A_PIECE = 1500
-_MOST_ATTEMPTS = 10
-_FIRST_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 6 * 3600
 _OVERGROWTH = 4
 
 
@@ -48,13 +46,12 @@ class Compaction:
 
 
 class Consolidator:
-    def __init__(
-        self, db: Database, worker: Worker, models: ModelPool, settings: CompactionSettings, clock: Clock
-    ) -> None:
+    def __init__(self, db: Database, worker: Worker, models: ModelPool, config: Config, clock: Clock) -> None:
         self._db = db
         self._worker = worker
         self._models = models
-        self._settings = settings
+        self._config = config
+        self._settings = config.compaction
         self._clock = clock
 
     async def compact(self, key: str) -> Compaction:
@@ -115,18 +112,11 @@ class Consolidator:
         if session is None:
             yield None
             return
-        helper = self._models.helper_for(session.model)
-        limit = digest_limit(self._budget(session))
-        summariser = Summariser(helper, session, limit, self._clock, self._settings.timeout_seconds)
-
-        def leave(tx: Tx) -> None:
-            usage.record(tx, summariser.calls)
-            marks.release(tx, session, self._worker.id)
-
         try:
-            yield session, summariser
+            helper = Helper(self._db, self._models, self._config, self._clock, session)
+            yield session, Summariser(helper, digest_limit(self._budget(session)))
         finally:
-            await write_patiently(self._db, leave)
+            await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget
@@ -147,7 +137,7 @@ class Consolidator:
             after = summary.last_id
         if cleared:
             logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, reason, cleared)
-        return Compaction(cleared or 0, summary_failed=bool(summary and summary.attempts))
+        return Compaction(cleared or 0, summary_failed=bool(summary and summary.is_owed))
 
     async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> bool:
         """Replace an excerpt with summaries, piece by piece. Returns whether the helper delivered."""
@@ -162,7 +152,7 @@ class Consolidator:
         while rest:
             summary = await self._cover(session, rest.first_id - 1, rest.last_id, summariser, rest.attempts)
             rest = await self._db.write(swap, rest, summary)
-        return not (summary and summary.attempts)
+        return not (summary and summary.is_owed)
 
     async def _cover(
         self, session: Session, after: int, through: int, summariser: Summariser, attempts: int
@@ -175,10 +165,9 @@ class Consolidator:
             return await summariser.first_piece(messages, attempts)
         except Exception as error:
             log_failure(f"The summary of {session.key!r} failed, and an excerpt stands in", error)
-        wait = min(_FIRST_RETRY_SECONDS * 3**attempts, _LONGEST_RETRY_SECONDS)
-        retry_at = self._clock.now() + wait if attempts + 1 < _MOST_ATTEMPTS else None
+            setback = summariser.helper.setback(error, attempts)
         excerpt = await self._db.read(marks.stand_in, session.id, after, through, summariser.limit // 2)
-        return excerpt and replace(excerpt, attempts=attempts + 1, retry_at=retry_at)
+        return excerpt and replace(excerpt, attempts=setback.attempts, retry_at=setback.retry_at)
 
     async def _roll_up(self, key: str, summariser: Summariser, *, helper_works: bool) -> None:
         """While the helper is down the digest may outgrow its limit for a time: prompts clip it."""

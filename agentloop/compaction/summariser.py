@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from agentloop.clock import Clock
+from agentloop.compaction.helper import Helper
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
 from agentloop.context.history import shortened
-from agentloop.errors import ModelError, PromptTooLongError
-from agentloop.providers.chain import Listener, ModelChain
-from agentloop.providers.model import Usage
-from agentloop.sessions.session import Session
+from agentloop.errors import PromptTooLongError
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
-from agentloop.sessions.usage import ModelCall
 from agentloop.text import clip, condense, estimate_tokens, split
 
 _LARGEST_PIECE_TOKENS = 24_000
@@ -22,18 +18,15 @@ _SMALLEST_PIECE_TOKENS = 128
 class Summariser:
     """One sitting of the helper, for one session. `limit` is the size of the session's digest, in tokens."""
 
-    def __init__(self, helper: ModelChain, session: Session, limit: int, clock: Clock, timeout: float) -> None:
-        self._helper = helper
-        self._session = session
+    def __init__(self, helper: Helper, limit: int) -> None:
+        self.helper = helper
         self.limit = limit
-        self._clock = clock
-        self._timeout = timeout
-        self._piece_cap = _TINY_PIECE_TOKENS if helper.first.is_tiny else _LARGEST_PIECE_TOKENS
-        self.calls: list[ModelCall] = []
+        self._is_tiny = helper.model.first.is_tiny
+        self._piece_cap = _TINY_PIECE_TOKENS if self._is_tiny else _LARGEST_PIECE_TOKENS
 
     @property
     def piece_tokens(self) -> int:
-        room = self._helper.prompt_budget - summary_request("", self.limit).tokens
+        room = self.helper.model.prompt_budget - summary_request("", self.limit).tokens
         return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
     async def first_piece(self, messages: Sequence[Message], attempts: int) -> Summary:
@@ -63,9 +56,7 @@ class Summariser:
         lines: list[str] = []
         room = self.piece_tokens
         for message in messages:
-            line = as_line(
-                shortened(message) if message.role == "tool" else message, timestamps=not self._helper.first.is_tiny
-            )
+            line = as_line(shortened(message) if message.role == "tool" else message, timestamps=not self._is_tiny)
             room -= estimate_tokens(line) + 1
             if room < 0 and lines:
                 break
@@ -77,22 +68,15 @@ class Summariser:
         answers = []
         for part in split(text, self.piece_tokens):
             request = summary_request(part, self.limit)
-            response = None
             try:
-                with self._clock.move_on_after(self._timeout * min(2**attempts, 8)):
-                    response = await self._helper.complete(request, Listener(self._record))
+                response = await self.helper.ask(request, attempts)
             except PromptTooLongError:
                 self._piece_cap = min(self._piece_cap, estimate_tokens(part)) // 2
                 raise
-            if response is None or not (answer := response.content.strip()):
-                raise ModelError("The helper model gave no text in time.", logged="no text in time")
+            answer = response.content.strip()
             echoed = part.strip() and part in answer
             if echoed or response.finish_reason == "length" or len(answer) >= len(request.messages[-1].content):
                 return None
             if not is_nothing(answer):
                 answers.append(answer)
         return clip("\n".join(answers), self.limit) or NOTHING
-
-    def _record(self, model: str, usage: Usage) -> None:
-        session = self._session
-        self.calls.append(ModelCall(self._clock.now(), session.key, session.person, "summary", model, usage))

@@ -23,7 +23,7 @@ def as_line(message: Message, *, timestamps: bool) -> str:
         who = "Assistant" if message.role == "assistant" else speaker(message) or "User"
     when = f"[{local_time(message.timestamp)}] " if timestamps and message.role == "user" and message.timestamp else ""
     calls = [f"[calls {call.name} {call.arguments}]" for call in message.tool_calls]
-    return f"{when}{who}: " + " ".join(filter(None, [message.content, *calls, CUT_SHORT * message.cut_short]))
+    return f"{when}{who}: " + " ".join(filter(None, [message.text, *calls, CUT_SHORT * message.cut_short]))
 
 
 def summary_request(text: str, limit: int) -> ModelRequest:

@@ -18,7 +18,7 @@ ChannelSections = Mapping[str, Callable[[], type[Section]]]
 
 # Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
 _RESERVED = {
-    (): {"project", "memory", "experience", "limits"},
+    (): {"project", "memory", "experience"},
     ("compaction",): {"block_turns"},
 }
 

@@ -52,6 +52,8 @@ def _web_address(value: str) -> str:
 
 
 Key = Annotated[SecretStr | None, BeforeValidator(_as_key)]
+Token = Annotated[SecretStr, BeforeValidator(_as_key)]
+WebAddress = Annotated[str, AfterValidator(_web_address)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_true)]
 Limit = Annotated[int, Field(ge=1), BeforeValidator(_not_true)]
 Span = Annotated[float, Field(ge=0), BeforeValidator(_not_true)]
@@ -82,12 +84,13 @@ class Section(BaseModel):
 
 class ModelSettings(Section):
     name: Annotated[str, Field(min_length=1)]
-    api_base: Annotated[str, AfterValidator(_web_address)] | None = None
+    api_base: WebAddress | None = None
     api_key: Key = None
     context_window: Annotated[int, Field(ge=256)] | None = None
     client: Literal["auto", "litellm"] = "auto"
     fallbacks: tuple["ModelSettings", ...] = ()
     stream: bool = True
+    vision: bool | None = None
     retries: Count = 3
     timeout_seconds: Wait = 600
     params: dict[str, Any] = {}
@@ -161,7 +164,7 @@ class McpServerSettings(Section):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    url: Annotated[str, AfterValidator(_web_address)] | None = None
+    url: WebAddress | None = None
     headers: dict[str, str] = {}
     timeout_seconds: Wait = 60
 
@@ -175,6 +178,29 @@ class McpServerSettings(Section):
 class InboxSettings(Section):
     max_waiting: Limit = 10_000
     max_waiting_per_session: Limit = 250
+
+
+class LimitSettings(Section):
+    messages_per_minute: Limit | None = 60
+    daily_tokens_per_person: Count | None = None
+    daily_usd_per_person: Span | None = None
+    daily_usd: Span | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, data: Any) -> Any:
+        """Here a key with no value, or `off`, means no limit."""
+        if not isinstance(data, dict):
+            return data
+        return {key: None if value is False or value == "off" else value for key, value in data.items()}
+
+    @property
+    def caps_cost(self) -> bool:
+        return self.daily_usd is not None or self.daily_usd_per_person is not None
+
+    @property
+    def has_daily_cap(self) -> bool:
+        return self.caps_cost or self.daily_tokens_per_person is not None
 
 
 class Config(Section):
@@ -192,6 +218,7 @@ class Config(Section):
     web_fetch: WebFetchSettings = WebFetchSettings()
     mcp_servers: dict[str, McpServerSettings] = {}
     inbox: InboxSettings = InboxSettings()
+    limits: LimitSettings = LimitSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""

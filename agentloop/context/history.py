@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from agentloop.providers.model import ChatMessage, ToolCall
+from agentloop.providers.model import ChatMessage, Image, ToolCall
 from agentloop.sessions.transcript import INTERRUPTED, Message
 from agentloop.text import clip, estimate_tokens
 
@@ -26,8 +26,11 @@ def render_history(messages: Sequence[Message], *, timestamps: bool, result_toke
     for message, results in _with_results(messages):
         if message.role == "assistant":
             _add_reply(history, message, [shortened(each, result_tokens) for each in results], call_ids)
-        elif message.content.strip() or message.automatic:
-            _add(history, ChatMessage("user", f"{_label(message, timestamps)}{message.content}"))
+        elif message.text.strip() or message.automatic:
+            images = tuple(
+                Image(each.file_id, each.media_type) for each in message.attachments if each.state == "image"
+            )
+            _add(history, ChatMessage("user", f"{_label(message, timestamps)}{message.text}", images=images))
         if message.cut_short or any(result.cut_short for result in results):
             _add(history, ChatMessage("user", CUT_SHORT))
     if history and history[0].role != "user":
@@ -103,6 +106,7 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
 
 def _add(history: list[ChatMessage], message: ChatMessage) -> None:
     if history and history[-1].role == message.role:
-        history[-1] = replace(message, content="\n\n".join(filter(None, (history[-1].content, message.content))))
+        content = "\n\n".join(filter(None, (history[-1].content, message.content)))
+        history[-1] = replace(message, content=content, images=history[-1].images + message.images)
     else:
         history.append(message)

@@ -9,11 +9,12 @@ from agentloop.context.digest import carried_digest, digest_limit, digest_text, 
 from agentloop.context.history import LONGEST_RESULT_TOKENS, render_history
 from agentloop.context.signatures import without_stale_signatures
 from agentloop.providers.chain import ModelChain
-from agentloop.providers.model import ChatMessage, ModelRequest, ToolSpec
+from agentloop.providers.model import IMAGE_TOKENS, ChatMessage, ModelRequest, ToolSpec
 from agentloop.sessions.window import Window
 from agentloop.text import estimate_tokens, fair_share
 
 _SHORTEST_RESULT_TOKENS = 32
+_MOST_IMAGES = 20
 _NO_INSTRUCTIONS = "You are a helpful assistant."
 
 
@@ -51,7 +52,9 @@ class PromptBuilder:
             elif self.config.compaction.carry_digest:
                 system.append(carried_digest(digest))
         instructions = "\n\n".join(part for part in system if part.strip()) or _NO_INSTRUCTIONS
-        return ModelRequest([ChatMessage("system", instructions), *history], () if tiny else self.tools)
+        request = ModelRequest([ChatMessage("system", instructions), *history], () if tiny else self.tools)
+        room_for_images = min(_MOST_IMAGES, model.prompt_budget // 2 // IMAGE_TOKENS)
+        return request.with_newest_images(room_for_images if model.first.has_vision else 0)
 
 
 def _add_runtime_context(history: list[ChatMessage], text: str) -> None:

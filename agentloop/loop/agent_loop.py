@@ -1,5 +1,7 @@
 """Dispatches what the bus stores, and ticks."""
 
+from collections.abc import Mapping
+
 import anyio
 
 from agentloop.background import Background
@@ -32,12 +34,16 @@ class AgentLoop:
         self._priority_running: set[int] = set()
         self.fires_schedules = not parts.hosting.unattended
 
+    @property
+    def commands(self) -> Mapping[str, str]:
+        return {name: command.summary for name, command in self._router.commands.items()}
+
     def kind_of(self, text: str) -> Kind:
         return self._router.kind_of(text)
 
     def take(self, entry: Entry) -> None:
         if entry.kind != "priority":
-            self._lanes.wake(entry.session)
+            self._lanes.wake(entry.session, entry.person)
         elif entry.id not in self._priority_running:
             self._priority_running.add(entry.id)
             self._work.start("A priority command", self._run_priority, entry)
@@ -64,9 +70,9 @@ class AgentLoop:
             self.take(entry)
         for each in runnable:
             self._lanes.resume(each)
-        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now())
-        if due and self.fires_schedules:
-            for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.clock.now()):
+        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self.fires_schedules else []
+        if due:
+            for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now()):
                 self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()

@@ -117,4 +117,4 @@ async def compact_alone(config: Config, key: str) -> Compaction:
         await db.read(sessions.require, clean_id(key))
         await release_dead_workers(db, worker)
         async with aclosing(ModelPool(config, clock)) as models:
-            return await Consolidator(db, worker, models, config.compaction, clock).compact(clean_id(key))
+            return await Consolidator(db, worker, models, config, clock).compact(clean_id(key))

@@ -1,8 +1,11 @@
 """Runs the calls of one reply side by side, each under the sender's rights, and checkpoints each result."""
 
+from dataclasses import replace
+
 import anyio
 
-from agentloop.bus.messages import Notice, OutboundMessage, ToolFinished, ToolStarted
+from agentloop.bus.messages import File, Notice, OutboundMessage, ToolFinished, ToolStarted
+from agentloop.errors import ToolError
 from agentloop.loop.consent import Consent
 from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
@@ -11,6 +14,7 @@ from agentloop.providers.model import LLMResponse, ToolCall
 from agentloop.sessions import approvals, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import CallKey
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
 from agentloop.tools.context import Context
@@ -26,8 +30,7 @@ class Calls:
         self._consent = Consent(parts, journal, place.vacated)
         self.notices: list[str] = []
         entry, session = journal.entry, journal.window.session
-        person = (entry.person.startswith("system:") and session.person) or entry.person
-        self._context = Context(person, session.key, entry.role, parts.deps, self._send)
+        self._context = Context(journal.person, session.key, entry.role, parts.deps, self._send, self._send_file)
 
     async def run(self, response: LLMResponse) -> None:
         """`response` is the reply that was recorded last."""
@@ -69,3 +72,13 @@ class Calls:
         else:
             chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
             await parts.bus.publish_outbound(OutboundMessage.to(chat.address, text))
+
+    async def _send_file(self, name: str, data: bytes) -> None:
+        parts = self._parts
+        chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
+        if chat.address.channel not in parts.bus.reception.channels:
+            raise ToolError("this chat cannot take files.")
+        if not 0 < len(data) <= LARGEST_ATTACHMENT_BYTES:
+            raise ToolError(f"a file must hold 1 byte to 20 MB, and this has {len(data):,} bytes.")
+        file = File("".join(filter(str.isprintable, name.rpartition("/")[2])) or "file", data)
+        await parts.bus.publish_outbound(replace(OutboundMessage.to(chat.address, ""), file=file))

@@ -91,6 +91,12 @@ class CommandContext:
     def commands(self) -> Sequence[Command]:
         return list(self._runner.router.commands.values())
 
+    @property
+    def command_prefix(self) -> str:
+        """What a command starts with in this chat."""
+        messenger = self._parts.bus.messenger(self._session.address.channel)
+        return messenger.command_prefix if messenger else "/"
+
     async def status(self) -> SessionStatus:
         return await session_status(self._parts, self.session)
 

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 import anyio
 from loguru import logger
 
-from agentloop.bus import inbox, outbox
-from agentloop.bus.messages import Notice, OutboundMessage
+from agentloop.bus import inbox, members, outbox
+from agentloop.bus.messages import Button, Notice, OutboundMessage
 from agentloop.context.digest import duration
 from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
@@ -69,19 +70,19 @@ class Consent:
             shown_in, expires_at = tuple(each.key for each in places), now + parts.config.agent.approval_minutes * 60
             new = Approval(_question(entry.person, chat.key, call), shown_in, now, expires_at)
             approval = approvals.add(tx, key, chat.key, new)
+        buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
         for place in places:
             if approval.approved is None and not (has_caller and place.key == entry.session):
-                outbox.add(tx, OutboundMessage.to(place, self._request(approval)), now)
+                outbox.add(tx, replace(OutboundMessage.to(place, self._request(approval)), buttons=buttons), now)
         return approval
 
     def _places(self, tx: Tx, chat: Session, pushing: list[str]) -> list[Address]:
         entry, hosting = self._journal.entry, self._parts.hosting
         if hosting.unattended:
             return []
-        owners = sessions.owners_chats(tx, pushing)
-        watched = (
-            entry.awaited or hosting.embedded or chat.address in owners or self._parts.bus.serves(chat.address.channel)
-        )
+        owners = members.owners_chats(tx, pushing)
+        served = chat.address.channel in pushing or self._parts.bus.serves(chat.address.channel)
+        watched = entry.awaited or hosting.embedded or chat.address in owners or served
         return [chat.address] if entry.role == "owner" and watched and not chat.is_temporary else owners
 
     def _verdict(self, tx: Tx, key: CallKey) -> str | None:

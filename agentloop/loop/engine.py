@@ -56,8 +56,8 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         anyio.create_task_group() as tasks,
     ):
         work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
-        bus = MessageBus(db, worker, clock, config.inbox, sending)
-        consolidator = Consolidator(db, worker, models, config.compaction, clock)
+        bus = MessageBus(db, worker, clock, config, sending)
+        consolidator = Consolidator(db, worker, models, config, clock)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
         tools = build_registry(config, db, bus, clock, plan.tools, embedded=hosting.embedded)
         parts = Parts(config, clock, db, worker, bus, models, tools, consolidator, auto, hosting, plan.deps)
@@ -65,6 +65,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         for server in tools.servers:
             tasks.start_soon(server.run)
         try:
+            await bus.reception.start()
             await loop.tick()
             tasks.start_soon(loop.run)
             bus.open(loop)

@@ -61,10 +61,15 @@ class Journal:
     def own_messages(self) -> list[Message]:
         return [message for message in self.window.messages if message.turn == self.turn]
 
+    @property
+    def person(self) -> str:
+        """The sender. A message from the system channel is on behalf of the person whose chat it is."""
+        return (self.entry.person.startswith("system:") and self.window.session.person) or self.entry.person
+
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
         now = self._parts.clock.now()
-        self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.entry.person, "turn", model, used))
+        self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.person, "turn", model, used))
 
     async def record(self, message: Message) -> None:
         await self._checkpoint(lambda tx: [self._append(tx, message)])
@@ -72,6 +77,17 @@ class Journal:
     async def admit_joiners(self) -> None:
         if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
             await self._checkpoint(self._take_joiners)
+
+    async def admit_album(self) -> bool:
+        """Whether more of the turn's album had arrived."""
+        before = len(self.window.messages)
+        await self._checkpoint(self._take_album)
+        return len(self.window.messages) > before
+
+    def amend(self, message: Message) -> None:
+        """Take note of a change to a message that is stored already."""
+        messages = [message if each.id == message.id else each for each in self.window.messages]
+        self.window = replace(self.window, messages=messages)
 
     async def finish(
         self, reply: Reply, last_words: Message | None, set_aside: SetAside | None
@@ -89,6 +105,7 @@ class Journal:
             if last_words:
                 written.append(self._append(tx, last_words))
             if stopped:
+                written += self._take_album(tx)
                 if self._parts.config.agent.when_busy == "steer":
                     written += self._take_joiners(tx)
                 transcript.mark_cut_short(tx, written[-1])
@@ -127,9 +144,15 @@ class Journal:
         return transcript.append(tx, self.window.session.id, stamped)
 
     def _take_joiners(self, tx: Tx) -> list[Message]:
-        joiners = inbox.take_joiners(tx, self.entry)
-        return [transcript.append(tx, self.window.session.id, _as_message(entry, self.turn)) for entry in joiners]
+        return self._join(tx, inbox.take_joiners(tx, self.entry))
+
+    def _take_album(self, tx: Tx) -> list[Message]:
+        return self._join(tx, inbox.take_album(tx, self.entry))
+
+    def _join(self, tx: Tx, entries: Sequence[Entry]) -> list[Message]:
+        return [transcript.append(tx, self.window.session.id, _as_message(entry, self.turn)) for entry in entries]
 
 
 def _as_message(entry: Entry, turn: int) -> Message:
-    return Message("user", entry.content, entry.received_at, turn, entry.person, entry.name, automatic=entry.automatic)
+    message = Message("user", entry.content, entry.received_at, turn, entry.person, entry.name)
+    return replace(message, automatic=entry.automatic, attachments=entry.attachments)

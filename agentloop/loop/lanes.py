@@ -11,7 +11,7 @@ from agentloop.bus.inbox import Entry, Runnable
 from agentloop.errors import StorageError
 from agentloop.loop.journal import Claim, claim_next
 from agentloop.loop.parts import Parts
-from agentloop.loop.places import Place
+from agentloop.loop.places import Place, Places
 from agentloop.loop.recovery import SUSPECT_AFTER_CRASHES, Quarantine
 from agentloop.sessions.session import SUBAGENT_CHANNEL
 
@@ -23,6 +23,8 @@ _REST_AFTER_ERROR_SECONDS = 1
 
 @dataclass(slots=True)
 class _Lane:
+    person: str
+    """Whose message is next, as far as is known."""
     look_again: bool = True
     entry_id: int | None = None
     """None while the lane waits for its place."""
@@ -35,16 +37,16 @@ class Lanes:
         self._parts = parts
         self._serve = serve
         self._background = background
-        self._places = anyio.Semaphore(parts.config.agent.max_concurrent_turns, fast_acquire=True)
-        self._subagent_places = anyio.Semaphore(parts.config.subagents.max_concurrent, fast_acquire=True)
+        self._places = Places(parts.config.agent.max_concurrent_turns)
+        self._subagent_places = Places(parts.config.subagents.max_concurrent)
         self._quarantine = Quarantine()
         self._lanes: dict[str, _Lane] = {}
 
-    def wake(self, key: str) -> None:
+    def wake(self, key: str, person: str) -> None:
         if key in self._lanes:
             self._lanes[key].look_again = True
         else:
-            self._lanes[key] = _Lane()
+            self._lanes[key] = _Lane(person)
             self._background.start(f"The lane of {key!r}", self._run, key, self._lanes[key])
 
     def resume(self, entry: Runnable) -> None:
@@ -52,7 +54,7 @@ class Lanes:
         if entry.session not in self._lanes:
             if entry.crashes >= SUSPECT_AFTER_CRASHES:
                 self._quarantine.suspect(entry.session, entry.crashes)
-            self.wake(entry.session)
+            self.wake(entry.session, entry.person)
         elif entry.stop_requested:
             self.interrupt(entry.session, entry.id)
 
@@ -81,7 +83,7 @@ class Lanes:
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
         parts = self._parts
-        place = Place(self._subagent_places if key.startswith(f"{SUBAGENT_CHANNEL}:") else self._places)
+        place = Place(self._subagent_places if key.startswith(f"{SUBAGENT_CHANNEL}:") else self._places, lane.person)
         async with AsyncExitStack() as held:
             held.callback(place.leave)
             # An entry that was stopped while it waited needs no place: it only has to be closed.
@@ -103,4 +105,5 @@ class Lanes:
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
             if following := await self._serve(claim, lane.interrupt, place):
-                self.wake(following.session)
+                lane.person = following.person
+                self.wake(following.session, following.person)

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from agentloop.bus import inbox
+from agentloop.bus import chats, inbox, members
 from agentloop.bus.inbox import Entry
 from agentloop.compaction.wording import NOTHING
 from agentloop.config import Role
+from agentloop.config.schema import LimitSettings
 from agentloop.errors import SessionError, ToolError
 from agentloop.logs import log_failure
 from agentloop.loop.timing import Timing
+from agentloop.sessions import limits
+from agentloop.sessions import session as sessions
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
@@ -76,19 +79,23 @@ def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
     return [_schedule(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
 
 
-def fire_due(tx: Tx, worker: Worker, now: float) -> list[Entry]:
+def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> list[Entry]:
     """The message is stored and the schedule moved on in one commit, so each firing happens once."""
     fired = []
     for each in due(tx, worker, now):
-        _move_on(tx, each, now)
-        if inbox.has_firing(tx, each.session, each.id):
+        # Over a limit it fires once, so that the chat is told, and then rests until the limit resets.
+        limit = limits.exhausted(tx, allowed, each.person, now)
+        _move_on(tx, each, max(now, limit.resets_at - 1) if limit else now)
+        role = members.role_of(tx, each.person, each.role)
+        closed = chats.is_closed(tx, sessions.require(tx, each.session).address)
+        if role is None or closed or inbox.has_firing(tx, each.session, each.id):
             continue
         text = f"Scheduled task {each.id} is due. {_INSTRUCTION}\n\n{each.prompt}"
         entry = Entry(
             each.session,
             "message",
             each.person,
-            each.role,
+            each.role if role == "owner" else "member",
             text,
             now,
             worker.id,

@@ -22,6 +22,7 @@ from agentloop.tools.secrets import Secrets
 from agentloop.tools.shell import ShellTool
 from agentloop.tools.skills import Library
 from agentloop.tools.tool import Tool
+from agentloop.tools.transfers import TransferTools
 
 _MOST_PAGES_CONVERTED_AT_ONCE = 4
 
@@ -37,9 +38,10 @@ def build_registry(
         return str(await pages.fetch(url, config.web_fetch, conversions))
 
     secrets = Secrets(config)
-    files, library = FileTools(config, secrets), Library(owners_folder(config))
+    files, transfers, library = FileTools(config, secrets), TransferTools(config, db), Library(owners_folder(config))
     kits: dict[Kit, list[Callable[..., Any]]] = {
         Kit.FILES: [files.read_file, files.write_file, files.edit_file, files.list_files, files.search_files],
+        Kit.TRANSFERS: [transfers.send_file, transfers.save_attachment],
         Kit.SHELL: [ShellTool(config).shell],
         Kit.WEB: [web_fetch],
         Kit.LATER: [SpawnTool(db, bus, clock).spawn, ScheduleTool(db, clock).schedule],
@@ -48,4 +50,5 @@ def build_registry(
     }
     built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
-    return ToolRegistry([*built_in, *own], servers, library, Policy(config.tools, embedded=embedded), secrets)
+    policy = Policy(config.tools, embedded=embedded)
+    return ToolRegistry([*built_in, *own], servers, library, policy, secrets, bus.reception.channels)

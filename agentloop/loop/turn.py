@@ -1,5 +1,6 @@
 """One turn: the model and the tools, in alternation, until there is an answer."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
@@ -25,8 +26,10 @@ from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place
 from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.repeats import is_repeating
+from agentloop.loop.uploads import Uploads
 from agentloop.providers.chain import Listener
 from agentloop.providers.model import LLMResponse, ModelRequest
+from agentloop.sessions import limits
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.window import MOST_LIVE_MESSAGES
 from agentloop.text import clean, clip, counted
@@ -43,6 +46,7 @@ class Turn:
         self._streamed: list[str] = []
         self._answer: Message | None = None
         self._calls = Calls(parts, self._journal, place)
+        self._uploads = Uploads(parts, self._journal, has_vision=self._model.first.has_vision)
         self._prompt_tokens = 0
         self._set_aside: SetAside | None = None
 
@@ -60,7 +64,7 @@ class Turn:
         journal = self._journal
         reply = refusal_to_run(journal.entry)
         if reply is None:
-            with stop:
+            with stop, nullcontext() if self._may_stay_silent else self._parts.bus.drafting(journal.receipt):
                 reply = await self._converse_or_explain()
         elif reply.outcome == Outcome.SET_ASIDE:
             self._set_aside = "crashed"
@@ -101,20 +105,19 @@ class Turn:
             self._set_aside = why
 
     async def _converse(self) -> Reply:
-        journal, config = self._journal, self._parts.config
-        max_steps = (config.subagents if journal.window.session.parent else config.agent).max_steps
+        journal = self._journal
         await self._parts.tools.ready()
         await self._calls.resume()
+        await self._uploads.gather_album()
         while True:
             steps = sum(message.role == "assistant" for message in journal.own_messages)
-            if is_repeating(journal.own_messages):
-                text = "I stopped, because I kept repeating the same tool call with the same result."
-                return Reply(text, Outcome.REPEATING)
-            if steps >= max_steps:
-                text = f"I reached the limit of {counted(max_steps, 'step')} (max_steps) before finishing."
-                return Reply(f"{text} Ask me to continue.", Outcome.STEP_LIMIT)
+            if reply := await self._reason_to_end(steps):
+                return reply
             if steps:
                 await journal.admit_joiners()
+            await self._uploads.fetch()
+            if self._uploads.left_nothing_to_answer:
+                return Reply("", Outcome.UNREADABLE)
             request, response = await self._ask_model()
             message = self._as_message(request, response)
             self._streamed.clear()
@@ -128,20 +131,40 @@ class Turn:
             await journal.record(message)
             await self._calls.run(response)
 
+    async def _reason_to_end(self, steps: int) -> Reply | None:
+        parts, journal, config = self._parts, self._journal, self._parts.config
+        if is_repeating(journal.own_messages):
+            text = "I stopped, because I kept repeating the same tool call with the same result."
+            return Reply(text, Outcome.REPEATING)
+        if steps >= (max_steps := (config.subagents if journal.window.session.parent else config.agent).max_steps):
+            text = f"I reached the limit of {counted(max_steps, 'step')} (max_steps) before finishing."
+            return Reply(f"{text} Ask me to continue.", Outcome.STEP_LIMIT)
+        if config.limits.has_daily_cap and (
+            limit := await parts.db.read(limits.exhausted, config.limits, journal.person, parts.clock.now())
+        ):
+            if journal.entry.origin_id is None:
+                self._leave_out("refused")
+            return Reply(limit.explanation, Outcome.OVER_LIMIT)
+        return None
+
     async def _ask_model(self) -> tuple[ModelRequest, LLMResponse]:
         listener = Listener(self._journal.count_call, self._on_text, self._on_reset)
         budget = self._model.prompt_budget
         request = await self._fitting_request(budget)
         for _ in range(_MOST_REFUSALS):
             try:
-                return request, await self._model.complete(request, listener)
+                return request, await self._model.complete(await self._uploads.with_images(request), listener)
             except PromptTooLongError:
                 refused = request.tokens
                 budget = min(self._model.prompt_budget, refused // 2)
                 request = await self._fitting_request(budget)
                 if request.tokens >= refused:
                     raise
-        return request, await self._model.complete(request, listener)
+            except ModelError as error:
+                if not (request.images and await self._uploads.withdraw_images(error)):
+                    raise
+                request = await self._fitting_request(budget)
+        return request, await self._model.complete(await self._uploads.with_images(request), listener)
 
     async def _fitting_request(self, budget: int) -> ModelRequest:
         """Older turns go first, then the middle of this turn's tool results. The request itself stays whole."""

@@ -21,6 +21,8 @@ class Listing:
     context_window: int | None = None
     chat_completions: bool = True
     prices: Mapping[str, float] = field(default_factory=dict)
+    has_vision: bool = True
+    """A model that is not listed is tried with images."""
 
     def priced(self, usage: Usage) -> Usage:
         if usage.cost is not None or "input_cost_per_token" not in self.prices:
@@ -48,11 +50,12 @@ def look_up(name: str) -> Listing:
     entry = _entry(table, name)
     if entry is None and bare and (entry := _entry(table, bare)) and entry["litellm_provider"] != provider:
         # The same model from another host: its window holds, and its price may not.
-        return Listing(provider, entry.get("max_input_tokens"))
+        return Listing(provider, entry.get("max_input_tokens"), has_vision=bool(entry.get("supports_vision")))
     if entry is None:
         return Listing()
     prices = {key: value for key, value in entry.items() if "cost" in key and isinstance(value, int | float)}
-    return Listing(entry["litellm_provider"], entry.get("max_input_tokens"), entry.get("mode") != "responses", prices)
+    window, chats = entry.get("max_input_tokens"), entry.get("mode") != "responses"
+    return Listing(entry["litellm_provider"], window, chats, prices, bool(entry.get("supports_vision")))
 
 
 def _table() -> bytes:

@@ -76,6 +76,7 @@ class ModelChain:
 
     async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         await model.prepare()
+        request = request if model.has_vision else request.with_newest_images(0)
         failures = 0
         while True:
             try:

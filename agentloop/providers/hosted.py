@@ -15,6 +15,7 @@ class HostedModel(Model):
         self.name = settings.name
         self.retries = settings.retries
         self.timeout_seconds = settings.timeout_seconds
+        self.has_vision = self.listing.has_vision if settings.vision is None else settings.vision
         is_ollama = settings.provider.startswith("ollama") or ":11434" in (settings.api_base or "")
         listed = settings.params.get("num_ctx", _OLLAMA_WINDOW) if is_ollama else self.listing.context_window
         self.context_window = settings.context_window or listed

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from agentloop.text import estimate_tokens
+from agentloop.text import counted, estimate_tokens
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
 TextSink = Callable[[str], None]
+IMAGE_TOKENS = 1200
 _FRAMING_TOKENS = 4
 
 
@@ -41,16 +42,25 @@ class ProviderState:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    file_id: int
+    media_type: str
+    data: bytes = field(default=b"", repr=False)
+    """Loaded just before the call."""
+
+
+@dataclass(frozen=True, slots=True)
 class ChatMessage:
     role: MessageRole
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     state: ProviderState | None = None
+    images: tuple[Image, ...] = ()
 
     @property
     def tokens(self) -> int:
-        tokens = _FRAMING_TOKENS + estimate_tokens(self.content)
+        tokens = _FRAMING_TOKENS + estimate_tokens(self.content) + IMAGE_TOKENS * len(self.images)
         for call in self.tool_calls:
             tokens += _FRAMING_TOKENS + estimate_tokens(call.name + call.arguments)
         if self.state and (self.state.reasoning or self.state.signed):
@@ -74,6 +84,22 @@ class ModelRequest:
     def text(self) -> str:
         """The content of every message, joined."""
         return "\n".join(message.content for message in self.messages)
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
+    def with_newest_images(self, most: int) -> "ModelRequest":
+        if (excess := len(self.images) - most) <= 0:
+            return self
+        messages = []
+        for message in self.messages:
+            if left_out := min(excess, len(message.images)):
+                excess -= left_out
+                note = f"[You cannot see {counted(left_out, 'image')} of this message.]"
+                message = replace(message, content=f"{message.content}\n{note}", images=message.images[left_out:])
+            messages.append(message)
+        return replace(self, messages=messages)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +139,7 @@ class Model(ABC):
     context_window: int | None = None
     retries: int = 3
     timeout_seconds: float = 600
+    has_vision: bool = False
     is_tiny: bool = False
     """A tiny model is offered no tools, and its prompts carry no timestamps."""
 

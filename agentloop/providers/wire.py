@@ -1,10 +1,11 @@
 """A request in OpenAI's chat format, which litellm takes too."""
 
+import base64
 import hashlib
 import re
 from typing import Any
 
-from agentloop.providers.model import ChatMessage, ModelRequest
+from agentloop.providers.model import ChatMessage, Image, ModelRequest
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -18,6 +19,10 @@ def request_body(request: ModelRequest, model: str, *, mark_cache: bool) -> dict
     messages = [_message(message, model, call_ids) for message in request.messages]
     if mark_cache and request.purpose == "turn":
         _mark_cache_breakpoints(messages, model)
+    for wire, message in zip(messages, request.messages, strict=True):
+        if message.images:
+            text = [{"type": "text", "text": wire["content"]}] if isinstance(wire["content"], str) else wire["content"]
+            wire["content"] = [*map(_image, message.images), *text]
     body: dict[str, Any] = {"messages": messages}
     if request.tools:
         body["tools"] = [
@@ -52,6 +57,11 @@ def _message(message: ChatMessage, model: str, call_ids: dict[str, str]) -> dict
     if own:
         wire |= {**own.reasoning, **own.signed}
     return wire
+
+
+def _image(image: Image) -> dict[str, Any]:
+    url = f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def _portable(call_id: str) -> str:

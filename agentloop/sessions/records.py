@@ -29,7 +29,7 @@ def iso(timestamp: float) -> str:
 
 
 def to_record(message: Message) -> dict[str, Any]:
-    record: dict[str, Any] = {"id": message.id, "role": message.role, "content": message.content}
+    record: dict[str, Any] = {"id": message.id, "role": message.role, "content": message.text}
     if message.name is not None:
         record["name"] = message.name
     if message.tool_calls:

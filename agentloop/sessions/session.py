@@ -1,6 +1,5 @@
 """One conversation and its marks."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from agentloop.errors import SessionError
@@ -120,12 +119,10 @@ def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
             tx.execute("UPDATE schedules SET role = 'member' WHERE person = ?", session.person)
 
 
-def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
-    """Each owner's latest direct chat on these channels, and every terminal that is open."""
+def of_owners(tx: Tx, channel: str) -> list[Session]:
+    """The direct chats in which an owner spoke last, the most recently active last."""
     sql = "SELECT * FROM sessions WHERE is_owners = 1 AND channel = ? ORDER BY last_active"
-    latest = {row["person"]: _session(row).address for channel in channels for row in tx.rows(sql, channel)}
-    attended = tx.rows("SELECT attended_session FROM workers WHERE attended_session IS NOT NULL")
-    return list(dict.fromkeys([*latest.values(), *(Address.of_key(row["attended_session"]) for row in attended)]))
+    return [_session(row) for row in tx.rows(sql, channel)]
 
 
 def choose_model(tx: Tx, key: str, model: str | None) -> None:

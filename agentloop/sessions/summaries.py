@@ -22,6 +22,11 @@ class Summary:
     """When to try again to replace this excerpt with a summary."""
     id: int = 0
 
+    @property
+    def is_owed(self) -> bool:
+        """It stands in for a summary that the helper has not delivered."""
+        return self.attempts > 0 or self.retry_at is not None
+
 
 def add(tx: Tx, session_id: int, summary: Summary) -> int:
     return int(

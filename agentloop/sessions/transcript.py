@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from agentloop.providers.model import MessageRole, ProviderState, ToolCall
+from agentloop.sessions import attachments
+from agentloop.sessions.attachments import Attachment
 from agentloop.storage.database import Row, Tx
 
 INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
@@ -14,7 +16,8 @@ SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
-             provider_state, automatic, cut_short, set_aside) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+             provider_state, automatic, cut_short, set_aside, attachments)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +37,15 @@ class Message:
     """Its turn was stopped here."""
     set_aside: SetAside | None = None
     """Why its turn is left out of prompts and summaries."""
+    attachments: tuple[Attachment, ...] = ()
     id: int = 0
+
+    @property
+    def text(self) -> str:
+        """The content, with what the model is told of the attachments."""
+        if not self.attachments:
+            return self.content
+        return "\n".join(filter(None, (self.content, *(each.note for each in self.attachments))))
 
 
 def append(tx: Tx, session_id: int, message: Message) -> Message:
@@ -147,6 +158,7 @@ def _values(session_id: int, message: Message) -> tuple[object, ...]:
         int(message.automatic),
         int(message.cut_short),
         message.set_aside,
+        attachments.to_json(message.attachments),
     )
 
 
@@ -165,5 +177,6 @@ def _message(row: Row) -> Message:
         automatic=bool(row["automatic"]),
         cut_short=bool(row["cut_short"]),
         set_aside=row["set_aside"],
+        attachments=attachments.from_json(row["attachments"]),
         id=row["id"],
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agentloop.providers.model import Usage
+from agentloop.sessions import limits
 from agentloop.storage.database import Row, Tx
 
 Grouping = Literal["model", "session", "person", "purpose", "day"]
@@ -54,6 +55,7 @@ def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
             call.usage.cache_write_tokens,
             call.usage.cost,
         )
+        limits.count_spending(tx, call.person, call.usage, call.called_at)
 
 
 def of_session(tx: Tx, key: str) -> Totals:

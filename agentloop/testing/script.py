@@ -47,6 +47,8 @@ class ScriptedModel(Model):
     async, from the request to a step. Like a provider, it refuses an invalid history and one beyond `context_window`.
     """
 
+    has_vision = True
+
     def __init__(
         self, *steps: Step, default: Step | None = None, context_window: int | None = None, name: str = "scripted"
     ) -> None:

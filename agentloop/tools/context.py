@@ -19,7 +19,12 @@ class Context:
     deps: Any
     """What was given to `Runtime` as `deps`."""
     _send: Callable[[str], Awaitable[None]] = field(repr=False)
+    _send_file: Callable[[str, bytes], Awaitable[None]] = field(repr=False)
 
     async def send(self, text: str) -> None:
         """Send a message to this chat now, ahead of the turn's reply."""
         await self._send(text)
+
+    async def send_file(self, name: str, data: bytes) -> None:
+        """Raises ToolError where the chat cannot take it."""
+        await self._send_file(name, data)

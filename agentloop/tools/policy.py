@@ -16,15 +16,17 @@ class Kit(Enum):
     SKILLS = auto()
     WEB = auto()
     FILES = auto()
+    TRANSFERS = auto()
+    """Offered only in chats that can take files."""
     SHELL = auto()
     MCP = auto()
 
 
 _DEFAULTS: dict[Role, dict[Kit, Verdict]] = {
     "owner": {Kit.SHELL: "ask"},
-    "member": {Kit.FILES: "deny", Kit.SHELL: "deny", Kit.MCP: "deny"},
+    "member": {Kit.FILES: "deny", Kit.TRANSFERS: "deny", Kit.SHELL: "deny", Kit.MCP: "deny"},
 }
-_OPT_IN_WHEN_EMBEDDED = (Kit.WEB, Kit.FILES, Kit.SHELL)
+_OPT_IN_WHEN_EMBEDDED = (Kit.WEB, Kit.FILES, Kit.TRANSFERS, Kit.SHELL)
 _STRICTNESS = ("allow", "ask", "deny")
 
 

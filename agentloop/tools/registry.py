@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import anyio
@@ -42,9 +42,16 @@ class Offer:
 
 class ToolRegistry:
     def __init__(
-        self, tools: Iterable[Tool], servers: Sequence[McpServer], library: Library, policy: Policy, secrets: Secrets
+        self,
+        tools: Iterable[Tool],
+        servers: Sequence[McpServer],
+        library: Library,
+        policy: Policy,
+        secrets: Secrets,
+        with_files: Container[str],
     ) -> None:
-        """A later tool replaces an earlier one of the same name."""
+        """A later tool replaces an earlier one of the same name. `with_files` are the channels that can take files."""
+        self._with_files = with_files
         self._tools = {tool.spec.name: tool for tool in tools}
         self.servers = servers
         self._library = library
@@ -90,11 +97,13 @@ class ToolRegistry:
 
     def _usable(self, role: Role, session: Session) -> dict[str, Tool | McpTool]:
         # A subagent's session, and one without an id, has no later turn to bring a result to.
-        has_later = session.parent is None and not session.is_temporary
+        unfit = {Kit.LATER} if session.parent or session.is_temporary else set()
+        if session.address.channel not in self._with_files:
+            unfit.add(Kit.TRANSFERS)
         return {
             name: tool
             for name, tool in self._all().items()
-            if self._policy.verdict(role, name, tool.kit) != "deny" and (has_later or tool.kit != Kit.LATER)
+            if self._policy.verdict(role, name, tool.kit) != "deny" and tool.kit not in unfit
         }
 
 

@@ -34,7 +34,8 @@ async def _usage(context: CommandContext) -> str:
 
 async def _help(context: CommandContext) -> str:
     return "\n".join(
-        f"/{command.name} {command.arguments}".strip() + f": {command.summary}{' (owners)' * command.owner_only}"
+        f"{context.command_prefix}{command.name} {command.arguments}".strip()
+        + f": {command.summary}{' (owners)' * command.owner_only}"
         for command in sorted(context.commands, key=lambda command: command.name)
     )
 

@@ -1,5 +1,6 @@
 """Errors in OpenAI's shape."""
 
+import math
 from typing import Any
 
 from aiohttp import web
@@ -9,12 +10,17 @@ from agentloop import Outcome, Reply, errors
 _BY_ERROR: dict[type[Exception], tuple[int, str]] = {
     errors.MessageTooLargeError: (413, "message_too_large"),
     errors.InboxFullError: (429, "inbox_full"),
+    errors.RateLimitError: (429, "rate_limit_exceeded"),
     errors.NotYourSessionError: (403, "not_your_session"),
     errors.MessageRefusedError: (400, "invalid_request"),
     errors.NotRunningError: (503, "shutting_down"),
     errors.StorageError: (507, "storage_failed"),
 }
-_BY_OUTCOME = {Outcome.TOO_LONG: (400, "context_length_exceeded"), Outcome.MODEL_FAILED: (502, "model_failed")}
+_BY_OUTCOME = {
+    Outcome.TOO_LONG: (400, "context_length_exceeded"),
+    Outcome.MODEL_FAILED: (502, "model_failed"),
+    Outcome.OVER_LIMIT: (429, "insufficient_quota"),
+}
 
 
 class Refusal(Exception):
@@ -23,11 +29,14 @@ class Refusal(Exception):
         self.status = status
         self.code = code
         self.may_retry = may_retry
+        self.retry_after: float | None = None
 
     @classmethod
     def of_error(cls, error: errors.AgentLoopError, *, may_retry: bool = True) -> "Refusal":
         status, code = next((found for kind, found in _BY_ERROR.items() if isinstance(error, kind)), (500, "failed"))
-        return cls(status, code, str(error), may_retry=may_retry)
+        refusal = cls(status, code, str(error), may_retry=may_retry)
+        refusal.retry_after = error.retry_after if isinstance(error, errors.RateLimitError) else None
+        return refusal
 
     @classmethod
     def of_reply(cls, reply: Reply) -> "Refusal":
@@ -41,6 +50,8 @@ class Refusal(Exception):
     def response(self) -> web.Response:
         # OpenAI's clients repeat a failed request by themselves, which would store the message a second time.
         headers = {} if self.may_retry else {"x-should-retry": "false"}
+        if self.retry_after:
+            headers["Retry-After"] = str(math.ceil(self.retry_after))
         if self.status == 401:
             headers["WWW-Authenticate"] = "Bearer"
         return web.json_response(self.body, status=self.status, headers=headers)

@@ -1,0 +1,77 @@
+"""Who is let in on a guarded channel. Roles are looked up when they are used, so a change takes effect at once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from agentloop.bus import chats
+from agentloop.config import Role
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Address
+from agentloop.storage.database import Tx
+
+ANYONE = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    person: str
+    role: Role
+    paired: bool
+    """False for someone whom the configuration names."""
+    name: str | None = None
+
+
+def guard(tx: Tx, channel: str, allowed: Collection[str], owners: Collection[str]) -> None:
+    tx.execute(
+        """INSERT INTO guarded_channels (channel, is_open) VALUES (?, ?)
+           ON CONFLICT (channel) DO UPDATE SET is_open = excluded.is_open""",
+        *(channel, int(ANYONE in allowed)),
+    )
+    tx.execute("DELETE FROM members WHERE channel = ? AND paired = 0", channel)
+    for sender in {*allowed, *owners} - {ANYONE}:
+        add(tx, Member(f"{channel}:{sender}", "owner" if sender in owners else "member", paired=False))
+
+
+def guarded_channels(tx: Tx) -> set[str]:
+    return {row["channel"] for row in tx.rows("SELECT channel FROM guarded_channels")}
+
+
+def add(tx: Tx, member: Member) -> None:
+    tx.execute(
+        """INSERT INTO members (person, paired, channel, role, name) VALUES (?, ?, ?, ?, ?)
+           ON CONFLICT (person, paired) DO UPDATE SET role = excluded.role""",
+        *(member.person, int(member.paired), member.person.partition(":")[0], member.role, member.name),
+    )
+
+
+def unpair(tx: Tx, person: str) -> bool:
+    return bool(tx.execute("DELETE FROM members WHERE person = ? AND paired = 1", person))
+
+
+def everyone(tx: Tx) -> list[Member]:
+    rows = tx.rows("SELECT * FROM members ORDER BY person, paired")
+    return [Member(row["person"], row["role"], bool(row["paired"]), row["name"]) for row in rows]
+
+
+def role_of(tx: Tx, person: str, unguarded: Role | None = None) -> Role | None:
+    """None for a stranger. Where the person's channel is not guarded, their role is `unguarded`."""
+    is_open = tx.value("SELECT is_open FROM guarded_channels WHERE channel = ?", person.partition(":")[0])
+    if is_open is None:
+        return unguarded
+    roles = {row["role"] for row in tx.rows("SELECT role FROM members WHERE person = ?", person)}
+    return "owner" if "owner" in roles else "member" if roles or is_open else None
+
+
+def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
+    """Each owner's latest direct chat on these channels, and every terminal that is open."""
+    latest: dict[str, Address] = {}
+    for channel in channels:
+        # Platforms take a person's id for their direct chat, so an owner is reached before they have spoken.
+        for row in tx.rows("SELECT person FROM members WHERE channel = ? AND role = 'owner'", channel):
+            latest[row["person"]] = Address.of_key(row["person"])
+        for session in sessions.of_owners(tx, channel):
+            if session.person and role_of(tx, session.person, "owner") == "owner":
+                latest[session.person] = session.address
+    attended = tx.rows("SELECT attended_session FROM workers WHERE attended_session IS NOT NULL")
+    terminals = [Address.of_key(row["attended_session"]) for row in attended]
+    return [each for each in dict.fromkeys([*latest.values(), *terminals]) if not chats.is_closed(tx, each)]

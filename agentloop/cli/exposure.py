@@ -1,0 +1,21 @@
+"""Settings that are valid but may cost more than was meant."""
+
+from collections.abc import Iterator
+
+from agentloop.bus.members import ANYONE
+from agentloop.bus.messenger import AccessSettings
+from agentloop.config import Config
+from agentloop.providers.catalog import look_up
+
+
+def spending_risks(config: Config) -> Iterator[str]:
+    for name, settings in config.channels.items():
+        if isinstance(settings, AccessSettings) and ANYONE in settings.allow_from and not config.limits.has_daily_cap:
+            yield f"`channels.{name}.allow_from` lets anyone in, and no daily cap is set. Set `limits.daily_usd`."
+    models = [config.model, *config.model.fallbacks, *filter(None, [config.helper_model])]
+    for model in models if config.limits.caps_cost else ():
+        if model.provider != "local" and not look_up(model.name).prices:
+            yield (
+                f"The price of {model.name} is unknown, so its calls may not count towards a limit in dollars. "
+                "Set `limits.daily_tokens_per_person`."
+            )

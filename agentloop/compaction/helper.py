@@ -1,0 +1,68 @@
+"""Calls to the helper model. Each is checked against the daily limits first, and recorded afterwards."""
+
+from dataclasses import dataclass
+
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.errors import DailyLimitError, ModelError
+from agentloop.providers.chain import Listener, ModelChain
+from agentloop.providers.model import LLMResponse, ModelRequest, Usage
+from agentloop.providers.pool import ModelPool
+from agentloop.sessions import limits, usage
+from agentloop.sessions.session import Session
+from agentloop.sessions.usage import ModelCall
+from agentloop.storage.database import Database, write_patiently
+
+_MOST_ATTEMPTS = 10
+_FIRST_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 6 * 3600
+
+
+class OverLimitError(DailyLimitError):
+    def __init__(self, limit: limits.Exhausted) -> None:
+        super().__init__(limit.explanation)
+        self.resets_at = limit.resets_at
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    attempts: int
+    retry_at: float | None
+    """None once the attempts have run out."""
+
+
+class Helper:
+    """The helper model at work for one session. Its person pays; a group's calls count only towards `daily_usd`."""
+
+    def __init__(self, db: Database, models: ModelPool, config: Config, clock: Clock, session: Session) -> None:
+        self._db = db
+        self._config = config
+        self._clock = clock
+        self._session = session
+        self.model: ModelChain = models.helper_for(session.model)
+
+    async def ask(self, request: ModelRequest, attempts: int = 0) -> LLMResponse:
+        """A reply with text. Work that has failed before gets more time."""
+        session, clock = self._session, self._clock
+        if limit := await self._db.read(limits.exhausted, self._config.limits, session.person, clock.now()):
+            raise OverLimitError(limit)
+        calls: list[ModelCall] = []
+
+        def count(model: str, used: Usage) -> None:
+            calls.append(ModelCall(clock.now(), session.key, session.person, request.purpose, model, used))
+
+        try:
+            with clock.move_on_after(self._config.compaction.timeout_seconds * min(2**attempts, 8)):
+                if (response := await self.model.complete(request, Listener(count))).content.strip():
+                    return response
+        finally:
+            if calls:
+                await write_patiently(self._db, lambda tx: usage.record(tx, calls))
+        raise ModelError("The helper model gave no text in time.", logged="no text in time")
+
+    def setback(self, error: Exception, attempts: int) -> Setback:
+        """When to try again after `error`. Waiting for a limit to reset uses up no attempt."""
+        if isinstance(error, OverLimitError):
+            return Setback(attempts, error.resets_at)
+        wait = min(_FIRST_RETRY_SECONDS * 3**attempts, _LONGEST_RETRY_SECONDS)
+        return Setback(attempts + 1, self._clock.now() + wait if attempts + 1 < _MOST_ATTEMPTS else None)

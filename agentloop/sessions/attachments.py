@@ -1,0 +1,78 @@
+"""Files that come with a message. The message describes them, and their bytes are kept apart."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+from agentloop.storage.database import Tx
+from agentloop.text import clip, estimate_tokens, text_of_file
+
+LARGEST_ATTACHMENT_BYTES = 20 * 2**20
+TOO_LARGE = "it is larger than 20 MB"
+_LARGEST_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, which is the most that every provider takes.
+_SHOWN_TOKENS = 2000
+_IMAGE_MARKS = ((0, b"\x89PNG", "png"), (0, b"\xff\xd8\xff", "jpeg"), (0, b"GIF8", "gif"), (8, b"WEBP", "webp"))
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A channel gives a `source` to fetch it from, or the `problem` that rules it out."""
+
+    name: str
+    source: str = ""
+    media_type: str = ""
+    problem: str = ""
+    state: Literal["waiting", "image", "text", "saved", "refused"] = "waiting"
+    file_id: int = 0
+    size: int = 0
+    shown: str = ""
+    """As much of a text file as goes into prompts."""
+
+    @property
+    def note(self) -> str:
+        """What the model is told."""
+        name, handle = json.dumps(self.name, ensure_ascii=False), f"f{self.file_id}"
+        if self.state == "image":
+            return f"[Attached image {name}, handle {handle}]"
+        if self.state == "text":
+            return f"[Attached file {name}, handle {handle}]\n{self.shown}\n[End of {name}]"
+        if self.state == "saved":
+            return f"[Attached file {name}, handle {handle}, {self.size:,} bytes. It is saved, but it is not text]"
+        return f"[Attached {name}, which you cannot read: {self.problem or 'it was not received'}]"
+
+
+def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attachment:
+    """What it is follows from its bytes, since senders' labels are often wrong."""
+    file_id = tx.value("INSERT INTO files (message_id, data) VALUES (?, ?) RETURNING id", message_id, data)
+    kept = replace(attachment, source="", file_id=file_id, size=len(data), state="saved")
+    if image := next((kind for offset, mark, kind in _IMAGE_MARKS if data.startswith(mark, offset)), None):
+        return replace(kept, state="image", media_type=f"image/{image}") if len(data) <= _LARGEST_IMAGE_BYTES else kept
+    if (text := text_of_file(data)) is None:
+        return kept
+    if estimate_tokens(text) > _SHOWN_TOKENS:
+        gap = f'\n[… shortened from {len(text):,} characters; recall(handle="f{file_id}") has it all …]\n'
+        text = clip(text, _SHOWN_TOKENS, gap)
+    return replace(kept, state="text", shown=text)
+
+
+def describe(tx: Tx, message_id: int, attachments: Sequence[Attachment]) -> None:
+    tx.execute("UPDATE messages SET attachments = ? WHERE id = ?", to_json(attachments), message_id)
+
+
+def read(tx: Tx, session: str, file_id: int) -> bytes | None:
+    """A file, if it was sent in this session since its last fresh start."""
+    data = tx.value(
+        """SELECT data FROM files JOIN messages m ON m.id = message_id JOIN sessions s ON s.id = m.session_id
+           WHERE files.id = ? AND s.key = ? AND m.id > s.dropped_to""",
+        *(file_id, session),
+    )
+    return None if data is None else bytes(data)
+
+
+def to_json(attachments: Sequence[Attachment]) -> str | None:
+    return json.dumps([asdict(each) for each in attachments]) if attachments else None
+
+
+def from_json(text: str | None) -> tuple[Attachment, ...]:
+    return tuple(Attachment(**each) for each in json.loads(text)) if text else ()

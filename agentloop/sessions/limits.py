@@ -1,0 +1,83 @@
+"""How much a person may send in a minute, and how much may be spent in a day. Days are in UTC."""
+
+import math
+from dataclasses import dataclass
+
+from agentloop.config.schema import LimitSettings
+from agentloop.errors import RateLimitError
+from agentloop.providers.model import Usage
+from agentloop.storage.database import Tx
+from agentloop.text import counted
+
+_DAY_SECONDS = 86_400
+_EVERYONE = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Exhausted:
+    explanation: str
+    resets_at: float
+
+
+def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> None:
+    """Raises RateLimitError, having changed nothing, for a message over the limit."""
+    if limits.messages_per_minute is None:
+        return
+    row = tx.row("SELECT * FROM rates WHERE person = ? AND resets_at > ?", person, now)
+    messages, resets_at = (row["messages"], row["resets_at"]) if row else (0, now + 60)
+    if messages >= limits.messages_per_minute:
+        raise RateLimitError(
+            f"You have reached the limit of {counted(limits.messages_per_minute, 'message')} a minute. It resets in "
+            f"{counted(math.ceil(resets_at - now), 'second')}; until then, what you send is not taken.",
+            retry_after=resets_at - now,
+        )
+    tx.execute(
+        """INSERT INTO rates (person, resets_at, messages) VALUES (?, ?, ?)
+           ON CONFLICT (person) DO UPDATE SET resets_at = excluded.resets_at, messages = excluded.messages""",
+        *(person, resets_at, messages + 1),
+    )
+
+
+def count_spending(tx: Tx, person: str | None, usage: Usage, now: float) -> None:
+    tokens = usage.input_tokens + usage.output_tokens
+    tx.execute_many(
+        """INSERT INTO daily_spending (day, person, tokens, cost) VALUES (?, ?, ?, ?) ON CONFLICT (day, person)
+           DO UPDATE SET tokens = daily_spending.tokens + excluded.tokens,
+                         cost = daily_spending.cost + excluded.cost""",
+        [(_day(now), each, tokens, usage.cost or 0) for each in (_EVERYONE, person) if each is not None],
+    )
+
+
+def exhausted(tx: Tx, limits: LimitSettings, person: str | None, now: float) -> Exhausted | None:
+    """The daily limit that forbids another model call for `person`, if there is one."""
+    if not limits.has_daily_cap or not (what := _reached(tx, limits, person, _day(now))):
+        return None
+    resets_at = (_day(now) + 1) * _DAY_SECONDS
+    hours, minutes = divmod(math.ceil((resets_at - now) / 60), 60)
+    return Exhausted(f"{what} has been reached. It resets at 00:00 UTC, in {hours} h {minutes} min.", resets_at)
+
+
+def expire(tx: Tx, now: float) -> None:
+    tx.execute("DELETE FROM rates WHERE resets_at <= ?", now)
+    tx.execute("DELETE FROM daily_spending WHERE day < ?", _day(now))
+
+
+def _reached(tx: Tx, limits: LimitSettings, person: str | None, day: int) -> str | None:
+    def spent(who: str) -> tuple[int, float]:
+        row = tx.row("SELECT tokens, cost FROM daily_spending WHERE day = ? AND person = ?", day, who)
+        return (row["tokens"], row["cost"]) if row else (0, 0)
+
+    if limits.daily_usd is not None and spent(_EVERYONE)[1] >= limits.daily_usd:
+        return "This agent's daily spending limit"
+    if person is None:
+        return None
+    tokens, cost = spent(person)
+    if limits.daily_tokens_per_person is not None and tokens >= limits.daily_tokens_per_person:
+        return f"Your daily limit of {counted(limits.daily_tokens_per_person, 'token')}"
+    if limits.daily_usd_per_person is not None and cost >= limits.daily_usd_per_person:
+        return f"Your daily spending limit of ${limits.daily_usd_per_person:g}"
+    return None
+
+
+def _day(now: float) -> int:
+    return int(now // _DAY_SECONDS)
