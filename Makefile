@@ -7,7 +7,7 @@ chat: .venv/chat.installed
 	@$(BIN)/agentloop chat
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -18,6 +18,7 @@ lint: .venv/test.installed
 bench: .venv/test.installed build/nanobot/bin/nanobot
 	$(BIN)/python -m benchmarks.compare build/nanobot
 	$(BIN)/python -m benchmarks.resume
+	$(BIN)/python -m benchmarks.kills
 
 build/nanobot/bin/nanobot:
 	$(PYTHON) -m venv build/nanobot

@@ -31,9 +31,21 @@ compaction:
 # mcp_servers:
 #   notes: {command: notes-server}    # or url and headers
 
+# limits:                             # days are in UTC
+#   messages_per_minute: 60           # per member
+#   daily_usd_per_person: 2
+#   daily_usd: 20
+
 channels:                             # what `agentloop serve` runs
   http:
     host: 127.0.0.1                   # any other address needs api_key
     port: 8765
     # api_key: ${AGENTLOOP_API_KEY}
     # role: member                    # or owner
+  # telegram:
+  #   token: ${TELEGRAM_TOKEN}        # from @BotFather
+  #   allow_from: []                  # ids, or ["*"] for anyone; others get a pairing code
+  #   owners: []
+  # slack:
+  #   bot_token: ${SLACK_BOT_TOKEN}
+  #   app_token: ${SLACK_APP_TOKEN}

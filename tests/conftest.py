@@ -1,12 +1,13 @@
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from loguru import logger
 
 from agentloop import Runtime
 from agentloop.testing import ModelServer, MovableClock
-from tests.support import OWN_TOOLS_ONLY, Cli, is_provider_variable
+from tests.platforms import Slack, Telegram
+from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, Cli, is_provider_variable, serving, until
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,7 @@ async def stack():
 @pytest.fixture
 def make(tmp_path, clock):
     """Builds a runtime on this test's store and clock. Without a policy, it offers only the test's own tools."""
-    defaults = {"data_dir": tmp_path / "data", "clock": clock, "policy": OWN_TOOLS_ONLY}
+    defaults = {"data_dir": tmp_path / "data", "clock": clock, "policy": OWN_TOOLS_ONLY, "limits": NO_LIMITS}
     return lambda model, **settings: Runtime(model, **(defaults | settings))
 
 
@@ -61,3 +62,29 @@ def model_server(stack):
 @pytest.fixture
 def cli(tmp_path, stack):
     return Cli(tmp_path, stack)
+
+
+@pytest.fixture(params=[Telegram, Slack])
+async def platform(request):
+    chosen = request.param()
+    async with chosen.server:
+        yield chosen
+    assert chosen.server.violations == []
+
+
+@pytest.fixture
+def bot(platform, make):
+    """`async with bot(model)` serves the platform. By default, person 1 is an owner and 2 and 3 are members."""
+
+    @asynccontextmanager
+    async def serve(model, access=None, **settings):
+        known = {"owners": [platform.id(1)], "allow_from": [platform.id(2), platform.id(3)]}
+        section = platform.settings(**known if access is None else access)
+        async with (
+            make(model, channels={platform.name: section}, **settings) as agent,
+            serving(agent, platform.channel(section)),
+        ):
+            await until(lambda: platform.is_connected)
+            yield agent
+
+    return serve

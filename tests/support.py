@@ -14,11 +14,12 @@ import openai
 import pytest
 import yaml
 
-from agentloop import Channel, InboundMessage
+from agentloop import Channel, InboundMessage, LLMResponse, Model
 from agentloop.testing import RawResponse
 
 ROOT = Path(__file__).parent.parent
 AGENTLOOP = str(Path(sys.executable).with_name("agentloop"))
+NO_LIMITS = {"messages_per_minute": None}
 OWN_TOOLS_ONLY = {role: dict.fromkeys(("spawn", "schedule", "recall"), "deny") for role in ("owner", "member")}
 
 
@@ -89,6 +90,40 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+class Dictation(Model):
+    """Streams what is put in `pieces`, and ends its reply at a None."""
+
+    def __init__(self):
+        self.pieces = asyncio.Queue()
+        self.waiting = False
+
+    async def write(self, text):
+        self.pieces.put_nowait(text)
+        await until(lambda: self.pieces.empty() and self.waiting)
+
+    async def complete(self, request, on_text):
+        written = ""
+        while True:
+            self.waiting = True
+            piece = await self.pieces.get()
+            self.waiting = False
+            if piece is None:
+                return LLMResponse(written)
+            written += piece
+            on_text(piece)
+
+
+async def later(agent, clock, seconds):
+    """Let time pass while turns are running."""
+    clock.advance(seconds)
+    await agent.settle(turns=False)
+
+
+async def handled(agent, platform):
+    await until(lambda: platform.all_confirmed)
+    await agent.settle()
 
 
 class Recorder(Channel):

@@ -33,6 +33,7 @@ class SlackServer(WebApi):
     async def say(self, text, *, user="U1", channel="D1", thread=None, order=("message", "app_mention"), **fields):
         event = self._event(channel, self._new_message(channel, thread), thread, user=user, text=text, team=TEAM)
         event |= ({"subtype": "file_share"} if fields.get("files") else {}) | fields
+        self._said[channel, event["ts"]] = event
         mention = {key: value for key, value in event.items() if key not in ("channel_type", "subtype")}
         copies = {"message": event, "app_mention": mention | {"type": "app_mention"}}
         is_mention = event["channel_type"] != "im" and f"<@{self.bot_user}>" in text

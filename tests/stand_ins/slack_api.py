@@ -49,6 +49,7 @@ class WebApi(Loopback):
         self.ephemerals = []
         self.downloads = []
         self._sent = {}
+        self._said = {}
         self._roots = {}
         self._files = {}
         self._unfinished_uploads = set()
@@ -108,6 +109,13 @@ class WebApi(Loopback):
                     raise Refused("user_not_found")
                 profile = {"display_name": name, "real_name": name}
                 return {"user": {"id": params["user"], "name": name.lower(), "real_name": name, "profile": profile}}
+            case "conversations.replies":
+                root = (_channel(params), params.get("ts"))
+                said = [each for key, each in self._said.items() if (key[0], self._roots[key]) == root]
+                posted = [
+                    self._as_event(sent) for key, sent in self._sent.items() if (key[0], self._roots[key]) == root
+                ]
+                return {"messages": sorted(map(_inner, said + posted), key=lambda each: each["ts"])}
             case "chat.postMessage":
                 rules.check_content(params)
                 if rules.has_long_text(params):
@@ -247,6 +255,9 @@ class WebApi(Loopback):
 
 
 def _channel(params):
+    """A user's id stands for the direct chat with them."""
+    if str(params.get("channel")).startswith("U"):
+        return f"D{params['channel'][1:]}"
     if str(params.get("channel"))[:1] not in CHANNEL_TYPES or not params["channel"].isalnum():
         raise Violation("channel_not_found")
     return params["channel"]

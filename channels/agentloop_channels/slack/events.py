@@ -1,0 +1,75 @@
+"""The parts of Slack's envelopes that the app reads."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+_FROM_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
+
+
+class Identity(BaseModel):
+    user_id: str
+    user: str = ""
+    team: str = ""
+
+
+class File(BaseModel):
+    name: str | None = None
+    mimetype: str = ""
+    size: int = 0
+    is_external: bool = False
+    url_private: str = ""
+    url_private_download: str = ""
+
+
+class Event(BaseModel):
+    type: str = "message"
+    subtype: str | None = None
+    channel: str = ""
+    channel_type: str = ""
+    user: str = ""
+    bot_id: str | None = None
+    text: str = ""
+    ts: str = ""
+    thread_ts: str | None = None
+    files: list[File] = []
+    edited: Any = None
+    message: "Event | None" = None
+    previous_message: "Event | None" = None
+
+    @property
+    def is_direct(self) -> bool:
+        return self.channel_type == "im" if self.channel_type else self.channel.startswith("D")
+
+    @property
+    def thread(self) -> str | None:
+        """In a channel, a message at the top starts the thread that it is answered in."""
+        if self.is_direct:
+            return None if self.thread_ts == self.ts else self.thread_ts
+        return self.thread_ts or self.ts
+
+    def is_from_person(self, me: Identity) -> bool:
+        return self.subtype in _FROM_PEOPLE and not self.bot_id and self.user not in ("", "USLACKBOT", me.user_id)
+
+
+class Named(BaseModel):
+    id: str
+
+
+class Action(BaseModel):
+    value: str = ""
+    action_ts: str = ""
+
+
+class Press(BaseModel):
+    user: Named
+    channel: Named
+    message: Event
+    actions: list[Action]
+
+
+class Envelope(BaseModel):
+    type: str
+    envelope_id: str | None = None
+    reason: str = ""
+    payload: dict[str, Any] = {}

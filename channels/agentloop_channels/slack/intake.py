@@ -1,0 +1,132 @@
+"""A Slack event as a message for the bus, if it is meant for the app."""
+
+import re
+from contextlib import suppress
+
+import anyio
+
+from agentloop import InboundMessage
+from agentloop.bus.reception import Reception
+from agentloop.errors import AgentLoopError
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
+from agentloop.sessions.session import Address
+from agentloop_channels.messaging.quoting import quoted
+from agentloop_channels.slack.api import Api
+from agentloop_channels.slack.events import Event, File, Identity, Press
+
+CHANNEL = "slack"
+_MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
+_MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
+_MOST_NAMES = 10_000
+_THREAD_READ = 100
+_THREAD_QUOTED = 15
+
+
+class Intake:
+    def __init__(self, api: Api, reception: Reception, me: Identity) -> None:
+        self._api = api
+        self._reception = reception
+        self.me = me
+        self._names = {me.user_id: me.user or "you"}
+
+    async def take(self, event: Event, lookups_end: float) -> None:
+        """Names and a thread's earlier messages are looked up only until `lookups_end`, as the envelope is waiting."""
+        if event.type not in ("message", "app_mention") or not event.is_from_person(self.me) or event.edited:
+            return
+        mentioned = _MENTION.findall(event.text)
+        is_known = bool(event.thread) and await self._reception.knows(Address(CHANNEL, event.channel, event.thread))
+        # In a thread that the app is part of, it is addressed unless someone else is.
+        if not (event.is_direct or self.me.user_id in mentioned or (is_known and not mentioned)):
+            return
+        earlier: list[Event] = []
+        with anyio.CancelScope(deadline=lookups_end):
+            await self._learn_names([event.user, *mentioned])
+            if event.thread not in (None, event.ts) and not is_known:
+                earlier = await self._start_of_thread(event)
+                await self._learn_names([each.user for each in earlier])
+        if (message := self._message(event, earlier)).content or message.attachments:
+            await self._reception.receive(message)
+
+    async def take_press(self, press: Press) -> bool:
+        """Whether it was an owner's."""
+        if await self._reception.role_of(CHANNEL, press.user.id) != "owner":
+            return False
+        under = press.message.model_copy(update={"channel": press.channel.id})
+        for action in (each for each in press.actions if each.value.startswith("/")):
+            await self._reception.receive(
+                InboundMessage(
+                    CHANNEL,
+                    press.user.id,
+                    under.channel,
+                    action.value,
+                    thread_id=under.thread,
+                    message_id=f"press:{under.ts}:{action.value}",
+                    group=not under.is_direct,
+                )
+            )
+        return True
+
+    def _message(self, event: Event, earlier: list[Event]) -> InboundMessage:
+        text = self._own_words(event.text)
+        if earlier and not text.startswith("/"):
+            quotes = [quoted(self._author(each), self._plain(each.text)) for each in earlier]
+            text = "\n".join([*quotes, "", text]).strip()
+        return InboundMessage(
+            CHANNEL,
+            event.user,
+            event.channel,
+            text,
+            thread_id=event.thread,
+            # Copies and retries of a message differ in everything but this.
+            message_id=event.ts,
+            sender_name=self._names.get(event.user),
+            group=not event.is_direct,
+            attachments=[_attachment(each) for each in event.files],
+        )
+
+    def _own_words(self, text: str) -> str:
+        """Slack keeps a leading slash for itself, so `!stop` is `/stop`."""
+        mention = _MENTION.match(text := text.strip())
+        if mention and mention[1] == self.me.user_id:
+            text = text[mention.end() :].lstrip(" \xa0,:\n") or text
+        command = re.match(r"!(\w+)(?=\s|$)", text)
+        return self._plain(f"/{text[1:]}" if command and command[1].lower() in self._reception.commands else text)
+
+    def _plain(self, text: str) -> str:
+        def spelled(markup: re.Match[str]) -> str:
+            target, label = markup[1], markup[2]
+            if target.startswith(("@", "!", "#")):
+                sign = "#" if target[0] == "#" else "@"
+                return sign + (self._names.get(target[1:]) or label or target[1:]).lstrip("@")
+            # Slack makes a link of whatever looks like a host or an address, and then the label is what was typed.
+            return target if not label else label if target.endswith(label) else f"[{label}]({target})"
+
+        return _MARKUP.sub(spelled, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+    def _author(self, event: Event) -> str:
+        return "You" if event.user == self.me.user_id else self._names.get(event.user, event.user or "A bot")
+
+    async def _learn_names(self, users: list[str]) -> None:
+        for user in users:
+            if user and user not in self._names:
+                if len(self._names) >= _MOST_NAMES:
+                    self._names = {self.me.user_id: self._names[self.me.user_id]}
+                with suppress(AgentLoopError):
+                    self._names[user] = await self._api.name_of(user)
+
+    async def _start_of_thread(self, event: Event) -> list[Event]:
+        if await self._reception.role_of(CHANNEL, event.user):
+            with suppress(AgentLoopError):
+                found = await self._api.thread(event.channel, event.thread or "", _THREAD_READ)
+                before = [each for each in found if each.text and each.ts < event.ts]
+                return before[:1] + before[1:][-_THREAD_QUOTED:]
+        return []
+
+
+def _attachment(file: File) -> Attachment:
+    name, url = file.name or "file", file.url_private_download or file.url_private
+    if file.mimetype.startswith(("audio/", "video/")):
+        return Attachment(name, problem="only text, images and documents are supported")
+    if file.is_external or not url:
+        return Attachment(name, problem="it is not stored in this Slack workspace")
+    return Attachment(name, url, file.mimetype, TOO_LARGE if file.size > LARGEST_ATTACHMENT_BYTES else "")

@@ -1,0 +1,116 @@
+"""Long polling. An update is confirmed by the next poll, which is made only once it has been stored."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from loguru import logger
+from pydantic import ValidationError
+
+from agentloop import InboundMessage
+from agentloop.bus.messenger import PlatformError
+from agentloop.bus.reception import Reception
+from agentloop.errors import AgentLoopError
+from agentloop.logs import log_failure
+from agentloop_channels.telegram.api import Api
+from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
+from agentloop_channels.telegram.updates import Message, Press, Update, User
+
+_POLL_SECONDS = 30
+_SHORTEST_POLL_SECONDS = 0.1
+_ALBUMS_REMEMBERED = 200
+
+
+async def poll(api: Api, reception: Reception, on_working: Callable[[], None]) -> None:
+    me = await api.identity()
+    try:
+        await api.set_menu(reception.commands)
+    except PlatformError as error:
+        logger.warning("Telegram's command menu was not set: {}", error)
+    logger.info("Polling Telegram as @{}", me.username)
+    async with anyio.create_task_group() as courtesies:
+        await _Poller(api, reception, me, courtesies).run(on_working)
+
+
+class _Poller:
+    def __init__(self, api: Api, reception: Reception, me: User, courtesies: TaskGroup) -> None:
+        self._api = api
+        self._reception = reception
+        self._me = me
+        self._courtesies = courtesies
+        self._albums: deque[str] = deque(maxlen=_ALBUMS_REMEMBERED)
+        """Those that are meant for the bot. In a group, only one item of an album has the mention."""
+
+    async def run(self, on_working: Callable[[], None]) -> None:
+        # No offset outlives the poll that confirms it: after a quiet week, ids start again at random.
+        offset = None
+        while True:
+            started = anyio.current_time()
+            batch = await self._api.updates(offset, _POLL_SECONDS)
+            updates = list(filter(None, map(_parsed, batch)))
+            for message in filter(None, (update.message for update in updates)):
+                if message.media_group_id and is_for_bot(message, self._me, ()):
+                    self._albums.append(message.media_group_id)
+            for update in updates:
+                await self._take(update)
+            offset = batch[-1]["update_id"] + 1 if batch else None
+            on_working()
+            if not batch:
+                await anyio.sleep_until(started + _SHORTEST_POLL_SECONDS)
+
+    async def _take(self, update: Update) -> None:
+        try:
+            if update.message:
+                await self._take_message(update.message)
+            elif update.callback_query:
+                await self._take_press(update.callback_query)
+            elif change := update.my_chat_member:
+                is_open = change.new_chat_member.status not in ("kicked", "left")
+                await self._reception.chat_changed(CHANNEL, str(change.chat.id), is_open=is_open)
+        except AgentLoopError:
+            raise
+        except Exception as error:
+            # It would come again at once, and nothing behind it would ever be read.
+            log_failure("A Telegram update was passed over", error)
+
+    async def _take_message(self, message: Message) -> None:
+        if message.migrate_to_chat_id or message.migrate_from_chat_id:
+            old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
+            await self._reception.chat_moved(CHANNEL, str(old), str(new))
+            return
+        wanted = message.media_group_id in self._albums or is_for_bot(message, self._me, self._reception.commands)
+        if wanted and (inbound := read(message, self._me)):
+            await self._reception.receive(inbound)
+
+    async def _take_press(self, press: Press) -> None:
+        is_owner = await self._reception.role_of(CHANNEL, str(press.sender.id)) == "owner"
+        if is_owner and (under := press.message) and press.data.startswith("/"):
+            await self._reception.receive(
+                InboundMessage(
+                    CHANNEL,
+                    str(press.sender.id),
+                    str(under.chat.id),
+                    press.data,
+                    thread_id=under.topic,
+                    message_id=f"press:{press.id}",
+                    group=under.in_group,
+                )
+            )
+        self._courtesies.start_soon(self._acknowledge, press, is_owner)
+
+    async def _acknowledge(self, press: Press, is_owner: bool) -> None:
+        with suppress(AgentLoopError):
+            await self._api.answer_press(press.id, None if is_owner else "Only an owner can answer this.")
+            if is_owner and press.message:
+                await self._api.remove_buttons(press.message.chat.id, press.message.message_id)
+
+
+def _parsed(update: dict[str, Any]) -> Update | None:
+    try:
+        return Update.model_validate(update)
+    except ValidationError as error:
+        log_failure("A Telegram update could not be read", error)
+        return None
