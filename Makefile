@@ -19,6 +19,7 @@ bench: .venv/test.installed build/nanobot/bin/nanobot
 	$(BIN)/python -m benchmarks.compare build/nanobot
 	$(BIN)/python -m benchmarks.resume
 	$(BIN)/python -m benchmarks.kills
+	$(BIN)/python -m benchmarks.long_sessions
 
 build/nanobot/bin/nanobot:
 	$(PYTHON) -m venv build/nanobot

@@ -17,6 +17,10 @@ class SessionError(AgentLoopError):
     """A session is missing, exists already or is busy."""
 
 
+class NotFoundError(SessionError):
+    """There is no such session or message."""
+
+
 class ToolError(AgentLoopError):
     """Raised by a tool to give the model this message, as it is, as an error."""
 

@@ -11,6 +11,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 class Telegram:
     name = "telegram"
     sending = "sendMessage"
+    editing = "editMessageText"
     prefix = "/"
     token_key = "token"
 
@@ -80,6 +81,7 @@ class Telegram:
 class Slack:
     name = "slack"
     sending = "chat.postMessage"
+    editing = "chat.update"
     prefix = "!"
     token_key = "bot_token"
 

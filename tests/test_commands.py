@@ -136,7 +136,7 @@ async def test_commands_touch_neither_the_transcript_nor_the_idle_clock_nor_the_
     [
         ("/stpo", "Did you mean /stop?"),
         ("/modle gpt", "Did you mean /model?"),
-        ("/retry", "/help lists"),
+        ("/zzz", "/help lists"),
         ("/xyzzy", "/help lists"),
         ("/new idea for a name", "takes no arguments"),
         ("/etc/hosts is wrong", "from the model"),
@@ -179,8 +179,8 @@ async def test_a_programs_own_commands_are_listed_run_and_contained(start):
     agent = await start(ScriptedModel(), commands=[Command("greet", "Say hello", greet, arguments="NAME")])
     listed = (await agent.ask("/help")).text
     assert [line.split()[0].strip("/:") for line in listed.splitlines()] == [
-        *("approve", "compact", "deny", "greet", "help", "model", "new", "restart"),
-        *("schedule", "status", "stop", "tasks", "usage"),
+        *("approve", "compact", "context", "deny", "greet", "help", "model", "new", "restart"),
+        *("retry", "schedule", "status", "stop", "take", "tasks", "undo", "usage"),
     ]
     assert (await agent.ask("/greet bo")).text == "Hello B, from app:default"
     assert "failed with IndexError" in (await agent.ask("/greet")).text

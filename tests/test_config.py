@@ -126,10 +126,9 @@ def test_agentloop_model_renames_the_model(load, monkeypatch, name, keeps_endpoi
 
 
 def test_a_reserved_key_is_passed_over_with_a_warning(load, logs):
-    assert load("memory: {capture: off}\ncompaction: {block_turns: 3, min_tokens: 5}").compaction.min_tokens == 5
+    assert load("memory: {capture: off}\ncompaction: {min_tokens: 5}").compaction.min_tokens == 5
     assert [line.split(": ", 1)[1] for line in logs] == [
         "memory: this key has no effect in this version\n",
-        "compaction.block_turns: this key has no effect in this version\n",
     ]
 
 
@@ -146,8 +145,8 @@ def test_the_example_has_the_recommended_settings_and_its_comments_are_valid(loa
         2,
         2000,
     )
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    monkeypatch.setenv("AGENTLOOP_API_KEY", "made-up")
+    for name in re.findall(r"\$\{(\w+)}", text):
+        monkeypatch.setenv(name, "made-up")
     assert load(re.sub(r"(?m)^( *)# ( *[a-z_]+:)", r"\1\2", text)).model.fallbacks[0].name == "openai/gpt-4o"
 
 

@@ -1,4 +1,4 @@
-"""A seeded state machine mixes messages, ticks, stops, failures and restarts, and holds the invariants throughout."""
+"""A seeded state machine mixes messages, edits, ticks, stops, failures and restarts, and holds the invariants."""
 
 import asyncio
 import itertools
@@ -16,12 +16,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from agentloop import InboundMessage, Runtime
 from agentloop.errors import ModelError, SessionError
 from agentloop.testing import MovableClock, ScriptedModel, call
-from tests.support import OWN_TOOLS_ONLY, said, until
+from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, said, until
 
 CHATS = ("a", "b")
 chats = st.sampled_from(CHATS)
 helper_modes = st.sampled_from(["works", "works", "hangs", "fails", "nothing", "bloats"])
 MARKER = re.compile(r"<m(\d+)>")
+WORDS = re.compile(r"<[mar]\d+>")
+"""Every question, answer and result has one of these, and every summary repeats those that it was written from."""
 
 
 class World(RuleBasedStateMachine):
@@ -31,7 +33,7 @@ class World(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp())
         self.numbers = itertools.count(1)
         self.clock = MovableClock()
-        self.model = ScriptedModel(default=self.answer, context_window=1500)
+        self.model = ScriptedModel(default=self.answer, context_window=2500)
         self.helper = ScriptedModel(default=self.summarise, context_window=1000)
         self.model.retries = self.helper.retries = 0
         self.model.timeout_seconds = 1e9
@@ -43,6 +45,8 @@ class World(RuleBasedStateMachine):
         self.hanging_helpers = set()
         self.tool_runs = []
         self.replies = defaultdict(list)
+        self.answers = defaultdict(list)
+        self.ghosts = set()
         self.agent = None
 
     # The model and its tool. What a turn does is chosen with its message.
@@ -58,13 +62,14 @@ class World(RuleBasedStateMachine):
             return ModelError("MODEL-ERROR", status=400)
         if plan.endswith("tool"):
             return [call("work", number=number, part=part, hangs=plan == "hung tool" and part == 1) for part in (0, 1)]
-        return f"answer {number}"
+        self.answers[chat].append(f"answer <a{next(self.numbers)}>")
+        return self.answers[chat][-1]
 
     async def work(self, number: int, part: int, hangs: bool) -> str:
         self.tool_runs.append((number, part))
         if hangs:
             await self.hang(self.plans[number][0])
-        return "output " * 300
+        return f"<r{next(self.numbers)}> " + "output " * 300
 
     async def hang(self, chat):
         assert chat not in self.hanging
@@ -83,7 +88,8 @@ class World(RuleBasedStateMachine):
             finally:
                 self.hanging_helpers.discard(event)
         answers = {"fails": ModelError("no", status=500), "nothing": "(nothing)", "bloats": "x" * 9000}
-        return answers.get(self.helper_mode, f"<s{next(self.numbers)}> " + "gist " * 40)
+        sources = " ".join(dict.fromkeys(WORDS.findall(request.text)))
+        return answers.get(self.helper_mode, f"<s{next(self.numbers)}> {sources} " + "gist " * 30)
 
     # Driving it.
 
@@ -109,6 +115,7 @@ class World(RuleBasedStateMachine):
             data_dir=self.folder / "data",
             clock=self.clock,
             policy=OWN_TOOLS_ONLY,
+            limits=NO_LIMITS,
             **self.settings,
         )
         self.agent = await agent.__aenter__()
@@ -121,12 +128,18 @@ class World(RuleBasedStateMachine):
         min_tokens=st.sampled_from([0, 600]),
         carry=st.sampled_from([True, True, False]),
         steer=st.booleans(),
+        block=st.sampled_from([1, 2, 12]),
     )
-    def begin(self, keep, min_tokens, carry, steer):
+    def begin(self, keep, min_tokens, carry, steer, block):
         self.settings = {
             "helper_model": self.helper,
             "session_ttl_minutes": 0.5,
-            "compaction": {"keep_recent_turns": keep, "min_tokens": min_tokens, "carry_digest": carry},
+            "compaction": {
+                "keep_recent_turns": keep,
+                "min_tokens": min_tokens,
+                "carry_digest": carry,
+                "block_turns": block,
+            },
             "agent": {"when_busy": "steer" if steer else "queue"},
         }
         self.do(self.boot())
@@ -136,7 +149,7 @@ class World(RuleBasedStateMachine):
         plans=st.lists(
             st.sampled_from(["answer", "answer", "tool", "hang", "hung tool", "fail"]), min_size=1, max_size=3
         ),
-        size=st.sampled_from([0, 150]),
+        size=st.sampled_from([0, 150, 320]),
         system=st.booleans(),
     )
     def send(self, chat, plans, size, system):
@@ -147,8 +160,8 @@ class World(RuleBasedStateMachine):
             message = said(text, chat=chat, message_id=str(number))
             if system:
                 message = InboundMessage("system", "subagent", f"test:{chat}", text, message_id=str(number))
-            receipt = self.do(self.agent.bus.publish_inbound(message))
-            self.acknowledged[chat].append((number, receipt.id, text))
+            self.do(self.agent.bus.publish_inbound(message))
+            self.acknowledged[chat].append(text)
             self.published.append(message)
 
     @rule(
@@ -168,6 +181,41 @@ class World(RuleBasedStateMachine):
             if self.settings["compaction"]["carry_digest"] and not self.hanging_helpers:
                 self.send(chat, ["answer"], 0, False)
                 assert "[Resumed Session]" not in self.model.requests[-1].text
+
+    @rule(chat=chats, text=st.sampled_from(["/undo", "/retry", "/retry", "/take 1", "/take 2"]))
+    def change_the_last_turn(self, chat, text):
+        if chat not in self.hanging and (before := self.stored(chat)):
+            asked = [each for each in before.messages if each.role == "user"]
+            if text != "/retry" or (asked and asked[-1].turn == before.messages[-1].turn):
+                self.do(self.agent.bus.publish_inbound(said(text, chat=chat)))
+                last_turn = [each for each in before.messages if each.turn == before.messages[-1].turn]
+                is_live = last_turn and last_turn[0].id > before.session.dropped_to
+                self.note_change(chat, before, last_turn if text == "/undo" and is_live else [])
+
+    @rule(chat=chats, pick=st.integers(0, 99), edit=st.booleans(), mode=helper_modes)
+    def change_any_message(self, chat, pick, edit, mode):
+        self.pass_time(31, mode)
+        if not (before := self.stored(chat)) or not before.messages:
+            return
+        message, key = before.messages[pick % len(before.messages)], f"test:{chat}"
+        if chat in self.hanging and message.turn == before.messages[-1].turn:
+            return
+        if edit and message.role == "user":
+            self.plans[number := next(self.numbers)] = (chat, "answer")
+            self.do(self.agent.sessions.edit_message(key, message.id, text := f"edited <m{number}>"))
+            self.acknowledged[chat] = [text if each == message.content else each for each in self.acknowledged[chat]]
+        else:
+            self.do(self.agent.sessions.delete_message(key, message.id))
+        self.note_change(chat, before, [message])
+
+    def note_change(self, chat, before, removed):
+        self.acknowledged[chat] = [
+            text for text in self.acknowledged[chat] if text not in [each.content for each in removed]
+        ]
+        had, has = ({*WORDS.findall(str(each.messages))} for each in (before, self.stored(chat)))
+        assert not has & {*WORDS.findall(str(removed))}
+        self.every_request_is_valid_and_fits()
+        self.ghosts = (self.ghosts | had) - has
 
     @rule(pick=st.integers(0, 99))
     def redeliver(self, pick):
@@ -251,10 +299,12 @@ class World(RuleBasedStateMachine):
         for chat in CHATS:
             if stored := self.stored(chat):
                 found = [each.content for each in stored.messages if each.role == "user"]
-                expected = [text for *_, text in self.acknowledged[chat]]
+                expected = self.acknowledged[chat]
                 assert found == (expected[: len(found)] if chat in self.hanging else expected)
                 assert all(
-                    re.fullmatch(r"(answer \d+)?", each.content) for each in stored.messages if each.role == "assistant"
+                    re.fullmatch(r"(answer <a\d+>)?", each.content)
+                    for each in stored.messages
+                    if each.role == "assistant"
                 )
 
     @invariant()
@@ -263,8 +313,10 @@ class World(RuleBasedStateMachine):
         for chat in CHATS:
             if stored := self.stored(chat):
                 self.replies[chat] += self.runner.run(self.agent.bus.collect(f"test:{chat}"))
-                answers = [each.content for each in stored.messages if each.role == "assistant" and each.content]
-                assert [each.content for each in self.replies[chat] if each.content.startswith("answer")] == answers
+                delivered = [each.content for each in self.replies[chat] if each.content.startswith("answer")]
+                assert delivered == self.answers[chat]
+                stored_answers = [each.content for each in stored.messages if each.role == "assistant" and each.content]
+                assert [each for each in delivered if WORDS.search(each)[0] not in self.ghosts] == stored_answers
 
     @invariant()
     def every_request_is_valid_and_fits(self):
@@ -276,11 +328,14 @@ class World(RuleBasedStateMachine):
             assert len(summaries) == len(set(summaries))
             assert text.count("[Resumed Session]") <= 1
             assert "MODEL-ERROR" not in text
+            assert not self.ghosts & {*WORDS.findall(text)}
             assert len({self.plans[int(number)][0] for number in MARKER.findall(text)}) == 1
 
     @invariant()
     def what_left_the_window_is_covered_exactly_once(self):
+        assert self.runner.run(self.agent.sessions.health()).coverage_faults == []
         for stored in filter(None, map(self.stored, CHATS)):
+            assert not self.ghosts & {*WORDS.findall(str((stored.summaries, stored.digest)))}
             ids = {each.id for each in stored.messages}
             assert all({each.first_id, each.last_id} <= ids for each in (*stored.summaries, *stored.digest))
             for message in stored.messages:

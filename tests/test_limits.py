@@ -112,3 +112,13 @@ async def test_one_member_cannot_fill_a_groups_inbox(start):
     with pytest.raises(InboxFullError, match="of your messages"):
         await agent.bus.publish_inbound(said("Flood", sender="mal", group=True))
     assert not (await agent.bus.publish_inbound(said("Hi", sender="ann", group=True))).duplicate
+
+
+async def test_compacting_a_group_is_charged_to_whoever_asks(start):
+    helper = ScriptedModel(default=costing("The gist."))
+    agent = await start(ScriptedModel(default=costing()), helper_model=helper, limits={"daily_tokens_per_person": 1000})
+    for text in ("Hi", "/compact"):
+        await agent.ask(text, person="ann", group=True)
+    await agent.ask("Hi", person="bo", group=True)
+    assert "daily limit" in (await agent.ask("/compact", person="ann", group=True)).text
+    assert len(helper.requests) == 1

@@ -301,3 +301,72 @@ async def test_a_bad_token_ends_serve_with_its_key(platform, start):
     agent = await start(ScriptedModel())
     with pytest.raises(ConfigError, match=f"channels.{platform.name}.{platform.token_key}"), anyio.fail_after(10):
         await agent.serve(platform.channel(platform.settings(**{platform.token_key: "1:wrong"})))
+
+
+async def test_an_edit_that_got_no_answer_cannot_overwrite_the_reply(platform, bot, clock):
+    async with bot(model := Dictation()) as agent:
+        await platform.say("Go")
+        await model.write("One")
+        await later(agent, clock, 1)
+        (draft,) = platform.chat()
+        platform.server.fail(platform.editing, status=None)
+        await model.write(" two")
+        await later(agent, clock, 2)
+        model.pieces.put_nowait(None)
+        await agent.settle()
+    assert platform.texts() == ["One two"] and draft.versions == ["One …"]
+
+
+async def test_a_flood_of_commands_cannot_bury_other_replies(platform, bot, clock):
+    platform.limit_rate(30, when=lambda params: True)
+    async with bot(ScriptedModel("The answer.")) as agent:
+        for _ in range(20):
+            await platform.say_in_group("/zzz", user=2)
+        await platform.say_in_group("A question")
+        await handled(agent, platform)
+        await later(agent, clock, 31)
+    assert len(platform.group_texts()) <= 6 and "The answer." in platform.group_texts()
+
+
+@pytest.mark.parametrize(("still_in", "roles"), [(True, ["member"]), (False, [])])
+async def test_waiting_work_has_the_role_that_its_sender_has_now(platform, bot, still_in, roles):
+    seen = []
+
+    async def whoami(ctx: Context) -> None:
+        seen.append(ctx.role)
+
+    async with bot(ScriptedModel(held := Hold())):
+        await platform.say("Go")
+        await until(lambda: held.reached.is_set() and platform.all_confirmed)
+    async with bot(ScriptedModel(default=Hold()), access={"allow_from": [platform.id(1)] * still_in}):
+        pass
+    async with bot(
+        ScriptedModel(call("whoami"), "Done."), access={"allow_from": [platform.id(1)] * still_in}, tools=[whoami]
+    ) as agent:
+        await agent.settle()
+    assert seen == roles
+
+
+async def test_an_edit_replaces_its_message_and_its_summary(platform, bot):
+    model = ScriptedModel(default="Ok.")
+    async with bot(model, helper_model=ScriptedModel(default="The code is 1111.")) as agent:
+        message = await platform.say("The code is 1111")
+        await platform.say(f"{platform.prefix}compact")
+        await handled(agent, platform)
+        await platform.edit(message, "The code is 2222")
+        await handled(agent, platform)
+        assert len(model.requests) == 1
+        await platform.say("Which?")
+        await handled(agent, platform)
+    assert "2222" in model.requests[-1].text and "1111" not in model.requests[-1].text
+
+
+async def test_an_edit_reaches_a_message_that_still_waits(platform, bot):
+    model = ScriptedModel(held := Hold(), default=echo)
+    async with bot(model, agent={"when_busy": "queue"}) as agent:
+        await platform.say("First")
+        await platform.edit(await platform.say("Typo"), "/new")
+        await until(lambda: platform.all_confirmed)
+        held.release()
+        await agent.settle()
+    assert platform.texts() == ["Done.", "re: /new"]

@@ -138,7 +138,7 @@ async def test_a_history_too_large_for_any_one_call_is_summarised_in_pieces(make
         return "SUMMARY" if request.purpose == "summary" else "Hello."
 
     model = ScriptedModel(default=answer)
-    async with make(model) as agent:
+    async with make(model, compaction={"ladder": "off"}) as agent:
         assert (await agent.ask("hello")).text == "Hello."
         await agent.settle()
         assert (await agent.ask("again")).text == "Hello."
@@ -223,7 +223,7 @@ async def test_pieces_that_were_written_survive_a_shutdown(make, how):
 
 async def test_only_the_newest_part_of_a_huge_import_is_read_for_a_turn(start):
     model, helper = ScriptedModel("OK.", context_window=10_000_000), ScriptedModel(default="SUMMARY")
-    agent = await start(model, helper_model=helper)
+    agent = await start(model, helper_model=helper, compaction={"block_turns": 0})
     await agent.sessions.add(KEY, [Message(("user", "assistant")[n % 2], f"<{n}>") for n in range(9000)])
     await agent.ask("hello")
     await agent.settle()

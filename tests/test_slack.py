@@ -4,7 +4,7 @@ import yaml
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.platforms import Slack
 from tests.stand_ins.slack import SlackServer
-from tests.support import ROOT, echo, handled, transcript, until
+from tests.support import ROOT, Dictation, echo, handled, later, transcript, until
 
 pytestmark = pytest.mark.parametrize("platform", [Slack], indirect=True)
 
@@ -170,3 +170,36 @@ async def test_the_manifest_asks_for_what_the_app_uses(platform):
     assert {"chat:write", "files:read", "files:write", "users:read", "app_mentions:read"} <= scopes
     kinds = [each.removeprefix("message.") for each in settings["event_subscriptions"]["bot_events"] if "." in each]
     assert {f"{kind}:history" for kind in kinds} <= scopes and "im" in kinds
+
+
+async def test_rate_limited_edits_hold_up_no_reply(platform, bot, clock):
+    platform.server.fail("chat.update", status=429, retry_after=60)
+    async with bot(model := Dictation()) as agent:
+        await platform.say("Go")
+        for word in ("One", " two", " three"):
+            await model.write(word)
+            await later(agent, clock, 2)
+        model.pieces.put_nowait(None)
+        await agent.settle()
+    assert platform.texts() == ["One two three"]
+    assert sum(each.method == "chat.update" for each in platform.server.calls) == 1
+
+
+async def test_a_command_does_not_draw_the_app_into_a_thread(platform, bot):
+    server = platform.server
+    async with bot(model := ScriptedModel()) as agent:
+        root = await server.say("Lunch?", channel="C1")
+        for text in ("<@UBOT> !help", "Pizza"):
+            await server.say(text, channel="C1", thread=root["ts"])
+            await handled(agent, platform)
+    assert model.requests == []
+
+
+async def test_a_forwarded_message_is_quoted_and_a_deleted_one_goes(platform, bot):
+    async with bot(ScriptedModel("Ok.")) as agent:
+        event = await platform.say("", attachments=[{"is_share": True, "author_name": "Bo", "text": "Ship it"}])
+        await handled(agent, platform)
+        assert (await transcript(agent, "slack:D1"))[0] == ("user", "> Bo wrote: Ship it")
+        await platform.server.delete(event)
+        await handled(agent, platform)
+        assert await transcript(agent, "slack:D1") == [("assistant", "Ok.")]

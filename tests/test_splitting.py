@@ -82,3 +82,29 @@ def test_a_long_code_block_is_closed_and_reopened_between_lines():
 @pytest.mark.parametrize("text", [">" * 500 + " deep", "*" * 1400 + "deep" + "*" * 1400, "- " * 300 + "deep"])
 def test_deep_nesting_loses_no_text(text):
     assert "deep" in slack.mrkdwn(text) and "deep" in telegram.formatted(text).text
+
+
+def test_a_code_block_in_a_list_is_still_closed_after_a_cut():
+    code = "".join(f"    line{number}()\n" for number in range(30))
+    *_, last = parts_of(f"1.  Run:\n    ```py\n{code}    ```\n\nProse.", within(200))
+    assert slack.mrkdwn(last).endswith("line29()\n```\n\nProse.")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("Sources:\n\n[1]: https://a.test/source", "https://a.test/source"),
+        ("See [the file](src/a.py)", "src/a.py"),
+        ("| a |\n|---|\n| [b](https://a.test/cell) |", "https://a.test/cell"),
+        ("- a\n  ```py\n  x=1\n  ```", "\nx=1"),
+        ("A note[^1]\n\n[^1]: small print", "small print"),
+    ],
+)
+def test_conversion_loses_nothing(text, kept):
+    assert kept in slack.mrkdwn(text) and kept in telegram.formatted(text).text
+
+
+def test_no_link_is_lost_to_telegrams_limit_on_entities():
+    parts = parts_of(" ".join(f"**[a](https://a.test/{number})**" for number in range(70)), telegram.first_part)
+    entities = [telegram.formatted(part).entities for part in parts]
+    assert max(map(len, entities)) <= 100 and sum(bool(each.url) for part in entities for each in part) == 70

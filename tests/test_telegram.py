@@ -17,12 +17,11 @@ async def test_an_update_is_confirmed_only_once_it_is_stored(platform, bot):
         agent.shutdown(30)
         await until(lambda: not agent.bus.accepting)
         platform.server.say("Two")
-        await until(lambda: sum(each.method == "getMe" for each in platform.server.calls) > 1)
-        assert [update["message"]["text"] for update in platform.server.pending] == ["Two"]
-        held.release()
+        platform.server.say("/stop")
         await until(platform.texts)
+        assert [update["message"]["text"] for update in platform.server.pending] == ["Two", "/stop"]
     async with bot(ScriptedModel("Second.")):
-        await until(lambda: platform.texts() == ["First.", "Second."])
+        await until(lambda: platform.texts() == ["Stopped the current task.", "Second."])
 
 
 async def test_a_redelivered_command_takes_effect_once_and_a_fresh_one_is_obeyed(platform, bot):
@@ -104,7 +103,7 @@ async def test_a_reply_addresses_the_bot_and_brings_its_quote(platform, bot):
 async def test_an_album_with_slow_downloads_is_one_turn(platform, bot, chat):
     server, model, arrived = platform.server, ScriptedModel(default="Three photos."), asyncio.Event()
     async with bot(model, agent={"when_busy": "queue"}) as agent:
-        for number, caption in enumerate(["@agent_bot first", "second", "third"]):
+        for number, caption in enumerate(["first", "@agent_bot second", "third"]):
             photo = server.photo(PNG + bytes([number]), delay=arrived if number else 0)
             server.say(chat=chat, photo=photo, caption=caption, media_group_id="album")
             await until(lambda: platform.all_confirmed)
@@ -185,10 +184,10 @@ async def test_markdown_becomes_entities_and_no_text_is_lost(platform, bot):
         await platform.say("Go")
         await handled(agent, platform)
     (sent,) = platform.chat()
-    assert sent.text == "🙂 bold List<int> a || b || c\n\n<div>kept</div>\n\nping site"
+    assert sent.text == "🙂 bold List<int> a || b || c\n\n<div>kept</div>\n\n[ping](tg://user?id=5) site"
     assert [(each["type"], each["offset"], each.get("url")) for each in sent.entities] == [
         ("bold", 3, None),
-        ("text_link", 53, "https://x.test/a"),
+        ("text_link", 71, "https://x.test/a"),
     ]
 
 

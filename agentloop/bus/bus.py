@@ -1,15 +1,15 @@
 """The message bus."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Protocol
 
 from loguru import logger
 
 from agentloop.background import Background
 from agentloop.bus import admission, inbox, outbox, receipts
 from agentloop.bus.channel import Channel
+from agentloop.bus.consumer import Consumer
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry, Kind
@@ -20,24 +20,17 @@ from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import ConfigError, NotRunningError
 from agentloop.logs import log_failure
-from agentloop.sessions import limits
+from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions.session import Address
+from agentloop.sessions.session import Address, Session
+from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clean, clean_id
 
+_BACKLOG = 5
 _KEEP_SECONDS = 7 * 86_400
 _EXPIRE_EVERY_SECONDS = 3600
-
-
-class Consumer(Protocol):
-    @property
-    def commands(self) -> Mapping[str, str]: ...
-
-    def kind_of(self, text: str) -> Kind: ...
-
-    def take(self, entry: Entry) -> None: ...
 
 
 class MessageBus:
@@ -89,6 +82,17 @@ class MessageBus:
 
         return await self._db.write(take)
 
+    async def messages(self, session: str, *, person: str, after: int, limit: int) -> list[Message]:
+        """A page of the transcript of one of `person`'s direct chats."""
+        return await self._db.read(lambda tx: transcript.following(tx, _own(tx, session, person).id, after, limit))
+
+    async def delete_message(self, session: str, message_id: int, *, person: str) -> int:
+        """From one of `person`'s direct chats. Returns how many messages went."""
+        reviser, now = self.consumer.reviser, self._clock.now()
+        return await self._db.write(
+            lambda tx: reviser.delete_message(tx, _own(tx, session, person).key, message_id, now)
+        )
+
     # For the runtime and the loop.
 
     def open(self, consumer: Consumer) -> None:
@@ -119,21 +123,24 @@ class MessageBus:
         return list({*self._delivery.pushing, *(self.reception.channels & self._config.channels.keys())})
 
     @property
-    def commands(self) -> Mapping[str, str]:
-        return self._consumer.commands if self._consumer else {}
+    def consumer(self) -> Consumer:
+        if self._consumer is None:
+            raise NotRunningError("The runtime is not running.")
+        return self._consumer
 
     def kind_of(self, message: InboundMessage) -> Kind:
         """Raises NotRunningError where a message of its kind cannot be taken now."""
-        if self._consumer is None:
-            raise NotRunningError("The runtime is not running.")
-        is_text = message.channel == SYSTEM_CHANNEL or message.attachments
-        kind = "message" if is_text else self._consumer.kind_of(message.content)
+        consumer, is_text = self.consumer, message.channel == SYSTEM_CHANNEL or message.attachments
+        kind = "message" if is_text else consumer.kind_of(message.content)
         if not self.accepting and kind != "priority":
             raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
         return kind
 
     def messenger(self, name: str) -> Messenger | None:
         return channel if isinstance(channel := self._delivery.channels.get(name), Messenger) else None
+
+    def command_prefix(self, channel: str) -> str:
+        return messenger.command_prefix if (messenger := self.messenger(channel)) else "/"
 
     def drafting(self, about: Receipt) -> AbstractContextManager[None]:
         """Within this, a chat platform shows the turn's progress."""
@@ -185,7 +192,12 @@ class MessageBus:
         inbox.remove(tx, entry)
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry.receipt, reply)
-        elif not self.has_caller(entry.id) and reply.text and reply.outcome != Outcome.STOPPED:
+        elif (
+            not self.has_caller(entry.id)
+            and reply.text
+            and reply.outcome != Outcome.STOPPED
+            and not self._floods(tx, entry)
+        ):
             outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now())
         if (session := sessions.find(tx, entry.session)) and session.is_temporary:
             outbox.clear(tx, session.key)
@@ -202,6 +214,12 @@ class MessageBus:
             await self._db.write(limits.expire, self._expired_at)
             if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
                 logger.warning("Dropped {} messages that no channel took in 7 days", dropped)
+
+    def _floods(self, tx: Tx, entry: Entry) -> bool:
+        """Priority commands have no limit, so a member's answers to them could bury a group's other replies."""
+        is_suspect = entry.kind == "priority" and entry.role != "owner"
+        on_platform = is_suspect and entry.session.partition(":")[0] in self.reception.channels
+        return on_platform and outbox.waiting(tx, entry.session) >= _BACKLOG
 
     async def _admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
         message = admission.cleaned(message)
@@ -229,3 +247,8 @@ class MessageBus:
             group.remove(exchange)
             if not group:
                 del self._exchanges[exchange.receipt.id]
+
+
+def _own(tx: Tx, key: str, person: str) -> Session:
+    admission.check_access(session := sessions.require(tx, clean_id(key)), clean_id(person))
+    return session

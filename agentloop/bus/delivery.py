@@ -17,7 +17,7 @@ from agentloop.storage.workers import Worker
 
 _LONGEST_BACKOFF_SECONDS = 300
 _SEND_TIMEOUT_SECONDS = 300
-_DRAFT_TIMEOUT_SECONDS = 20
+_DRAFT_TIMEOUT_SECONDS = 10
 
 
 class Delivery:
@@ -100,11 +100,13 @@ class Delivery:
         address = self.drafts.address_of(session)
         try:
             with self._clock.move_on_after(_DRAFT_TIMEOUT_SECONDS):
-                await self.drafts.update(session, channel)
+                return await self.drafts.update(session, channel)
+            raise TimeoutError
         except Exception as error:
             logger.debug("The draft in {!r} was not updated: {}", session, cause(error))
-            if address:
-                await self._db.write(_heed, address, error, self._clock.now())
+            heeded = address is not None and await self._db.write(_heed, address, error, self._clock.now())
+            if not (heeded or isinstance(error, RefusedError)):
+                await self._db.write(drafts.give_up, session)
 
 
 def _note_sent(tx: Tx, parcel: Parcel, rest: str) -> None:

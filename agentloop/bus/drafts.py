@@ -101,8 +101,7 @@ class Drafts:
         # What a stopped turn had written stays readable.
         abandoned = await self._db.read(_is_abandoned, session, draft)
         if not (abandoned and draft.has_text):
-            with suppress(RefusedError):
-                await channel.delete(draft.handle, Address(channel.name, draft.chat_id))
+            await _delete(draft, channel)
         await self._db.write(forget, session)
         if progress := self._running.get(session):
             progress.shown, progress.changed = "", True
@@ -116,15 +115,20 @@ class Drafts:
         if (progress := self._running.get(session)) is None or progress.due_at > now:
             return
         about = progress.about
-        streams = sum(each.about.address.channel == channel.name for each in self._running.values())
-        progress.due_at = now + channel.edit_seconds(about.address, streams)
+        busy = [
+            each.about.address.chat_id for each in self._running.values() if each.about.address.channel == channel.name
+        ]
+        progress.due_at = now + channel.edit_seconds(about.address, busy.count(about.address.chat_id), len(busy))
         address = await self._db.read(_free_address, about.address, now)
         if address is None or self._running.get(session) is not progress:
             return
         progress.changed = False
         if (text := progress.render(channel)) and text != progress.shown:
-            has_text = not progress.tools
-            handle = await put(draft, OutboundMessage.to(address, text), channel)
+            has_text, message = not progress.tools, OutboundMessage.to(address, text)
+            if draft and draft.chat_id == address.chat_id:
+                await channel.edit(handle := draft.handle, message)
+            else:
+                handle = await channel.post(message)
             if (shown := Draft(about.id, address.chat_id, handle, has_text)) != draft:
                 await write_patiently(self._db, lambda tx: _save(tx, session, shown))
             progress.shown = text
@@ -133,13 +137,24 @@ class Drafts:
             await channel.show_typing(address)
 
 
-async def put(draft: Draft | None, message: OutboundMessage, channel: Messenger) -> str:
-    """Show a message in the draft's place, or as a new one if the draft has gone. Returns its handle."""
+async def put(draft: Draft | None, message: OutboundMessage, channel: Messenger) -> None:
+    """Show a reply in its draft's place, or as a new message if the draft cannot be edited."""
     if draft and draft.chat_id == message.chat_id:
         with suppress(RefusedError):
             await channel.edit(draft.handle, message)
-            return draft.handle
-    return await channel.post(message)
+            return
+        await _delete(draft, channel)
+    await channel.post(message)
+
+
+async def _delete(draft: Draft, channel: Messenger) -> None:
+    with suppress(RefusedError):
+        await channel.delete(draft.handle, Address(channel.name, draft.chat_id))
+
+
+def give_up(tx: Tx, session: str) -> None:
+    """An edit that got no answer may yet land, and overwrite the reply. So the draft is deleted instead."""
+    tx.execute("UPDATE drafts SET entry_id = 0, has_text = 0 WHERE session = ?", session)
 
 
 def forget(tx: Tx, session: str) -> None:
@@ -164,5 +179,5 @@ def _is_abandoned(tx: Tx, session: str, draft: Draft) -> bool:
 
 def _free_address(tx: Tx, address: Address, now: float) -> Address | None:
     """Where to show a draft, unless the chat is closed, must wait, or is still owed a message."""
-    busy = chats.is_closed(tx, address) or chats.is_paused(tx, address, now) or outbox.has_any(tx, address.key)
+    busy = chats.is_closed(tx, address) or chats.is_paused(tx, address, now) or outbox.waiting(tx, address.key) > 0
     return None if busy else chats.on_platform(tx, address)

@@ -119,6 +119,22 @@ def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None
     return _entry(row)
 
 
+def make_turn(tx: Tx, entry: Entry) -> Entry:
+    """Let a command's entry resume a turn that is in the transcript."""
+    sql = "UPDATE inbox SET kind = 'message', running = 0, turn = ?, person = ?, role = ? WHERE id = ? RETURNING *"
+    (row,) = tx.rows(sql, entry.turn, entry.person, entry.role, entry.id)
+    return _entry(row)
+
+
+def revise(tx: Tx, session: str, receipt: str, person: str, text: str | None) -> None:
+    """Change a message that still waits, or with None remove it."""
+    waiting = "session = ? AND receipt = ? AND person = ? AND kind = 'message' AND turn IS NULL"
+    if text is None:
+        tx.execute(f"DELETE FROM inbox WHERE {waiting}", session, receipt, person)
+    else:
+        tx.execute(f"UPDATE inbox SET content = ? WHERE {waiting}", text, session, receipt, person)
+
+
 def claim_if_free(tx: Tx, entry: Entry, worker: str, now: float) -> Entry | None:
     free = tx.row("SELECT id FROM inbox WHERE id = ? AND (worker IS NULL OR worker = ?)", entry.id, worker)
     return claim(tx, entry, worker, now) if free else None
@@ -155,6 +171,12 @@ def take_album(tx: Tx, running: Entry) -> list[Entry]:
     sql = "DELETE FROM inbox WHERE session = ? AND person = ? AND album = ? AND id > ? AND kind = 'message' RETURNING *"
     rows = tx.rows(sql, running.session, running.person, running.album, running.id) if running.album else []
     return sorted(map(_entry, rows), key=lambda entry: entry.id)
+
+
+def demote(tx: Tx, entry: Entry, *, shut_out: bool) -> None:
+    """Its sender has lost their role since it was stored."""
+    sql = "UPDATE inbox SET role = 'member', stopped_by = COALESCE(stopped_by, ?) WHERE id = ?"
+    tx.execute(sql, entry.id if shut_out else None, entry.id)
 
 
 def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:

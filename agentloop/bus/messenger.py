@@ -106,8 +106,8 @@ class Messenger(Channel):
     async def delete(self, handle: str, address: Address) -> None: ...
 
     @abstractmethod
-    def edit_seconds(self, address: Address, streams: int) -> float:
-        """The time between two edits of a draft, while `streams` turns are running on this channel."""
+    def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
+        """The time between two edits of a draft, while so many turns run in its chat and on this channel."""
 
     @abstractmethod
     async def fetch(self, attachment: Attachment) -> bytes: ...

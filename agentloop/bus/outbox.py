@@ -48,8 +48,8 @@ def claim_next(tx: Tx, session: str, worker: str, now: float) -> Parcel | None:
     return _parcel(row) if row else None
 
 
-def has_any(tx: Tx, session: str) -> bool:
-    return tx.row("SELECT id FROM outbox WHERE session = ? LIMIT 1", session) is not None
+def waiting(tx: Tx, session: str) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM outbox WHERE session = ?", session))
 
 
 def has_reply(tx: Tx, session: str, entry_id: int) -> bool:

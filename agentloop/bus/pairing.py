@@ -78,8 +78,10 @@ def revoke(tx: Tx, who: str) -> str:
         raise AgentLoopError(f"{who} could be {' or '.join(sorted(named))}. Name one of them.")
     if named and members.unpair(tx, person := named.pop()):
         return person
-    if asker := tx.value("DELETE FROM strangers WHERE code = ? OR person = ? RETURNING person", who.upper(), who):
-        return str(asker)
+    for row in tx.rows("SELECT person, code FROM strangers"):
+        if who.upper() == row["code"] or who in (row["person"], row["person"].partition(":")[2]):
+            tx.execute("DELETE FROM strangers WHERE person = ?", row["person"])
+            return str(row["person"])
     raise AgentLoopError(
         f"{who} is not paired. Someone in `allow_from` or `owners` is removed there; `agentloop pair list` shows all."
     )

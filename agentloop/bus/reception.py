@@ -4,22 +4,25 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from agentloop.bus import admission, chats, members, outbox, pairing, receipts
+from agentloop.bus import admission, chats, inbox, members, outbox, pairing, receipts
+from agentloop.bus.consumer import Consumer
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import InboundMessage, OutboundMessage
 from agentloop.clock import Clock
 from agentloop.config import Config, Role
 from agentloop.errors import InboxFullError, MessageRefusedError, RateLimitError
 from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx
+from agentloop.text import clean
 
 
 class Door(Protocol):
     """What the reception needs of the bus."""
 
     @property
-    def commands(self) -> Mapping[str, str]: ...
+    def consumer(self) -> Consumer: ...
 
     def kind_of(self, message: InboundMessage) -> Kind: ...
 
@@ -41,7 +44,7 @@ class Reception:
     @property
     def commands(self) -> Mapping[str, str]:
         """Each command's summary, by its name."""
-        return self._door.commands
+        return self._door.consumer.commands
 
     async def start(self) -> None:
         self.channels |= await self._db.read(members.guarded_channels)
@@ -54,7 +57,13 @@ class Reception:
         return await self._db.read(members.role_of, f"{channel}:{sender_id}")
 
     async def knows(self, address: Address) -> bool:
-        return await self._db.read(sessions.find, address.key) is not None
+        """Whether the agent has been drawn into a conversation there. A command alone does not count."""
+
+        def has_turn(tx: Tx) -> bool:
+            session = sessions.find(tx, address.key)
+            return session is not None and bool(transcript.has_any(tx, session.id) or inbox.next_turn(tx, session.key))
+
+        return await self._db.read(has_turn)
 
     async def receive(self, message: InboundMessage) -> None:
         """Once this returns, the message may be acknowledged. Its `role` is looked up, whatever it says."""
@@ -63,6 +72,19 @@ class Reception:
             self._door.announce(taken)
         elif taken:
             self._door.deliver(taken.key)
+
+    async def revise(self, message: InboundMessage, *, deleted: bool = False) -> None:
+        """A message that was received earlier now says this, or has been deleted. One that was not is passed over."""
+        reviser, now = self._door.consumer.reviser, self._clock.now()
+
+        def follow(tx: Tx) -> None:
+            stored = replace(message, chat_id=chats.stored_id(tx, message.channel, message.chat_id))
+            person, text = f"{stored.channel}:{stored.sender_id}", None if deleted else clean(stored.content)
+            # Someone who is no longer let in may take their words back, but not put new ones in.
+            if (receipt := receipts.receipt_id(stored)) and (deleted or members.role_of(tx, person)):
+                reviser.follow_platform(tx, admission.address_of(stored).key, receipt, person, text, now)
+
+        await self._db.write(follow)
 
     async def chat_moved(self, channel: str, old_id: str, new_id: str) -> None:
         await self._db.write(chats.move, channel, old_id, new_id)

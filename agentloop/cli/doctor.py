@@ -33,6 +33,7 @@ from agentloop.tools.skills import Library
 
 _LOW_DISK_BYTES = 100_000_000
 _PROBE_SECONDS = 30
+_MOST_FAULTS = 20
 _EXIT_CODES = {"ok": 0, "warning": 0, "failed": 1, "wrong": 2}
 
 
@@ -67,8 +68,8 @@ async def _findings(config: Config, path: Path | None, call: bool) -> AsyncItera
     async for finding in _store(config.data_dir):
         yield finding
     roles = [("model", config.model)]
-    if config.helper_model:
-        roles.append(("helper model", config.helper_model.beside(config.model)))
+    if config.separate_helper:
+        roles.append(("helper model", config.separate_helper))
     roles += [("fallback", fallback.beside(settings)) for _, settings in roles for fallback in settings.fallbacks]
     for role, settings in roles:
         try:
@@ -138,6 +139,10 @@ async def _store(data_dir: Path) -> AsyncIterator[Finding]:
     if failed := health.failed_summaries:
         text = f"{counted(failed, 'summary', 'summaries')} failed, and excerpts stand in. Check the helper model."
         yield Finding("warning", "store", text)
+    for fault in health.coverage_faults[:_MOST_FAULTS]:
+        yield Finding("failed", "store", f"{fault}. Export that session, delete it and import it again.")
+    if not health.coverage_faults:
+        yield Finding("ok", "summaries", "every message before a live window is covered exactly once")
     for key in health.sessions_with_turns_set_aside:
         yield Finding("warning", "store", f"{key} has a message that kept crashing. See `agentloop sessions show`.")
 

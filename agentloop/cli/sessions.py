@@ -87,10 +87,17 @@ def compact(key: Key, config_path: ConfigOption = None) -> None:
 @app.command()
 def delete(
     key: Key,
+    message: Annotated[
+        int | None, typer.Option("--message", metavar="ID", help="Delete only this message. `show` gives the ids.")
+    ] = None,
     config_path: ConfigOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Scripts are never asked.")] = False,
 ) -> None:
-    """Delete a session, with its messages and summaries."""
+    """Delete a session, or one of its messages, with all that was derived from it."""
+    if message is not None:
+        count = with_archive(config_path, lambda archive: archive.delete_message(key, message))
+        say(f"Deleted {counted(count, 'message')} from {key}. What tools did is not undone.")
+        return
     if not yes and sys.stdin.isatty() and sys.stdout.isatty():
         typer.confirm(f"Delete {key} for good?", abort=True, err=True)
     with_archive(config_path, lambda archive: archive.delete(key))

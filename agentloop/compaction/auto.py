@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from agentloop.background import Background
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
+from agentloop.compaction.ladder import CROWDED, Load
 from agentloop.compaction.marks import Reason
+from agentloop.compaction.rollups import parts_to_roll_up
 from agentloop.config import Config
+from agentloop.context.digest import digest_limit
 from agentloop.errors import SessionError
+from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 
@@ -20,6 +24,8 @@ class _Job:
     key: str
     reason: Reason | None
     revision: int | None = None
+    load: Load | None = None
+    """Set for the tending that follows a turn."""
 
 
 class AutoCompact:
@@ -30,6 +36,7 @@ class AutoCompact:
         self._worker = worker
         self._consolidator = consolidator
         self._ttl_seconds = config.session_ttl_minutes * 60
+        self._settings = config.compaction
         self._max_concurrent = config.compaction.max_concurrent
         self._clock = clock
         self._jobs = jobs
@@ -38,11 +45,20 @@ class AutoCompact:
         self._resting_until: dict[str, float] = {}
         self.paused = False
 
-    def relieve(self, key: str) -> None:
-        """Ask for the compaction of a session whose prompt nears its window."""
-        if len(self._pressed) < _MOST_PRESSED:
-            self._pressed[key] = _Job(key, Reason.PRESSURE)
-            self._start(self._pressed[key])
+    def turn_ended(self, window: Window, tokens: int, budget: int) -> None:
+        """Have the session tended, if its last prompt of `tokens` or its length calls for that."""
+        session, block = window.session, self._settings.block_turns
+        if session.is_temporary or session.parent or not window.messages or len(self._pressed) >= _MOST_PRESSED:
+            return
+        unsettled = len({each.turn for each in window.messages if each.id > session.summarised_to})
+        if (
+            tokens / budget >= min((CROWDED, *self._settings.ladder))
+            or len(window.messages) / MOST_LIVE_MESSAGES >= CROWDED
+            or (0 < block < unsettled and window.messages[-1].turn >= 2 * block)
+            or parts_to_roll_up(window.digest, digest_limit(budget))
+        ):
+            self._pressed[session.key] = _Job(session.key, None, load=Load.of(window, tokens, budget))
+            self._start(self._pressed[session.key])
 
     async def tick(self) -> None:
         if self.paused or len(self._running) >= self._max_concurrent:
@@ -79,14 +95,17 @@ class AutoCompact:
         full = self.paused or len(self._running) >= self._max_concurrent
         if full or job.key in self._running or job.key in self._resting_until:
             return
-        if job.reason == Reason.PRESSURE:
+        if job.load:
             del self._pressed[job.key]
         self._running.add(job.key)
         self._jobs.start("Compaction", self._run, job)
 
     async def _run(self, job: _Job) -> None:
         try:
-            await self._consolidator.try_compact(job.key, job.reason, job.revision)
+            if job.load:
+                await self._consolidator.tend(job.key, job.load)
+            else:
+                await self._consolidator.try_compact(job.key, job.reason, job.revision)
         except SessionError:
             return  # Deleted meanwhile.
         except Exception:

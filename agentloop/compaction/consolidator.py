@@ -1,6 +1,6 @@
 """The one way in which a live window shrinks: when idle, on request, under pressure, and for a fresh start."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
@@ -8,28 +8,31 @@ import anyio
 from loguru import logger
 
 from agentloop.clock import Clock
-from agentloop.compaction import marks
+from agentloop.compaction import ladder, marks
 from agentloop.compaction.helper import Helper
-from agentloop.compaction.marks import Reason
+from agentloop.compaction.ladder import Load
+from agentloop.compaction.marks import Plan, Reason
+from agentloop.compaction.renderer import Renderer
+from agentloop.compaction.rollups import roll_up
 from agentloop.compaction.summariser import Summariser
 from agentloop.config import Config
 from agentloop.context.digest import digest_limit
 from agentloop.errors import SessionError
 from agentloop.logs import log_failure
 from agentloop.providers.pool import ModelPool
-from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
-from agentloop.sessions.window import Window
+from agentloop.sessions.transcript import Message
+from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window, load_window
 from agentloop.storage.database import Database, Tx, write_patiently
 from agentloop.storage.workers import Worker
-from agentloop.text import condense, counted, estimate_tokens
+from agentloop.text import counted
 
 _CLAIM_POLL_SECONDS = 0.1
 _CLAIM_POLLS = 100
 _MOST_MESSAGES_IN_A_PIECE = 1500
-_OVERGROWTH = 4
+_MOST_BLOCKS_IN_A_PASS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,21 +56,24 @@ class Consolidator:
         self._config = config
         self._settings = config.compaction
         self._clock = clock
+        self._renderer = Renderer(db, clock)
 
-    async def compact(self, key: str) -> Compaction:
+    async def compact(self, key: str, *, payer: str | None = None) -> Compaction:
         """Compact now, after a short wait for any compaction under way. Failed summaries are tried again too."""
         for _ in range(_CLAIM_POLLS):
-            if (done := await self.try_compact(key, Reason.ASKED)) is not None:
+            if (done := await self.try_compact(key, Reason.ASKED, payer=payer)) is not None:
                 return done
             await anyio.sleep(_CLAIM_POLL_SECONDS)
         raise SessionError("This session is being compacted already, in the background.")
 
-    async def try_compact(self, key: str, reason: Reason | None, revision: int | None = None) -> Compaction | None:
+    async def try_compact(
+        self, key: str, reason: Reason | None, revision: int | None = None, *, payer: str | None = None
+    ) -> Compaction | None:
         """None if the session is being compacted already. With no `reason`, only due retries are made.
 
         With a `revision`, the window is left alone unless the session is still at it.
         """
-        async with self._sitting(key) as sitting:
+        async with self._sitting(key, payer) as sitting:
             if sitting is None:
                 return None
             session, summariser = sitting
@@ -79,8 +85,22 @@ class Consolidator:
             for excerpt in excerpts:
                 if not await self._retry(session, excerpt, summariser):
                     done = replace(done, summary_failed=True)
-            await self._roll_up(key, summariser, helper_works=not done.summary_failed)
+            await roll_up(self._db, key, summariser, helper_works=not done.summary_failed)
             return done
+
+    async def tend(self, key: str, load: Load) -> None:
+        """Between turns: settle full blocks, step large messages down, and compact if the window is still crowded."""
+        async with self._sitting(key) as sitting:
+            if sitting is None:
+                return
+            session, summariser = sitting
+            helper_works = await self._settle_blocks(key, summariser)
+            window = await self._step_down(key, load, summariser.helper)
+            fill = max(load.pressure(window.messages), len(window.messages) / MOST_LIVE_MESSAGES)
+            # With no helper, stubs lose less than an excerpt would, so the window may fill up.
+            if fill >= ladder.CROWDED and not summariser.helper.is_off:
+                helper_works = not (await self._shrink(session, Reason.PRESSURE, summariser)).summary_failed
+            await roll_up(self._db, key, summariser, helper_works=helper_works)
 
     async def make_room(self, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
         """Shrink the window for a turn that cannot wait."""
@@ -107,13 +127,13 @@ class Consolidator:
         await self._db.write(empty)
 
     @asynccontextmanager
-    async def _sitting(self, key: str) -> AsyncIterator[tuple[Session, Summariser] | None]:
+    async def _sitting(self, key: str, payer: str | None = None) -> AsyncIterator[tuple[Session, Summariser] | None]:
         session = await self._db.write(marks.claim, key, self._worker.id)
         if session is None:
             yield None
             return
         try:
-            helper = Helper(self._db, self._models, self._config, self._clock, session)
+            helper = Helper(self._db, self._models, self._config, self._clock, session, payer)
             yield session, Summariser(helper, digest_limit(self._budget(session)))
         finally:
             await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
@@ -121,14 +141,34 @@ class Consolidator:
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget
 
+    async def _settle_blocks(self, key: str, summariser: Summariser) -> bool:
+        """Returns whether the helper delivered."""
+        for _ in range(_MOST_BLOCKS_IN_A_PASS if self._settings.block_turns and not summariser.helper.is_off else 0):
+            if (plan := await self._db.read(marks.plan_block, key, self._settings.block_turns)) is None:
+                break
+            if (await self._carry_out(plan, summariser)).summary_failed:
+                return False
+        return True
+
+    async def _step_down(self, key: str, load: Load, helper: Helper) -> Window:
+        def can_write(message: Message, level: int) -> bool:
+            return not (helper.is_off or helper.model.first.is_tiny) and self._renderer.can_write(message, level)
+
+        window = await self._db.read(load_window, key)
+        if not (steps := ladder.plan(window, load, self._settings.ladder, can_write)):
+            return window
+        await self._renderer.step_down(window.session, steps, helper)
+        return await self._db.read(load_window, key)
+
     async def _shrink(self, session: Session, reason: Reason, summariser: Summariser) -> Compaction:
-        """Each piece is committed as it is written, so that a shutdown wastes one call at most."""
         plan = await self._db.write(
             marks.plan, session, reason, self._settings, self._budget(session), self._clock.now()
         )
-        if plan is None:
-            return Compaction()
-        after = plan.session.summarised_to
+        return await self._carry_out(plan, summariser) if plan else Compaction()
+
+    async def _carry_out(self, plan: Plan, summariser: Summariser) -> Compaction:
+        """Each piece is committed as it is written, so that a shutdown wastes one call at most."""
+        session, after = plan.session, plan.session.summarised_to
         while True:
             summary = await self._cover(session, after, plan.summarise_to, summariser, attempts=0)
             cleared = await self._db.write(marks.commit, plan, after, summary, carry_digest=self._settings.carry_digest)
@@ -136,7 +176,7 @@ class Consolidator:
                 break
             after = summary.last_id
         if cleared:
-            logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, reason, cleared)
+            logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, plan.reason, cleared)
         return Compaction(cleared or 0, summary_failed=bool(summary and summary.is_owed))
 
     async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> bool:
@@ -168,38 +208,3 @@ class Consolidator:
             setback = summariser.helper.setback(error, attempts)
         excerpt = await self._db.read(marks.stand_in, session.id, after, through, summariser.limit // 2)
         return excerpt and replace(excerpt, attempts=setback.attempts, retry_at=setback.retry_at)
-
-    async def _roll_up(self, key: str, summariser: Summariser, *, helper_works: bool) -> None:
-        """While the helper is down the digest may outgrow its limit for a time: prompts clip it."""
-
-        def read_digest(tx: Tx) -> tuple[int, list[Summary]]:
-            session = sessions.find(tx, key)
-            return (session.id, summaries.digest(tx, session)) if session else (0, [])
-
-        while True:
-            session_id, digest = await self._db.read(read_digest)
-            limit = summariser.limit * (1 if helper_works else _OVERGROWTH)
-            if not (parts := _parts_to_roll_up(digest, limit, summariser.piece_tokens)):
-                return
-            texts = [part.text for part in parts]
-            try:
-                text = await summariser.shorten(texts) if helper_works else condense(texts, summariser.limit // 2)
-            except Exception as error:
-                log_failure(f"The digest of {key!r} was not rolled up", error)
-                helper_works = False
-                continue
-            if not await self._db.write(summaries.roll_up, session_id, parts, text):
-                return
-
-
-def _parts_to_roll_up(digest: Sequence[Summary], limit: int, piece_tokens: int) -> Sequence[Summary]:
-    """The oldest two or more summaries of a digest that is over its limit. The newest is spared while it can be."""
-    if sum(estimate_tokens(summary.text) + 1 for summary in digest) <= limit:
-        return []
-    parts: list[Summary] = []
-    for summary in digest[:-1] if len(digest) > 2 else digest:
-        piece_tokens -= estimate_tokens(summary.text) + 1
-        if summary.retry_at is not None or (piece_tokens < 0 and len(parts) >= 2):
-            break
-        parts.append(summary)
-    return parts if len(parts) >= 2 else []

@@ -32,24 +32,28 @@ class Setback:
 
 
 class Helper:
-    """The helper model at work for one session. Its person pays; a group's calls count only towards `daily_usd`."""
+    """The helper model at work for one session. Unless a `payer` is named its person pays, and in a group nobody."""
 
-    def __init__(self, db: Database, models: ModelPool, config: Config, clock: Clock, session: Session) -> None:
+    def __init__(
+        self, db: Database, models: ModelPool, config: Config, clock: Clock, session: Session, payer: str | None = None
+    ) -> None:
         self._db = db
         self._config = config
         self._clock = clock
         self._session = session
+        self._payer = payer or session.person
         self.model: ModelChain = models.helper_for(session.model)
+        self.is_off = not config.has_helper
 
     async def ask(self, request: ModelRequest, attempts: int = 0) -> LLMResponse:
         """A reply with text. Work that has failed before gets more time."""
         session, clock = self._session, self._clock
-        if limit := await self._db.read(limits.exhausted, self._config.limits, session.person, clock.now()):
+        if limit := await self._db.read(limits.exhausted, self._config.limits, self._payer, clock.now()):
             raise OverLimitError(limit)
         calls: list[ModelCall] = []
 
         def count(model: str, used: Usage) -> None:
-            calls.append(ModelCall(clock.now(), session.key, session.person, request.purpose, model, used))
+            calls.append(ModelCall(clock.now(), session.key, self._payer, request.purpose, model, used))
 
         try:
             with clock.move_on_after(self._config.compaction.timeout_seconds * min(2**attempts, 8)):

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from agentloop.bus import inbox
-from agentloop.compaction.wording import as_line, excerpt
+from agentloop.compaction.wording import excerpt
 from agentloop.config.schema import CompactionSettings
-from agentloop.sessions import approvals, summaries, transcript
+from agentloop.context.fidelity import weight
+from agentloop.sessions import approvals, derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window, load_window
 from agentloop.storage.database import Tx
-from agentloop.text import estimate_tokens
 
 _EXCERPT_MESSAGES_AT_EACH_END = 100
 
@@ -24,6 +24,7 @@ class Reason(StrEnum):
     IDLE = "idle"
     ASKED = "asked"
     PRESSURE = "pressure"
+    BLOCK = "block"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +56,9 @@ def plan(
         return None
     open_turn = pending.turn if pending else None
     if reason == Reason.PRESSURE:
-        boundary = _boundary(window, open_turn, tokens=budget // 3)
+        boundary = _boundary(tx, window, open_turn, tokens=budget // 3)
     else:
-        boundary = _boundary(window, open_turn, turns=settings.keep_recent_turns)
+        boundary = _boundary(tx, window, open_turn, turns=settings.keep_recent_turns)
     summarise_to = boundary
     if pending and open_turn and pending.worker is None and not approvals.waiting_calls(tx, pending.id):
         closed = transcript.close_open_calls(tx, session.id, window.messages, now)
@@ -67,20 +68,31 @@ def plan(
     return Plan(window.session, reason, summarise_to, 0 if small else boundary)
 
 
+def plan_block(tx: Tx, key: str, turns: int) -> Plan | None:
+    """The next full block. It does not end on the newest turn, which can still be retried."""
+    session = sessions.require(tx, key)
+    end = transcript.end_of_turns(tx, session.id, session.summarised_to, turns)
+    if end is None or transcript.end_of_turns(tx, session.id, 0, 2 * turns - 1) is None:
+        return None
+    return Plan(session, Reason.BLOCK, end, 0)
+
+
 def commit(tx: Tx, plan: Plan, after: int, summary: Summary | None, *, carry_digest: bool) -> int | None:
     """Store a summary that starts `after` a message, and with the plan's last one clear the window.
 
-    Returns how many messages left the window, or None if the session has been covered some other way meanwhile.
+    Returns how many messages left the window, or None if they were changed or covered some other way meanwhile.
     """
     session = sessions.find(tx, plan.session.key)
     if session is None or session.id != plan.session.id or session.summarised_to != after:
         return None
+    if not derived.is_unchanged(tx, plan.session, 0, plan.summarise_to):
+        return None
     if summary:
         session = _store(tx, session, summary)
-    if session.summarised_to < plan.summarise_to:
+    if transcript.oldest(tx, session.id, session.summarised_to, plan.summarise_to, 1):
         return 0
     undisturbed = session.revision == plan.session.revision and not inbox.next_turn(tx, session.key)
-    if undisturbed and plan.reason != Reason.PRESSURE:
+    if undisturbed and plan.reason in (Reason.IDLE, Reason.ASKED):
         tx.execute("UPDATE sessions SET idle_since = NULL WHERE id = ?", session.id)
     if plan.reason == Reason.IDLE and not undisturbed:
         return 0
@@ -93,7 +105,7 @@ def stand_in(tx: Tx, session_id: int, after: int, through: int, tokens: int) -> 
     if not start:
         return None
     messages = start + transcript.newest(tx, session_id, start[-1].id, through, _EXCERPT_MESSAGES_AT_EACH_END)
-    return Summary("excerpt", start[0].id, through, excerpt(messages, tokens))
+    return Summary("excerpt", start[0].id, messages[-1].id, excerpt(messages, tokens))
 
 
 def clear_at_once(
@@ -101,7 +113,7 @@ def clear_at_once(
 ) -> Window:
     """Clear the window without a model. An excerpt covers it until the background has written a summary."""
     window = load_window(tx, key)
-    session, boundary = window.session, _boundary(window, open_turn, tokens=keep_tokens)
+    session, boundary = window.session, _boundary(tx, window, open_turn, tokens=keep_tokens)
     if cover := stand_in(tx, session.id, session.summarised_to, boundary, excerpt_tokens):
         session = _store(tx, session, replace(cover, retry_at=None if session.is_temporary else now))
     _clear(tx, session, boundary, leave_note=leave_note)
@@ -123,6 +135,7 @@ def _store(tx: Tx, session: Session, summary: Summary) -> Session:
 
 
 def _clear(tx: Tx, session: Session, through: int, *, leave_note: bool) -> int:
+    through = min(through, session.summarised_to)
     if through <= session.cleared_to:
         return 0
     digest = summaries.digest(tx, replace(session, cleared_to=through))
@@ -132,20 +145,27 @@ def _clear(tx: Tx, session: Session, through: int, *, leave_note: bool) -> int:
     return transcript.count(tx, session.id, session.cleared_to, through)
 
 
-def _boundary(window: Window, open_turn: int | None, *, turns: int = 0, tokens: int = 0) -> int:
+def _boundary(tx: Tx, window: Window, open_turn: int | None, *, turns: int = 0, tokens: int = 0) -> int:
     """The last message to leave, if the newest `turns` finished turns stay, or as many as fit in `tokens`."""
     finished = [message for message in window.messages if message.turn != open_turn]
     kept = 0
     for index, (_, group) in enumerate(itertools.groupby(reversed(finished), key=lambda message: message.turn)):
         turn = list(group)
         tokens -= _tokens(turn)
-        # A turn that has a summary leaves with the rest of that summary's range, so that no prompt holds both.
-        summarised = turn[0].id <= window.session.summarised_to
-        if (index >= turns and (tokens < 0 or summarised)) or kept + len(turn) > MOST_LIVE_MESSAGES // 2:
-            return turn[0].id
+        if (index >= turns and tokens < 0) or kept + len(turn) > MOST_LIVE_MESSAGES // 2:
+            return turn[0].id if turns else _end_of_summary(tx, window.session, turn[0].id, finished[-1].id)
         kept += len(turn)
     return window.session.cleared_to
 
 
+def _end_of_summary(tx: Tx, session: Session, message_id: int, at_most: int) -> int:
+    """A turn that has a summary leaves with the rest of that summary's range, so that no prompt holds both."""
+    summary = summaries.latest(tx, session.id, message_id)
+    if summary is None or summary.last_id <= message_id:
+        return message_id
+    last = transcript.find(tx, session.id, summary.last_id)
+    return min(at_most, transcript.turn_of(tx, session.id, last)[-1].id) if last else message_id
+
+
 def _tokens(messages: Sequence[Message]) -> int:
-    return sum(estimate_tokens(as_line(message, timestamps=True)) for message in messages)
+    return sum(map(weight, messages))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentloop.compaction.helper import Helper
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
-from agentloop.context.history import shortened
+from agentloop.context.fidelity import shortened
 from agentloop.errors import PromptTooLongError
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
@@ -65,6 +65,8 @@ class Summariser:
 
     async def _summarise(self, text: str, attempts: int) -> str | None:
         """None where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
+        if self.helper.is_off:
+            return None
         answers = []
         for part in split(text, self.piece_tokens):
             request = summary_request(part, self.limit)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentloop.context.history import CUT_SHORT, local_time, speaker
-from agentloop.providers.model import ChatMessage, ModelRequest
+from agentloop.providers.model import ChatMessage, ModelRequest, Purpose
 from agentloop.sessions.transcript import Message
 from agentloop.text import condense
 
@@ -27,11 +27,12 @@ def as_line(message: Message, *, timestamps: bool) -> str:
 
 
 def summary_request(text: str, limit: int) -> ModelRequest:
+    return helper_request(text, _INSTRUCTION.format(words=max(20, limit // 4)), "summary")
+
+
+def helper_request(text: str, instruction: str, purpose: Purpose) -> ModelRequest:
     # The instruction comes last: given it first, small models echo the transcript.
-    instruction = _INSTRUCTION.format(words=max(20, limit // 4))
-    return ModelRequest(
-        [ChatMessage("system", _SYSTEM), ChatMessage("user", f"{text}\n\n{instruction}")], (), "summary"
-    )
+    return ModelRequest([ChatMessage("system", _SYSTEM), ChatMessage("user", f"{text}\n\n{instruction}")], (), purpose)
 
 
 def is_nothing(answer: str) -> bool:

@@ -17,10 +17,7 @@ ChannelSections = Mapping[str, Callable[[], type[Section]]]
 """The installed channels by name, each with a way to load the shape of its settings."""
 
 # Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
-_RESERVED = {
-    (): {"project", "memory", "experience"},
-    ("compaction",): {"block_turns"},
-}
+_RESERVED = {"project", "memory", "experience"}
 
 
 def default_config_path() -> Path:
@@ -57,12 +54,9 @@ def with_settings(config: Config, settings: Mapping[str, Any], channels: Channel
 def _pass_over_reserved(document: Document) -> None:
     if document.data.get("database_url") or document.data.get("databaseUrl"):
         raise document.fault(("database_url",), "this version stores its data only in SQLite, in `data_dir`")
-    for parents, names in _RESERVED.items():
-        section = document.data.get(parents[0]) if parents else document.data
-        if isinstance(section, dict):
-            for key in [key for key in section if to_snake(key) in names]:
-                del section[key]
-                logger.warning("{}: this key has no effect in this version", document.place((*parents, key)))
+    for key in [key for key in document.data if to_snake(key) in _RESERVED]:
+        del document.data[key]
+        logger.warning("{}: this key has no effect in this version", document.place((key,)))
 
 
 def _channel_settings(config: Config, channels: ChannelSections, document: Document) -> dict[str, Section]:

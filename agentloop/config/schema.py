@@ -22,6 +22,7 @@ from pydantic.alias_generators import to_camel
 
 Role = Literal["owner", "member"]
 Verdict = Literal["allow", "ask", "deny"]
+_NO_HELPER = "off"
 EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -42,6 +43,11 @@ def _not_true(value: object) -> object:
     if value is True:
         raise ValueError("this needs a number")
     return value
+
+
+def _is_off(value: object) -> bool:
+    """YAML reads a bare `off` as false."""
+    return value is False or value == "off"
 
 
 def _web_address(value: str) -> str:
@@ -125,8 +131,22 @@ class CompactionSettings(Section):
     carry_digest: bool = True
     keep_recent_turns: Count = 0
     min_tokens: Count = 0
+    block_turns: Count = 12
+    ladder: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.5, 0.7, 0.85, 0.95)
     max_concurrent: Limit = 4
     timeout_seconds: Wait = 60
+
+    @field_validator("ladder", mode="before")
+    @classmethod
+    def _may_be_off(cls, value: Any) -> Any:
+        return () if _is_off(value) else value
+
+    @field_validator("ladder")
+    @classmethod
+    def _four_zones(cls, zones: tuple[float, ...]) -> tuple[float, ...]:
+        if zones and (len(zones) != 4 or list(zones) != sorted(zones)):
+            raise ValueError("this needs four rising shares, such as [0.5, 0.7, 0.85, 0.95], or `off`")
+        return zones
 
 
 class AgentSettings(Section):
@@ -192,7 +212,7 @@ class LimitSettings(Section):
         """Here a key with no value, or `off`, means no limit."""
         if not isinstance(data, dict):
             return data
-        return {key: None if value is False or value == "off" else value for key, value in data.items()}
+        return {key: None if _is_off(value) else value for key, value in data.items()}
 
     @property
     def caps_cost(self) -> bool:
@@ -253,6 +273,19 @@ class Config(Section):
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("helper_model", mode="before")
+    @classmethod
+    def _helper_may_be_off(cls, value: Any) -> Any:
+        return _NO_HELPER if _is_off(value) else value
+
+    @property
+    def has_helper(self) -> bool:
+        return self.helper_model is None or self.helper_model.name != _NO_HELPER
+
+    @property
+    def separate_helper(self) -> ModelSettings | None:
+        return self.helper_model.beside(self.model) if self.helper_model and self.has_helper else None
 
     def with_model(self, name: str | None) -> Self:
         name = (name or "").strip()

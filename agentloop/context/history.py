@@ -4,17 +4,16 @@ Roles alternate from a user's message, each call is followed by its one result, 
 the same way every time, so that providers' caches keep hitting.
 """
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from agentloop.context.fidelity import at_level, valid_arguments
 from agentloop.providers.model import ChatMessage, Image, ToolCall
+from agentloop.sessions.renditions import GONE
 from agentloop.sessions.transcript import INTERRUPTED, Message
-from agentloop.text import clip, estimate_tokens
 
-LONGEST_RESULT_TOKENS = 4096
 CUT_SHORT = "[The request above was cancelled. Do not carry on with it unless asked.]"
 _MISSING_START = "[The conversation starts here.]"
 _NO_OUTPUT = "(no output)"
@@ -23,10 +22,10 @@ _NO_OUTPUT = "(no output)"
 def render_history(messages: Sequence[Message], *, timestamps: bool, result_tokens: int) -> list[ChatMessage]:
     history: list[ChatMessage] = []
     call_ids: set[str] = set()
-    for message, results in _with_results(messages):
+    for message, results in _with_results([at_level(each, result_tokens) for each in messages]):
         if message.role == "assistant":
-            _add_reply(history, message, [shortened(each, result_tokens) for each in results], call_ids)
-        elif message.text.strip() or message.automatic:
+            _add_reply(history, message, results, call_ids)
+        elif message.text.strip() or (message.automatic and message.level != GONE):
             images = tuple(
                 Image(each.file_id, each.media_type) for each in message.attachments if each.state == "image"
             )
@@ -36,21 +35,6 @@ def render_history(messages: Sequence[Message], *, timestamps: bool, result_toke
     if history and history[0].role != "user":
         history.insert(0, ChatMessage("user", _MISSING_START))
     return history
-
-
-def shortened(result: Message, tokens: int = LONGEST_RESULT_TOKENS) -> Message:
-    """The start and the end of a long result, and the way to the rest."""
-    if estimate_tokens(result.content) <= tokens:
-        return result
-    gap = f'\n[… shortened from {len(result.content):,} characters; recall(handle="m{result.id}") has it all …]\n'
-    return replace(result, content=clip(result.content, tokens, gap))
-
-
-def valid_arguments(arguments: str) -> str:
-    try:
-        return arguments if isinstance(json.loads(arguments, parse_constant=int), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
 
 
 def local_time(timestamp: float) -> str:
@@ -92,6 +76,8 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
         result = next((each for each in unused if each.tool_call_id == call.id), None)
         if result:
             unused.remove(result)
+            if result.level == GONE:
+                continue
         call_id = f"call_{reply.id}_{index}" if call.id in call_ids else call.id
         call_ids.add(call_id)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"

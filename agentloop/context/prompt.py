@@ -6,7 +6,8 @@ from functools import partial
 
 from agentloop.config import Config
 from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
-from agentloop.context.history import LONGEST_RESULT_TOKENS, render_history
+from agentloop.context.fidelity import LONGEST_RESULT_TOKENS
+from agentloop.context.history import render_history
 from agentloop.context.signatures import without_stale_signatures
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import IMAGE_TOKENS, ChatMessage, ModelRequest, ToolSpec

@@ -6,9 +6,10 @@ import anyio
 
 from agentloop.background import Background
 from agentloop.bus import inbox
+from agentloop.bus.consumer import Reviser
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.logs import describe, log_failure
-from agentloop.loop import schedules
+from agentloop.loop import schedules, withdrawal
 from agentloop.loop.commands import CommandRunner
 from agentloop.loop.journal import Claim
 from agentloop.loop.lanes import Lanes
@@ -31,6 +32,7 @@ class AgentLoop:
         self._work = work
         self._lanes = Lanes(parts, self._serve, work)
         self._commands = CommandRunner(parts, router, self._lanes.interrupt)
+        self.reviser: Reviser = withdrawal
         self._priority_running: set[int] = set()
         self.fires_schedules = not parts.hosting.unattended
 

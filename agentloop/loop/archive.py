@@ -7,10 +7,11 @@ from pathlib import Path
 
 from agentloop.bus import inbox, outbox, receipts
 from agentloop.clock import Clock
+from agentloop.compaction import coverage
 from agentloop.compaction.consolidator import Compaction, Consolidator
 from agentloop.config import Config
 from agentloop.errors import SessionError
-from agentloop.loop import subagents
+from agentloop.loop import subagents, withdrawal
 from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
@@ -23,7 +24,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.storage.workers import Worker, living_worker
-from agentloop.text import clean_id
+from agentloop.text import clean, clean_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Health:
     unanswered: int
     failed_summaries: int
     sessions_with_turns_set_aside: list[str]
+    coverage_faults: list[str]
 
 
 class Archive:
@@ -89,6 +91,20 @@ class Archive:
         await self._db.write(erase)
         history_file(self._worker.data_dir, clean_id(key)).unlink(missing_ok=True)
 
+    async def delete_message(self, key: str, message_id: int) -> int:
+        """With all that was derived from it. Returns how many messages went: a call and its result go together."""
+        return await self._db.write(withdrawal.delete_message, clean_id(key), message_id, self._clock.now())
+
+    async def edit_message(self, key: str, message_id: int, text: str) -> None:
+        def edit(tx: Tx) -> None:
+            session = sessions.require(tx, clean_id(key))
+            withdrawal.edit_message(tx, session, withdrawal.required(tx, session, message_id), clean(text), now)
+
+        if not text.strip():
+            raise SessionError("The text is empty. Delete the message instead.")
+        now = self._clock.now()
+        await self._db.write(edit)
+
     async def has_unfinished_work(self, key: str) -> bool:
         return await self._db.read(lambda tx: bool(subagents.unfinished(tx, key)))
 
@@ -100,7 +116,12 @@ class Archive:
 
     async def health(self) -> Health:
         return await self._db.read(
-            lambda tx: Health(inbox.size(tx), summaries.count_failed(tx), transcript.sessions_with_turns_set_aside(tx))
+            lambda tx: Health(
+                inbox.size(tx),
+                summaries.count_failed(tx),
+                transcript.sessions_with_turns_set_aside(tx),
+                coverage.faults(tx),
+            )
         )
 
 

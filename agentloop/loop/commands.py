@@ -10,19 +10,21 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.compaction.consolidator import Compaction
 from agentloop.config import Role
-from agentloop.errors import AgentLoopError, SessionError
+from agentloop.errors import AgentLoopError, DailyLimitError, SessionError
 from agentloop.logs import log_failure
-from agentloop.loop import schedules, subagents
+from agentloop.loop import last_turn, schedules, subagents
 from agentloop.loop.journal import STOPPED
+from agentloop.loop.last_turn import Takes
 from agentloop.loop.parts import Parts
 from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.router import Command, CommandRouter, Invocation
 from agentloop.loop.status import SessionStatus, session_status
 from agentloop.loop.subagents import Task
-from agentloop.sessions import approvals
+from agentloop.sessions import approvals, limits
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import Approval
 from agentloop.sessions.session import Session
+from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx, write_patiently
 from agentloop.text import clean
 
@@ -44,6 +46,8 @@ class CommandRunner:
             with stop:
                 text = route if isinstance(route, str) else await _answer(route.command, context)
                 reply = Reply(clean(text), Outcome.COMMAND)
+        if context.became_turn:
+            return context.became_turn
         reply = reply or STOPPED
 
         def end(tx: Tx) -> Entry | None:
@@ -86,6 +90,7 @@ class CommandContext:
         self.group = session.is_group
         self.deps = runner.parts.deps
         self.restart_requested = False
+        self.became_turn: Entry | None = None
 
     @property
     def commands(self) -> Sequence[Command]:
@@ -94,8 +99,7 @@ class CommandContext:
     @property
     def command_prefix(self) -> str:
         """What a command starts with in this chat."""
-        messenger = self._parts.bus.messenger(self._session.address.channel)
-        return messenger.command_prefix if messenger else "/"
+        return self._parts.bus.command_prefix(self._session.address.channel)
 
     async def status(self) -> SessionStatus:
         return await session_status(self._parts, self.session)
@@ -133,10 +137,25 @@ class CommandContext:
         return await self._parts.db.write(schedules.cancel, self.session, number, self.person, self.role)
 
     async def compact(self) -> Compaction:
-        return await self._parts.consolidator.compact(self.session)
+        parts = self._parts
+        if limit := await parts.db.read(limits.exhausted, parts.config.limits, self.person, parts.clock.now()):
+            raise DailyLimitError(limit.explanation)
+        return await parts.consolidator.compact(self.session, payer=self.person)
 
     async def start_over(self) -> None:
         await self._parts.consolidator.start_over(self.session)
+
+    async def undo(self) -> list[Message]:
+        """Remove the last turn, and return it."""
+        return await self._parts.db.write(last_turn.undo, self._entry, self._parts.clock.now())
+
+    async def retry(self) -> None:
+        """Answer the last turn again. That answer is then this command's reply."""
+        self.became_turn = await self._parts.db.write(last_turn.retry, self._entry, self._parts.clock.now())
+
+    async def take(self, number: int | None = None) -> Takes:
+        """Switch to another answer to the last turn, or with None only look."""
+        return await self._parts.db.write(last_turn.choose_take, self._entry, number, self._parts.clock.now())
 
     async def choose_model(self, name: str | None) -> None:
         """Use another model in this session. None goes back to the configured one."""

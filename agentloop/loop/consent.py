@@ -42,7 +42,7 @@ class Consent:
             logger.warning("{} was {}", call.name, approval)
             return approval
         if has_caller and journal.entry.session in approval.shown_in:
-            parts.bus.emit(journal.receipt, Notice(self._request(approval)))
+            parts.bus.emit(journal.receipt, Notice(self._request(approval, journal.receipt.address)))
         for session in approval.shown_in:
             parts.bus.deliver(session)
         async with self._waiting():
@@ -73,7 +73,7 @@ class Consent:
         buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
         for place in places:
             if approval.approved is None and not (has_caller and place.key == entry.session):
-                outbox.add(tx, replace(OutboundMessage.to(place, self._request(approval)), buttons=buttons), now)
+                outbox.add(tx, replace(OutboundMessage.to(place, self._request(approval, place)), buttons=buttons), now)
         return approval
 
     def _places(self, tx: Tx, chat: Session, pushing: list[str]) -> list[Address]:
@@ -94,9 +94,10 @@ class Consent:
             return "denied: the request for approval timed out."
         return None if approved else "denied by an owner."
 
-    def _request(self, approval: Approval) -> str:
+    def _request(self, approval: Approval, place: Address) -> str:
+        sign = self._parts.bus.command_prefix(place.channel)
         wait = duration(self._parts.config.agent.approval_minutes * 60)
-        how = f"Answer /approve {approval.id} or /deny {approval.id} within {wait}."
+        how = f"Answer {sign}approve {approval.id} or {sign}deny {approval.id} within {wait}."
         return f"Approval needed:\n{approval.question}\n{how}"
 
 

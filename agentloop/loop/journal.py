@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from agentloop.bus import inbox
+from agentloop.bus import inbox, members
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.errors import StorageError
-from agentloop.loop import subagents
+from agentloop.loop import last_turn, subagents, withdrawal
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import Usage
-from agentloop.sessions import approvals, transcript, usage
+from agentloop.sessions import approvals, derived, transcript, usage
 from agentloop.sessions import session as sessions
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
-from agentloop.sessions.window import Window, window_of
+from agentloop.sessions.window import Window, load_window, window_of
 from agentloop.storage.database import Tx, write_patiently
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
     if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
         return None
     session = sessions.require(tx, key)
+    if not entry.awaited and (role := members.role_of(tx, entry.person, entry.role)) not in (entry.role, "owner"):
+        inbox.demote(tx, entry, shut_out=role is None)
     if entry.kind == "command":
         return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
     window = window_of(tx, session)
@@ -71,8 +73,15 @@ class Journal:
         now = self._parts.clock.now()
         self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.person, "turn", model, used))
 
-    async def record(self, message: Message) -> None:
-        await self._checkpoint(lambda tx: [self._append(tx, message)])
+    async def record(self, message: Message, sources: Sequence[int] = ()) -> None:
+        """`sources` are the messages that it repeats."""
+
+        def add(tx: Tx) -> list[Message]:
+            stored = self._append(tx, message)
+            derived.rests_on(tx, withdrawal.COPY, stored.id, sources)
+            return [stored]
+
+        await self._checkpoint(add)
 
     async def admit_joiners(self) -> None:
         if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
@@ -95,7 +104,7 @@ class Journal:
         """End the turn in one commit. Returns the reply as it was committed, and the entry that is due next."""
         session, now = self.window.session, self._parts.clock.now()
 
-        def end(tx: Tx) -> tuple[Reply, Entry | None]:
+        def end(tx: Tx) -> tuple[list[Message], Reply, Entry | None]:
             # A stop that was acknowledged before this commit wins over the answer.
             entry = inbox.still_held(tx, self.entry)
             stopped = entry.stopped_by is not None
@@ -104,34 +113,44 @@ class Journal:
             written += transcript.close_open_calls(tx, session.id, written, now, unstarted=unstarted)
             if last_words:
                 written.append(self._append(tx, last_words))
-            if stopped:
+            restored = last_turn.restore_if_unanswered(
+                tx, session, [each for each in written if each.turn == self.turn]
+            )
+            if stopped and not restored:
                 written += self._take_album(tx)
                 if self._parts.config.agent.when_busy == "steer":
                     written += self._take_joiners(tx)
                 transcript.mark_cut_short(tx, written[-1])
-            if set_aside:
+            if set_aside and not restored:
                 transcript.set_aside(tx, session.id, self.own_messages[0].id, set_aside)
             usage.record(tx, self._unsaved_calls)
             answered = not (stopped or final.outcome.is_error)
             unseen = set_aside == "silent"
             sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
             if session.parent:
-                return final, subagents.report_back(tx, entry, final, now)
+                return written, final, subagents.report_back(tx, entry, final, now)
             self._parts.bus.complete(tx, entry, session.address, final)
-            return final, inbox.head(tx, session.key)
+            return written, final, inbox.head(tx, session.key)
 
-        return await self.commit(end)
+        written, final, following = await self.commit(end)
+        self.window = replace(self.window, messages=written)
+        return final, following
 
     async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
         calls, self._unsaved_calls = self._unsaved_calls, []
 
-        def save(tx: Tx) -> Sequence[Message]:
+        def save(tx: Tx) -> Sequence[Message] | Window:
             inbox.still_held(tx, self.entry)
             usage.record(tx, calls)
-            return add(tx)
+            added = add(tx)
+            # A message that was removed or changed meanwhile must not reach the model again.
+            return added if derived.edition(tx, session.id) == session.edition else load_window(tx, session.key)
 
-        added = await self.commit(save)
-        self.window = replace(self.window, messages=[*self.window.messages, *added])
+        session = self.window.session
+        saved = await self.commit(save)
+        self.window = (
+            saved if isinstance(saved, Window) else replace(self.window, messages=[*self.window.messages, *saved])
+        )
 
     async def commit(self, work: Callable[[Tx], T]) -> T:
         def tell_caller(error: StorageError) -> None:
@@ -155,4 +174,4 @@ class Journal:
 
 def _as_message(entry: Entry, turn: int) -> Message:
     message = Message("user", entry.content, entry.received_at, turn, entry.person, entry.name)
-    return replace(message, automatic=entry.automatic, attachments=entry.attachments)
+    return replace(message, automatic=entry.automatic, attachments=entry.attachments, receipt=entry.receipt)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentloop.bus import inbox
+from agentloop.context.breakdown import Share, breakdown
 from agentloop.loop.parts import Parts
 from agentloop.sessions import session as sessions
 from agentloop.sessions import usage
@@ -17,6 +18,9 @@ class SessionStatus:
     context_tokens: int
     """An estimate of the next prompt."""
     context_window: int
+    prompt_budget: int
+    """The window, less the room that is kept for a reply."""
+    shares: list[Share]
     live_messages: int
     summaries: int
     failed_summaries: int
@@ -39,14 +43,16 @@ async def session_status(parts: Parts, key: str) -> SessionStatus:
     window, unanswered, spent = await parts.db.read(read)
     model, now = parts.models.for_session(window.session.model if window else None), parts.clock.now()
     digest = window.digest if window else []
-    tokens = 0
+    tokens, shares = 0, list[Share]()
     if window:
         prompts = parts.prompts("owner" if window.session.is_owners else "member", window.session)
-        tokens = prompts.build(window, model, now).tokens
+        tokens, shares = breakdown(prompts, window, model, now)
     return SessionStatus(
         model=model.first.name,
         context_tokens=tokens,
         context_window=model.window,
+        prompt_budget=model.prompt_budget,
+        shares=shares,
         live_messages=len(window.messages) if window else 0,
         summaries=len(digest),
         failed_summaries=sum(summary.attempts > 0 for summary in digest),

@@ -15,12 +15,12 @@ from agentloop.bus.messages import (
     TurnEvent,
 )
 from agentloop.compaction.wording import is_nothing
-from agentloop.context.history import valid_arguments
-from agentloop.context.prompt import PromptBuilder
+from agentloop.context.fidelity import valid_arguments, weight
 from agentloop.context.signatures import fingerprint
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
 from agentloop.loop.calls import Calls
+from agentloop.loop.fitting import Fitter
 from agentloop.loop.journal import STOPPED, Claim, Journal
 from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place
@@ -31,10 +31,8 @@ from agentloop.providers.chain import Listener
 from agentloop.providers.model import LLMResponse, ModelRequest
 from agentloop.sessions import limits
 from agentloop.sessions.transcript import Message, SetAside
-from agentloop.sessions.window import MOST_LIVE_MESSAGES
 from agentloop.text import clean, clip, counted
 
-_PRESSURE = 0.75
 _MOST_REFUSALS = 6
 
 
@@ -51,9 +49,10 @@ class Turn:
         self._set_aside: SetAside | None = None
 
     @cached_property
-    def _prompts(self) -> PromptBuilder:
-        """Fixed for the turn, once MCP servers have had their moment."""
-        return self._parts.prompts(self._journal.entry.role, self._journal.window.session)
+    def _fitter(self) -> Fitter:
+        """Its tools are fixed for the turn, once MCP servers have had their moment."""
+        prompts = self._parts.prompts(self._journal.entry.role, self._journal.window.session)
+        return Fitter(self._parts, self._journal, self._model, prompts)
 
     @property
     def _may_stay_silent(self) -> bool:
@@ -77,9 +76,9 @@ class Turn:
             replace(reply or STOPPED, notices=tuple(self._calls.notices)), self._answer, self._set_aside
         )
         self._emit(reply)
-        fill = max(self._prompt_tokens / self._model.prompt_budget, len(journal.window.messages) / MOST_LIVE_MESSAGES)
-        if fill >= _PRESSURE and not (journal.window.session.is_temporary or journal.window.session.parent):
-            self._parts.auto_compact.relieve(journal.entry.session)
+        if self._prompt_tokens:
+            tokens = self._prompt_tokens + (weight(self._answer) if self._answer else 0)
+            self._parts.auto_compact.turn_ended(journal.window, tokens, self._model.prompt_budget)
         return following
 
     async def _converse_or_explain(self) -> Reply:
@@ -150,52 +149,24 @@ class Turn:
     async def _ask_model(self) -> tuple[ModelRequest, LLMResponse]:
         listener = Listener(self._journal.count_call, self._on_text, self._on_reset)
         budget = self._model.prompt_budget
-        request = await self._fitting_request(budget)
+        request = await self._fitter.request(budget)
         for _ in range(_MOST_REFUSALS):
             try:
                 return request, await self._model.complete(await self._uploads.with_images(request), listener)
             except PromptTooLongError:
                 refused = request.tokens
                 budget = min(self._model.prompt_budget, refused // 2)
-                request = await self._fitting_request(budget)
+                request = await self._fitter.request(budget)
                 if request.tokens >= refused:
                     raise
             except ModelError as error:
                 if not (request.images and await self._uploads.withdraw_images(error)):
                     raise
-                request = await self._fitting_request(budget)
+                request = await self._fitter.request(budget)
         return request, await self._model.complete(await self._uploads.with_images(request), listener)
 
-    async def _fitting_request(self, budget: int) -> ModelRequest:
-        """Older turns go first, then the middle of this turn's tool results. The request itself stays whole."""
-        journal, prompts, asked_at = self._journal, self._prompts, self._journal.entry.received_at
-        request = prompts.build(journal.window, self._model, asked_at)
-        for keep_recent in (True, False):
-            too_much = request.tokens > budget or journal.window.overfull
-            if too_much and len(journal.own_messages) < len(journal.window.messages):
-                self._refuse_if_hopeless()
-                journal.window = await self._parts.consolidator.make_room(
-                    journal.window.session, journal.turn, budget, keep_recent=keep_recent
-                )
-                request = prompts.build(journal.window, self._model, asked_at)
-        if request.tokens > budget:
-            self._refuse_if_hopeless()
-            request = prompts.build(journal.window, self._model, asked_at, budget)
-        return request
-
-    def _refuse_if_hopeless(self) -> None:
-        """Where the window is only assumed, the provider is left to refuse."""
-        journal, window = self._journal, self._model.known_window
-        alone = replace(journal.window, digest=[], messages=journal.own_messages)
-        tokens = self._prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
-        if window and tokens > window:
-            raise PromptTooLongError(
-                f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."
-            )
-
     def _as_message(self, request: ModelRequest, response: LLMResponse) -> Message:
-        reported = response.usage.input_tokens + response.usage.output_tokens if response.usage else 0
-        self._prompt_tokens = max(request.tokens, reported)
+        self._prompt_tokens = max(request.tokens, response.usage.input_tokens if response.usage else 0)
         state = response.state
         if state and state.signed:
             state = replace(state, prefix=fingerprint(request))

@@ -54,7 +54,8 @@ class Uploads:
     async def with_images(self, request: ModelRequest) -> ModelRequest:
         def load(tx: Tx) -> ModelRequest:
             def data(file_id: int) -> bytes:
-                return attachments.read(tx, self._journal.entry.session, file_id) or b""
+                file = attachments.read(tx, self._journal.entry.session, file_id)
+                return file.data if file else b""
 
             messages = [
                 replace(message, images=tuple(replace(each, data=data(each.file_id)) for each in message.images))

@@ -15,7 +15,8 @@ from agentloop.providers.model import ChatMessage, LLMResponse, Model, ModelRequ
 
 # A CPU reads only tens of tokens a second, so a longer prompt would mean minutes of silence.
 _DEFAULT_WINDOW = 2048
-_REPLY_TOKENS = {"turn": 512, "summary": 200}
+_REPLY_TOKENS = 512
+_HELPER_REPLY_TOKENS = 200
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "tokenizer.model"]
 _CHOICES = """\
 {name} runs in this process and needs the `local` extra, which is not installed. Choose one:
@@ -81,7 +82,8 @@ class LocalModel(Model):
     def _start(self, request: ModelRequest) -> Any:
         import mistralrs
 
-        options = {"max_tokens": _REPLY_TOKENS[request.purpose], "temperature": 0.0, **self._params}
+        most = _REPLY_TOKENS if request.purpose == "turn" else _HELPER_REPLY_TOKENS
+        options = {"max_tokens": most, "temperature": 0.0, **self._params}
         messages = [_plain(message) for message in request.messages]
         return self._runner.send_chat_completion_request(
             mistralrs.ChatCompletionRequest(model="default", messages=messages, stream=True, **options)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from agentloop.text import counted, estimate_tokens
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
+Purpose = Literal["turn", "summary", "rendition"]
 TextSink = Callable[[str], None]
 IMAGE_TOKENS = 1200
 _FRAMING_TOKENS = 4
@@ -72,7 +73,7 @@ class ChatMessage:
 class ModelRequest:
     messages: Sequence[ChatMessage]
     tools: Sequence[ToolSpec] = ()
-    purpose: Literal["turn", "summary"] = "turn"
+    purpose: Purpose = "turn"
 
     @property
     def tokens(self) -> int:

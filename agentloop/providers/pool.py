@@ -29,8 +29,8 @@ class ModelPool:
         self._clock = clock
         self.main = ModelChain([main], clock) if main else self._chain(config.model)
         self._helper = ModelChain([helper], clock) if helper else None
-        if helper is None and config.helper_model:
-            self._helper = self._chain(config.helper_model.beside(config.model))
+        if helper is None and config.separate_helper:
+            self._helper = self._chain(config.separate_helper)
         self._chosen = {self.main.first.name: self.main}
 
     @property
@@ -42,7 +42,7 @@ class ModelPool:
         """Raises ConfigError where the model cannot be used."""
         if name not in self._chosen:
             main = self._config.model
-            configured = [*main.fallbacks, *filter(None, [self._config.helper_model])]
+            configured = [*main.fallbacks, *filter(None, [self._config.separate_helper])]
             settings = next((each.beside(main) for each in configured if each.name == name), None)
             self._chosen[name] = self._chain(settings or main.renamed(name))
         return self._chosen[name]

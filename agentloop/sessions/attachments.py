@@ -1,10 +1,12 @@
 """Files that come with a message. The message describes them, and their bytes are kept apart."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
+from agentloop.errors import ToolError
 from agentloop.storage.database import Tx
 from agentloop.text import clip, estimate_tokens, text_of_file
 
@@ -42,6 +44,12 @@ class Attachment:
         return f"[Attached {name}, which you cannot read: {self.problem or 'it was not received'}]"
 
 
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    message_id: int
+    data: bytes
+
+
 def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attachment:
     """What it is follows from its bytes, since senders' labels are often wrong."""
     file_id = tx.value("INSERT INTO files (message_id, data) VALUES (?, ?) RETURNING id", message_id, data)
@@ -60,14 +68,21 @@ def describe(tx: Tx, message_id: int, attachments: Sequence[Attachment]) -> None
     tx.execute("UPDATE messages SET attachments = ? WHERE id = ?", to_json(attachments), message_id)
 
 
-def read(tx: Tx, session: str, file_id: int) -> bytes | None:
+def read(tx: Tx, session: str, file_id: int) -> StoredFile | None:
     """A file, if it was sent in this session since its last fresh start."""
-    data = tx.value(
-        """SELECT data FROM files JOIN messages m ON m.id = message_id JOIN sessions s ON s.id = m.session_id
-           WHERE files.id = ? AND s.key = ? AND m.id > s.dropped_to""",
+    row = tx.row(
+        """SELECT message_id, data FROM files JOIN messages m ON m.id = message_id
+           JOIN sessions s ON s.id = m.session_id WHERE files.id = ? AND s.key = ? AND m.id > s.dropped_to""",
         *(file_id, session),
     )
-    return None if data is None else bytes(data)
+    return StoredFile(row["message_id"], bytes(row["data"])) if row else None
+
+
+def by_handle(tx: Tx, session: str, handle: str) -> StoredFile:
+    match = re.fullmatch(r"f(\d{1,18})", handle.strip())
+    if file := read(tx, session, int(match[1])) if match else None:
+        return file
+    raise ToolError(f"this chat has no file with the handle {handle!r}.")
 
 
 def to_json(attachments: Sequence[Attachment]) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentloop.errors import SessionError
+from agentloop.errors import NotFoundError, SessionError
 from agentloop.storage.database import Row, Tx
 
 SUBAGENT_CHANNEL = "subagent"
@@ -42,6 +42,8 @@ class Session:
     instructions: str
     model: str | None
     revision: int
+    edition: int
+    """Rises when a message is removed or changed."""
     last_active: float
     note_since: float | None
     """While a resume note waits: when the session went idle."""
@@ -76,10 +78,15 @@ def find(tx: Tx, key: str) -> Session | None:
     return _session(row) if row else None
 
 
+def holding(tx: Tx, message_id: int) -> Session | None:
+    row = tx.row("SELECT * FROM sessions WHERE id = (SELECT session_id FROM messages WHERE id = ?)", message_id)
+    return _session(row) if row else None
+
+
 def require(tx: Tx, key: str) -> Session:
     if session := find(tx, key):
         return session
-    raise SessionError(f"There is no session {key}.")
+    raise NotFoundError(f"There is no session {key}.")
 
 
 def create(tx: Tx, address: Address, now: float, *, is_temporary: bool = False, instructions: str = "") -> Session:
@@ -137,6 +144,10 @@ def start_turn(tx: Tx, session: Session) -> int:
     return int(tx.value(sql, session.id))
 
 
+def reopen_turn(tx: Tx, session: Session) -> None:
+    tx.execute("UPDATE sessions SET revision = revision + 1, idle_since = NULL WHERE id = ?", session.id)
+
+
 def end_turn(tx: Tx, session: Session, now: float, *, spend_note: bool) -> None:
     """Start the idle clock. Only the note that `session` shows is spent, not one left since."""
     tx.execute(
@@ -175,6 +186,7 @@ def _session(row: Row) -> Session:
         instructions=row["instructions"],
         model=row["model"],
         revision=row["revision"],
+        edition=row["edition"],
         last_active=row["last_active"],
         note_since=row["note_since"],
         dropped_to=row["dropped_to"],

@@ -80,6 +80,26 @@ def covering(tx: Tx, session_id: int) -> list[Summary]:
     return [_summary(row) for row in tx.rows(sql, session_id)]
 
 
+def holding(tx: Tx, session_id: int, first_id: int, last_id: int) -> list[Summary]:
+    """Those that overlap a range, rollups too, the newest first."""
+    sql = "SELECT * FROM summaries WHERE session_id = ? AND first_id <= ? AND last_id >= ? ORDER BY first_id DESC"
+    return [_summary(row) for row in tx.rows(sql, session_id, last_id, first_id)]
+
+
+def latest(tx: Tx, session_id: int, through: int) -> Summary | None:
+    """The last that was written from messages and starts by `through`."""
+    sql = """SELECT * FROM summaries WHERE session_id = ? AND first_id <= ? AND kind <> 'rollup'
+             ORDER BY first_id DESC LIMIT 1"""
+    row = tx.row(sql, session_id, through)
+    return _summary(row) if row else None
+
+
+def remove(tx: Tx, summary: Summary) -> None:
+    """What a rollup stood for returns to the digest."""
+    tx.execute("UPDATE summaries SET rolled_into = NULL WHERE rolled_into = ?", summary.id)
+    tx.execute("DELETE FROM summaries WHERE id = ?", summary.id)
+
+
 def awaiting_retry(tx: Tx, session_id: int, due_by: float | None) -> list[Summary]:
     """With no `due_by`, every excerpt that stands in for a summary, even one whose retries have run out."""
     condition, values = (_FAILED, ()) if due_by is None else ("retry_at <= ?", (due_by,))

@@ -16,8 +16,8 @@ SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
-             provider_state, automatic, cut_short, set_aside, attachments)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+             provider_state, automatic, cut_short, set_aside, attachments, receipt)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,12 @@ class Message:
     set_aside: SetAside | None = None
     """Why its turn is left out of prompts and summaries."""
     attachments: tuple[Attachment, ...] = ()
+    receipt: str | None = None
+    """How its channel names it when it is edited."""
+    level: int = 0
+    """Its rung on the fidelity ladder."""
+    rendition: str = ""
+    """In a window, the text of its level 1 or 2."""
     id: int = 0
 
     @property
@@ -46,6 +52,12 @@ class Message:
         if not self.attachments:
             return self.content
         return "\n".join(filter(None, (self.content, *(each.note for each in self.attachments))))
+
+    @property
+    def original(self) -> str:
+        """All that it says, its calls included."""
+        calls = (f"[calls {call.name} {call.arguments}]" for call in self.tool_calls)
+        return "\n".join(filter(None, (self.text, *calls)))
 
 
 def append(tx: Tx, session_id: int, message: Message) -> Message:
@@ -82,18 +94,71 @@ def count(tx: Tx, session_id: int, after: int, through: int) -> int:
 
 
 def whole(tx: Tx, session_id: int) -> list[Message]:
-    return [_message(row) for row in tx.rows("SELECT * FROM messages WHERE session_id = ? ORDER BY id", session_id)]
+    return following(tx, session_id, 0)
+
+
+def following(tx: Tx, session_id: int, message_id: int, limit: int = END) -> list[Message]:
+    sql = "SELECT * FROM messages WHERE session_id = ? AND id > ? ORDER BY id LIMIT ?"
+    return [_message(row) for row in tx.rows(sql, session_id, message_id, limit)]
 
 
 def has_any(tx: Tx, session_id: int) -> bool:
     return tx.row("SELECT id FROM messages WHERE session_id = ? LIMIT 1", session_id) is not None
 
 
-def result_text(tx: Tx, session: str, message_id: int) -> str | None:
-    sql = """SELECT content FROM messages JOIN sessions s ON s.id = session_id
-             WHERE messages.id = ? AND key = ? AND role = 'tool' AND messages.id > dropped_to"""
-    text: str | None = tx.value(sql, message_id, session)
-    return text
+def find(tx: Tx, session_id: int, message_id: int) -> Message | None:
+    row = tx.row("SELECT * FROM messages WHERE session_id = ? AND id = ?", session_id, min(abs(message_id), END))
+    return _message(row) if row and row["id"] == message_id else None
+
+
+def with_receipt(tx: Tx, receipt: str) -> Message | None:
+    row = tx.row("SELECT * FROM messages WHERE receipt = ? ORDER BY id DESC LIMIT 1", receipt)
+    return _message(row) if row else None
+
+
+def turn_of(tx: Tx, session_id: int, message: Message) -> list[Message]:
+    """The whole turn that holds a message."""
+    edge = "SELECT id FROM messages WHERE session_id = ? AND id {} ? AND turn <> ? ORDER BY id {} LIMIT 1"
+    before = tx.value(edge.format("<", "DESC"), session_id, message.id, message.turn) or 0
+    after = tx.value(edge.format(">", "ASC"), session_id, message.id, message.turn) or END
+    sql = "SELECT * FROM messages WHERE session_id = ? AND id > ? AND id < ? ORDER BY id"
+    return [_message(row) for row in tx.rows(sql, session_id, before, after)]
+
+
+def last_turn(tx: Tx, session_id: int, after: int) -> list[Message]:
+    """The last one that anyone has seen."""
+    row = tx.row(
+        """SELECT * FROM messages WHERE session_id = ? AND id > ? AND COALESCE(set_aside, '') <> 'silent'
+           ORDER BY id DESC LIMIT 1""",
+        *(session_id, after),
+    )
+    return turn_of(tx, session_id, _message(row)) if row else []
+
+
+def end_of_turns(tx: Tx, session_id: int, after: int, turns: int) -> int | None:
+    """The last message of the first so many turns `after` a message, if another turn follows them."""
+    for _ in range(turns):
+        if not (first := oldest(tx, session_id, after, END, 1)):
+            return None
+        after = turn_of(tx, session_id, first[0])[-1].id
+    return after if oldest(tx, session_id, after, END, 1) else None
+
+
+def overwrite(tx: Tx, message: Message) -> None:
+    """Store what a message now says. It is whole again on the ladder."""
+    tx.execute(
+        "UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL, level = 0 WHERE id = ?",
+        *(message.content, _calls_json(message), message.id),
+    )
+
+
+def remove(tx: Tx, message_ids: Collection[int]) -> None:
+    tx.execute_many("DELETE FROM messages WHERE id = ?", [(each,) for each in message_ids])
+
+
+def reinstate(tx: Tx, messages: Sequence[Message]) -> None:
+    sql = "UPDATE messages SET set_aside = NULL, cut_short = 0, level = 0 WHERE id = ?"
+    tx.execute_many(sql, [(each.id,) for each in messages])
 
 
 def open_calls(messages: Sequence[Message]) -> list[tuple[Message, ToolCall]]:
@@ -143,6 +208,10 @@ def sessions_with_turns_set_aside(tx: Tx) -> list[str]:
     return [row["key"] for row in tx.rows(sql)]
 
 
+def _calls_json(message: Message) -> str | None:
+    return json.dumps([asdict(call) for call in message.tool_calls]) if message.tool_calls else None
+
+
 def _values(session_id: int, message: Message) -> tuple[object, ...]:
     return (
         session_id,
@@ -152,13 +221,14 @@ def _values(session_id: int, message: Message) -> tuple[object, ...]:
         message.timestamp,
         message.person,
         message.name,
-        json.dumps([asdict(call) for call in message.tool_calls]) if message.tool_calls else None,
+        _calls_json(message),
         message.tool_call_id,
         json.dumps(asdict(message.state)) if message.state else None,
         int(message.automatic),
         int(message.cut_short),
         message.set_aside,
         attachments.to_json(message.attachments),
+        message.receipt,
     )
 
 
@@ -178,5 +248,7 @@ def _message(row: Row) -> Message:
         cut_short=bool(row["cut_short"]),
         set_aside=row["set_aside"],
         attachments=attachments.from_json(row["attachments"]),
+        receipt=row["receipt"],
+        level=row["level"],
         id=row["id"],
     )

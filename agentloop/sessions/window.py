@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from agentloop.sessions import renditions, summaries, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
@@ -30,4 +30,4 @@ def load_window(tx: Tx, key: str) -> Window:
 
 def window_of(tx: Tx, session: Session) -> Window:
     messages = transcript.newest(tx, session.id, session.cleared_to, transcript.END, MOST_LIVE_MESSAGES)
-    return Window(session, summaries.digest(tx, session), messages)
+    return Window(session, summaries.digest(tx, session), [renditions.attach(tx, each) for each in messages])

@@ -1,4 +1,4 @@
-"""Reads the part of a result that the prompt left out."""
+"""Brings back what the prompt has shortened or left out."""
 
 import re
 from typing import Annotated
@@ -6,11 +6,12 @@ from typing import Annotated
 from pydantic import Field
 
 from agentloop.errors import ToolError
-from agentloop.sessions import transcript
-from agentloop.storage.database import Database
+from agentloop.sessions import attachments, transcript
+from agentloop.sessions import session as sessions
+from agentloop.storage.database import Database, Tx
 from agentloop.text import split, text_of_file
 from agentloop.tools.context import Context
-from agentloop.tools.transfers import attached_file
+from agentloop.tools.tool import Recalled
 
 _PART_TOKENS = 3500
 
@@ -19,20 +20,25 @@ class RecallTool:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def recall(self, ctx: Context, handle: str, part: Annotated[int, Field(ge=1)] = 1) -> str:
-        """Read a shortened result or file in full, one part at a time."""
-        parts = split(await self._text(ctx.session, handle.strip()), _PART_TOKENS) or [""]
+    async def recall(self, ctx: Context, handle: str, part: Annotated[int, Field(ge=1)] = 1) -> Recalled:
+        """Read a shortened message, result or file in full, one part at a time."""
+        text, source = await self._db.read(_by_handle, ctx.session, handle.strip())
+        parts = split(text, _PART_TOKENS) or [""]
         if part > len(parts):
             raise ToolError(f"the last part is {len(parts)}.")
-        return f"[Part {part} of {len(parts)}]\n{parts[part - 1]}"
+        return Recalled(f"[Part {part} of {len(parts)}]\n{parts[part - 1]}", (source,))
 
-    async def _text(self, session: str, handle: str) -> str:
-        if handle.startswith("f"):
-            if (text := text_of_file(await attached_file(self._db, session, handle))) is None:
-                raise ToolError(f"{handle} is not a text file.")
-            return text
-        match = re.fullmatch(r"m(\d{1,18})", handle)
-        text = await self._db.read(transcript.result_text, session, int(match[1])) if match else None
-        if text is None:
-            raise ToolError(f"this chat has no result with the handle {handle!r}.")
-        return text
+
+def _by_handle(tx: Tx, key: str, handle: str) -> tuple[str, int]:
+    """The text, and the message that holds it."""
+    session = sessions.require(tx, key)
+    if handle.startswith("f"):
+        file = attachments.by_handle(tx, key, handle)
+        if (text := text_of_file(file.data)) is None:
+            raise ToolError(f"{handle} is not a text file.")
+        return text, file.message_id
+    match = re.fullmatch(r"m(\d{1,18})", handle)
+    message = transcript.find(tx, session.id, int(match[1])) if match else None
+    if message is None or message.id <= session.dropped_to:
+        raise ToolError(f"this chat has no result with the handle {handle!r}.")
+    return message.original, message.id

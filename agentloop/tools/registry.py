@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -18,7 +18,7 @@ from agentloop.tools.mcp import McpServer, McpTool
 from agentloop.tools.policy import Kit, Policy
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.skills import Library
-from agentloop.tools.tool import BadArgumentsError, Tool
+from agentloop.tools.tool import BadArgumentsError, Recalled, Tool
 
 _WAIT_FOR_SERVERS_SECONDS = 10
 
@@ -27,6 +27,7 @@ _WAIT_FOR_SERVERS_SECONDS = 10
 class ToolResult:
     text: str
     failed: bool = False
+    sources: tuple[int, ...] = ()
 
     @classmethod
     def error(cls, problem: str) -> "ToolResult":
@@ -89,7 +90,7 @@ class ToolRegistry:
             result = await _outcome(tool, call, context)
         except BadArgumentsError as error:
             result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
-        return ToolResult(self.secrets.mask(result.text), result.failed)
+        return replace(result, text=self.secrets.mask(result.text))
 
     def _all(self) -> dict[str, Tool | McpTool]:
         remote = {tool.spec.name: tool for server in self.servers for tool in server.tools}
@@ -109,7 +110,12 @@ class ToolRegistry:
 
 async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> ToolResult:
     try:
-        return ToolResult(clean(await tool.run(call.arguments, context)))
+        result = await tool.run(call.arguments, context)
+        return (
+            ToolResult(result.text, sources=result.sources)
+            if isinstance(result, Recalled)
+            else ToolResult(clean(result))
+        )
     except BadArgumentsError:
         raise
     except (ToolError, SessionError) as error:

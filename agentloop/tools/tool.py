@@ -5,6 +5,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import anyio
@@ -23,6 +24,14 @@ TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 class BadArgumentsError(Exception):
     pass
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """A result that repeats stored messages, and is withdrawn if one of them is."""
+
+    text: str
+    sources: tuple[int, ...]
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -55,7 +64,7 @@ class Tool:
             raise BadArgumentsError("; ".join(faults)) from None
         return {str(info.alias): getattr(parsed, name) for name, info in self._arguments.model_fields.items()}
 
-    async def run(self, arguments: str, context: Context) -> str:
+    async def run(self, arguments: str, context: Context) -> str | Recalled:
         """A plain function runs in a thread, which a stop abandons."""
         call = functools.partial(
             self._function, **self.check(arguments), **dict.fromkeys(self._context_parameters, context)
@@ -67,7 +76,7 @@ class Tool:
             result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
         if inspect.isawaitable(result):
             result = await result
-        return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+        return result if isinstance(result, str | Recalled) else to_json(result, fallback=str).decode()
 
 
 def own_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:

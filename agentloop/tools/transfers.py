@@ -1,11 +1,8 @@
 """Moves files between a chat and the sender's folder."""
 
-import re
-
 import anyio
 
 from agentloop.config import Config
-from agentloop.errors import ToolError
 from agentloop.sessions import attachments
 from agentloop.storage.database import Database
 from agentloop.text import counted
@@ -26,14 +23,6 @@ class TransferTools:
 
     async def save_attachment(self, ctx: Context, handle: str, path: str) -> str:
         """Copy a file that was sent in this chat into the workspace."""
-        data = await attached_file(self._db, ctx.session, handle)
+        data = (await self._db.read(attachments.by_handle, ctx.session, handle)).data
         await anyio.to_thread.run_sync(working_folder(self._config, ctx.person, ctx.role).write, path, data)
         return f"Wrote {counted(len(data), 'byte')} to {path}."
-
-
-async def attached_file(db: Database, session: str, handle: str) -> bytes:
-    match = re.fullmatch(r"f(\d{1,18})", handle.strip())
-    data = await db.read(attachments.read, session, int(match[1])) if match else None
-    if data is None:
-        raise ToolError(f"this chat has no file with the handle {handle!r}.")
-    return data

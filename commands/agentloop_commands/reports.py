@@ -22,6 +22,15 @@ async def _status(context: CommandContext) -> str:
     return "\n".join(lines)
 
 
+async def _context(context: CommandContext) -> str:
+    now = await context.status()
+    heading = (
+        f"The next prompt has about {now.context_tokens:,} of the {now.prompt_budget:,} tokens that it may take "
+        f"({now.context_tokens / now.prompt_budget:.0%}), in a window of {now.context_window:,}."
+    )
+    return "\n".join([heading, *(f"{each.part}: {each.tokens:,}" for each in now.shares)])
+
+
 async def _usage(context: CommandContext) -> str:
     spent = (await context.status()).spent
     tokens = spent.usage
@@ -41,5 +50,6 @@ async def _help(context: CommandContext) -> str:
 
 
 status = Command("status", "Show the session, your id, the model and the context", _status, priority=True)
+context = Command("context", "Show what fills the window", _context)
 usage = Command("usage", "Show this session's tokens and cost", _usage)
 help_ = Command("help", "List the commands", _help)

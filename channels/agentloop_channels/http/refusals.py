@@ -13,6 +13,8 @@ _BY_ERROR: dict[type[Exception], tuple[int, str]] = {
     errors.RateLimitError: (429, "rate_limit_exceeded"),
     errors.NotYourSessionError: (403, "not_your_session"),
     errors.MessageRefusedError: (400, "invalid_request"),
+    errors.NotFoundError: (404, "not_found"),
+    errors.SessionError: (409, "session_busy"),
     errors.NotRunningError: (503, "shutting_down"),
     errors.StorageError: (507, "storage_failed"),
 }

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 
 import anyio
 from aiohttp import web
@@ -11,6 +12,7 @@ from loguru import logger
 from agentloop import MessageBus
 from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
+from agentloop.sessions.records import to_record
 from agentloop_channels.http import responses
 from agentloop_channels.http.access import check_access
 from agentloop_channels.http.refusals import Refusal, bad_request
@@ -18,6 +20,7 @@ from agentloop_channels.http.requests import CHANNEL, read_id, read_request
 from agentloop_channels.http.settings import HttpSettings
 
 MAX_BODY_BYTES = 25_000_000
+_PAGE = 1000
 _TOO_LARGE = "The request's body is too large: the limit is 25 MB."
 
 
@@ -55,6 +58,8 @@ class _Api:
         application.router.add_get("/v1/models", self._models)
         application.router.add_post("/v1/chat/completions", self._chat)
         application.router.add_post("/v1/outbox/collect", self._collect)
+        application.router.add_get("/v1/messages", self._messages)
+        application.router.add_delete("/v1/messages/{id:[0-9]{1,18}}", self._delete_message)
         return application
 
     @web.middleware
@@ -97,7 +102,27 @@ class _Api:
             return await responses.whole(exchange, may_retry=chat.message.message_id is not None)
 
     async def _collect(self, request: web.Request) -> web.Response:
-        session = read_id("`session_id`", request.query.get("session_id", ""))
-        user = read_id("`user`", request.query.get("user")) or session
-        waiting = await self._bus.collect(f"{CHANNEL}:{session}", person=f"{CHANNEL}:{user}")
+        session, person = _named_in(request)
+        waiting = await self._bus.collect(session, person=person)
         return web.json_response({"object": "list", "data": [{"content": each.content} for each in waiting]})
+
+    async def _messages(self, request: web.Request) -> web.Response:
+        session, person = _named_in(request)
+        if not re.fullmatch("[0-9]{1,18}", after := request.query.get("after", "0")):
+            raise bad_request("`after` must be a message's id.")
+        page = await self._bus.messages(session, person=person, after=int(after), limit=_PAGE + 1)
+        records = [to_record(each) for each in page[:_PAGE]]
+        return web.json_response({"object": "list", "data": records, "has_more": len(page) > _PAGE})
+
+    async def _delete_message(self, request: web.Request) -> web.Response:
+        session, person = _named_in(request)
+        message_id = int(request.match_info["id"])
+        count = await self._bus.delete_message(session, message_id, person=person)
+        return web.json_response({"id": message_id, "deleted": True, "messages": count})
+
+
+def _named_in(request: web.Request) -> tuple[str, str]:
+    """The session and the person."""
+    session = read_id("`session_id`", request.query.get("session_id", ""))
+    user = read_id("`user`", request.query.get("user")) or session
+    return f"{CHANNEL}:{session}", f"{CHANNEL}:{user}"

@@ -37,6 +37,12 @@ def split(text: str, limit: int, size: Callable[[str], int]) -> tuple[str, str]:
 def _cut(text: str, length: int) -> tuple[str, str]:
     blocks = _code_blocks(text[: 2 * length + 2])
     block = next((each for each in blocks if each.start < length < each.end), None)
+    if block and text[block.start] in " \t":
+        # Cut off from its list, an indented fence would no longer be one.
+        end = next(each.end for each in _code_blocks(text) if each.start == block.start)
+        indent = text[block.start : text.index(block.fence, block.start)]
+        text = text[: block.start] + re.sub(f"(?m)^{indent}", "", text[block.start : end]) + text[end:]
+        return (text, "") if len(text) <= length else _cut(text, length)
     if block is None:
         at = _natural_break(text, 0, length, blocks)
     elif text[: block.start].strip() and (block.end - block.start <= length or block.body >= length):
@@ -47,7 +53,11 @@ def _cut(text: str, length: int) -> tuple[str, str]:
             return f"{text[:at].removesuffix(chr(10))}\n{block.fence}", f"{block.opener}\n{text[at:]}"
     else:
         at = _between_characters(text, 0, length)
-    return text[:at].rstrip(), text[at:].lstrip("\n")
+    rest = text[at:].lstrip("\n")
+    # Nor may the rest of a nested list start so far in that it reads as code.
+    if nested := re.match(r"( +)\S.*(?:\n(?:\1.*|$))*", rest, re.MULTILINE):
+        rest = re.sub(f"(?m)^{nested[1]}", "", nested[0]) + rest[nested.end() :]
+    return text[:at].rstrip(), rest
 
 
 def _natural_break(text: str, start: int, end: int, blocks: list[_CodeBlock]) -> int:

@@ -49,8 +49,8 @@ class SlackChannel(Messenger):
 
         return first_part(text)
 
-    def edit_seconds(self, address: Address, streams: int) -> float:
-        return _EDIT_SECONDS * streams
+    def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
+        return _EDIT_SECONDS * in_all
 
     async def post(self, message: OutboundMessage) -> str:
         return await self._api.post(message)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import aiohttp
+import anyio
 from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
@@ -39,6 +40,7 @@ _PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_tim
 class Api:
     def __init__(self, settings: SlackSettings) -> None:
         self._settings = settings
+        self._limited_until: dict[str, float] = {}
         self.session = new_session(_TIMEOUT_SECONDS)
         self._client = AsyncWebClient(
             settings.bot_token.get_secret_value(),
@@ -98,13 +100,12 @@ class Api:
                 return str((await send(escaped(message.content), False))["ts"])
 
     async def edit(self, handle: str, message: OutboundMessage) -> None:
-        with _explained():
-            await self._client.chat_update(
-                channel=message.chat_id, ts=handle, text=mrkdwn(message.content), parse="none"
-            )
+        text = mrkdwn(message.content)
+        with self._dispensable("chat.update"), _explained():
+            await self._client.chat_update(channel=message.chat_id, ts=handle, text=text, parse="none")
 
     async def delete(self, handle: str, address: Address) -> None:
-        with _explained():
+        with self._dispensable("chat.delete"), _explained():
             await self._client.chat_delete(channel=address.chat_id, ts=handle)
 
     async def remove_buttons(self, channel: str, message: Event) -> None:
@@ -133,6 +134,17 @@ class Api:
                     response.raise_for_status()
                     return await read_file(response)
         raise RefusedError("its address redirects too often")
+
+    @contextmanager
+    def _dispensable(self, method: str) -> Iterator[None]:
+        """Slack limits each method apart, for all chats at once. A reply can be posted without these, so none waits."""
+        if anyio.current_time() < self._limited_until.get(method, 0):
+            raise RefusedError(f"{method} is rate limited")
+        try:
+            yield
+        except SlowDownError as error:
+            self._limited_until[method] = anyio.current_time() + error.seconds
+            raise RefusedError(f"{method} is rate limited") from None
 
     def _is_slacks(self, url: URL) -> bool:
         if url.absolute and url.origin() == URL(self._settings.api_base).origin():

@@ -22,6 +22,15 @@ class File(BaseModel):
     url_private_download: str = ""
 
 
+class Shared(BaseModel):
+    """A message that was forwarded, or a link's preview."""
+
+    is_share: bool = False
+    author_name: str = ""
+    text: str = ""
+    fallback: str = ""
+
+
 class Event(BaseModel):
     type: str = "message"
     subtype: str | None = None
@@ -33,7 +42,7 @@ class Event(BaseModel):
     ts: str = ""
     thread_ts: str | None = None
     files: list[File] = []
-    edited: Any = None
+    attachments: list[Shared] = []
     message: "Event | None" = None
     previous_message: "Event | None" = None
 
@@ -58,7 +67,6 @@ class Named(BaseModel):
 
 class Action(BaseModel):
     value: str = ""
-    action_ts: str = ""
 
 
 class Press(BaseModel):

@@ -31,7 +31,9 @@ class Intake:
 
     async def take(self, event: Event, lookups_end: float) -> None:
         """Names and a thread's earlier messages are looked up only until `lookups_end`, as the envelope is waiting."""
-        if event.type not in ("message", "app_mention") or not event.is_from_person(self.me) or event.edited:
+        if event.subtype in ("message_changed", "message_deleted"):
+            await self._revise(event)
+        if event.type not in ("message", "app_mention") or not event.is_from_person(self.me):
             return
         mentioned = _MENTION.findall(event.text)
         is_known = bool(event.thread) and await self._reception.knows(Address(CHANNEL, event.channel, event.thread))
@@ -66,10 +68,24 @@ class Intake:
             )
         return True
 
+    async def _revise(self, event: Event) -> None:
+        """A link preview is a change with the same text. A deleted message with replies becomes a tombstone."""
+        before, after = event.previous_message, event.message
+        deleted = after is None or after.subtype == "tombstone"
+        subject = before if deleted else after
+        if subject and subject.is_from_person(self.me) and (deleted or not before or before.text != subject.text):
+            placed = subject.model_copy(update={"channel": event.channel, "channel_type": event.channel_type})
+            await self._reception.revise(self._message(placed, []), deleted=deleted)
+
     def _message(self, event: Event, earlier: list[Event]) -> InboundMessage:
         text = self._own_words(event.text)
-        if earlier and not text.startswith("/"):
-            quotes = [quoted(self._author(each), self._plain(each.text)) for each in earlier]
+        quotes = [quoted(self._author(each), self._plain(each.text)) for each in earlier]
+        quotes += [
+            quoted(each.author_name or "Someone", self._plain(each.text or each.fallback))
+            for each in event.attachments
+            if each.is_share or not event.text
+        ]
+        if quotes and not text.startswith("/"):
             text = "\n".join([*quotes, "", text]).strip()
         return InboundMessage(
             CHANNEL,

@@ -13,6 +13,7 @@ _LONGEST_TEXT = 3000  # A section's limit, which a message with buttons needs. A
 _MARKS = {"strong": "*", "em": "_", "s": "~"}
 _DEEPEST = 20
 _PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
+_PARSER.disable("reference")  # It would drop a list of sources.
 
 
 def escaped(text: str) -> str:

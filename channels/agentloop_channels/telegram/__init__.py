@@ -52,9 +52,9 @@ class TelegramChannel(Messenger):
 
         return first_part(text)
 
-    def edit_seconds(self, address: Address, streams: int) -> float:
-        in_chat = _EDIT_SECONDS_GROUP if address.chat_id.startswith("-") else _EDIT_SECONDS_DIRECT
-        return max(in_chat, streams / _EDITS_PER_SECOND)
+    def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
+        alone = _EDIT_SECONDS_GROUP if address.chat_id.startswith("-") else _EDIT_SECONDS_DIRECT
+        return max(alone * in_chat, in_all / _EDITS_PER_SECOND)
 
     async def post(self, message: OutboundMessage) -> str:
         return await self._api.post(message)

@@ -1,5 +1,6 @@
 """Markdown as Telegram's plain text and entities, which need no escaping and so cannot fail to parse."""
 
+import re
 from dataclasses import dataclass
 
 import telegramify_markdown
@@ -9,8 +10,17 @@ from agentloop_channels.messaging.splitting import split
 
 _LONGEST_TEXT = 4096
 _MOST_ENTITIES = 100
-# The converter drops what looks like HTML or a footnote, and hides `a || b || c` as a spoiler.
-_SHIELDS = {"<": "\ufdd0", "||": "\ufdd1\ufdd1", "[^": "\ufdd2\ufdd2"}
+# The converter would lose or hide text at each of these, so for its sake a noncharacter stands in.
+_SHIELDS = {"<": "\ufdd0", "|": "\ufdd1", "]": "\ufdd2"}
+_MISREAD = re.compile(
+    r"""<                                   # HTML
+    | \|(?=\|) | (?<=\|)\|                  # a spoiler
+    | \](?=:)                               # a footnote, or a link's definition
+    | \](?=\((?!https?://|mailto:))         # a link that Telegram would refuse, or that pings a user
+    | \](?=\([^\n|]{0,2000}\|)              # a link in a table""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_FENCE_UNDER_ITEM = re.compile(r"^( *(?:[-*+]|\d+\.) .*\n)(?= *```\w)", re.MULTILINE)
 _STYLE = telegramify_markdown.RenderConfig.isolated()
 for _level in range(1, 5):
     setattr(_STYLE.markdown_symbol, f"heading_level_{_level}", "")
@@ -29,27 +39,24 @@ def formatted(markdown: str) -> Formatted:
     entities = tuple(
         MessageEntity(each.type, each.offset, each.length, each.url and _restored(each.url), language=each.language)
         for each in found
-        if each.length and each.type != "custom_emoji" and _is_harmless(each.url)
+        if each.length and each.type != "custom_emoji"
     )
-    return Formatted(_restored(text), entities[:_MOST_ENTITIES])
+    return Formatted(_restored(text), entities)
 
 
 def first_part(markdown: str) -> tuple[str, str]:
+    return split(markdown, _LONGEST_TEXT, _size)
+
+
+def _size(part: str) -> int:
     """The part must fit as it is too, in case Telegram refuses its entities."""
-    return split(
-        markdown, _LONGEST_TEXT, lambda part: max(map(telegramify_markdown.utf16_len, (part, formatted(part).text)))
-    )
+    content = formatted(part)
+    by_entities = len(content.entities) * _LONGEST_TEXT // _MOST_ENTITIES
+    return max(by_entities, *map(telegramify_markdown.utf16_len, (part, content.text)))
 
 
-def _is_harmless(url: str | None) -> bool:
-    """A `tg://user` link would ping that user."""
-    return url is None or url.lower().startswith(("http://", "https://", "mailto:"))
-
-
-def _shielded(text: str) -> str:
-    for plain, shield in _SHIELDS.items():
-        text = text.replace(plain, shield)
-    return text
+def _shielded(markdown: str) -> str:
+    return _MISREAD.sub(lambda found: _SHIELDS[found[0]], _FENCE_UNDER_ITEM.sub("\\1\n", markdown))
 
 
 def _restored(text: str) -> str:

@@ -1,7 +1,7 @@
 """Long polling. An update is confirmed by the next poll, which is made only once it has been stored."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from agentloop import InboundMessage
 from agentloop.bus.messenger import PlatformError
 from agentloop.bus.reception import Reception
-from agentloop.errors import AgentLoopError
+from agentloop.errors import AgentLoopError, NotRunningError
 from agentloop.logs import log_failure
 from agentloop_channels.telegram.api import Api
 from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
@@ -21,6 +21,7 @@ from agentloop_channels.telegram.updates import Message, Press, Update, User
 
 _POLL_SECONDS = 30
 _SHORTEST_POLL_SECONDS = 0.1
+_DRAINING_POLL_SECONDS = 0.5
 _ALBUMS_REMEMBERED = 200
 
 
@@ -43,6 +44,8 @@ class _Poller:
         self._courtesies = courtesies
         self._albums: deque[str] = deque(maxlen=_ALBUMS_REMEMBERED)
         """Those that are meant for the bot. In a group, only one item of an album has the mention."""
+        self._unclaimed: deque[Message] = deque(maxlen=_ALBUMS_REMEMBERED)
+        """Items of other albums, whose mention may be yet to come."""
 
     async def run(self, on_working: Callable[[], None]) -> None:
         # No offset outlives the poll that confirms it: after a quiet week, ids start again at random.
@@ -50,21 +53,31 @@ class _Poller:
         while True:
             started = anyio.current_time()
             batch = await self._api.updates(offset, _POLL_SECONDS)
-            updates = list(filter(None, map(_parsed, batch)))
-            for message in filter(None, (update.message for update in updates)):
-                if message.media_group_id and is_for_bot(message, self._me, ()):
-                    self._albums.append(message.media_group_id)
-            for update in updates:
-                await self._take(update)
+            if not await self._take_all(filter(None, map(_parsed, batch))):
+                await anyio.sleep(_DRAINING_POLL_SECONDS)
+                continue
             offset = batch[-1]["update_id"] + 1 if batch else None
             on_working()
             if not batch:
                 await anyio.sleep_until(started + _SHORTEST_POLL_SECONDS)
 
+    async def _take_all(self, updates: Iterable[Update]) -> bool:
+        """During a shutdown only priority commands are taken, and the batch is left for the next start."""
+        all_taken = True
+        for update in updates:
+            try:
+                await self._take(update)
+            except NotRunningError:
+                all_taken = False
+        return all_taken
+
     async def _take(self, update: Update) -> None:
         try:
             if update.message:
                 await self._take_message(update.message)
+            elif update.edited_message:
+                if edited := read(update.edited_message, self._me):
+                    await self._reception.revise(edited)
             elif update.callback_query:
                 await self._take_press(update.callback_query)
             elif change := update.my_chat_member:
@@ -81,8 +94,15 @@ class _Poller:
             old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
             await self._reception.chat_moved(CHANNEL, str(old), str(new))
             return
-        wanted = message.media_group_id in self._albums or is_for_bot(message, self._me, self._reception.commands)
-        if wanted and (inbound := read(message, self._me)):
+        album = message.media_group_id
+        if not (album in self._albums or is_for_bot(message, self._me, self._reception.commands)):
+            self._unclaimed.extend([message] if album else [])
+            return
+        earlier = []
+        if album and album not in self._albums:
+            self._albums.append(album)
+            earlier = [each for each in self._unclaimed if each.media_group_id == album]
+        for inbound in filter(None, (read(each, self._me) for each in (*earlier, message))):
             await self._reception.receive(inbound)
 
     async def _take_press(self, press: Press) -> None:

@@ -1,0 +1,67 @@
+"""A message as the model sees it at each level of the fidelity ladder."""
+
+import json
+from dataclasses import replace
+
+from agentloop.providers.model import IMAGE_TOKENS, ToolCall
+from agentloop.sessions.renditions import GONE, STUB
+from agentloop.sessions.transcript import Message
+from agentloop.text import clip, estimate_tokens
+
+LONGEST_RESULT_TOKENS = 4096
+_FRAMING_TOKENS = 10
+_ARGUMENT_TOKENS = 30
+
+
+def kind(message: Message) -> str:
+    if message.role == "tool":
+        return f"result of {' '.join((message.name or 'a tool').split())[:64]}"
+    return "reply" if message.role == "assistant" else "message"
+
+
+def at_level(message: Message, result_tokens: int = LONGEST_RESULT_TOKENS) -> Message:
+    if not message.level:
+        return shortened(message, result_tokens) if message.role == "tool" else message
+    about, way_back = f"{kind(message)} in turn {message.turn}", f'recall(handle="m{message.id}") has it all'
+    if message.level == GONE:
+        content = ""
+    elif message.level == STUB:
+        content = f"[Left out: a long {about}; {way_back}]"
+    else:
+        content = f"[Summary of a long {about}; {way_back}]\n{message.rendition}"
+    images = tuple(each for each in message.attachments if each.state == "image" and message.level < STUB)
+    state = message.state and replace(message.state, reasoning={}, signed={})
+    calls = tuple(map(_with_short_arguments, message.tool_calls))
+    return replace(message, content=content, attachments=images, tool_calls=calls, state=state)
+
+
+def shortened(result: Message, tokens: int = LONGEST_RESULT_TOKENS) -> Message:
+    """The start and the end of a long result, and the way to the rest."""
+    if estimate_tokens(result.content) <= tokens:
+        return result
+    gap = f'\n[… shortened from {len(result.content):,} characters; recall(handle="m{result.id}") has it all …]\n'
+    return replace(result, content=clip(result.content, tokens, gap))
+
+
+def weight(message: Message) -> int:
+    """About how many tokens it takes in a prompt."""
+    shown = at_level(message)
+    images = sum(each.state == "image" and not each.problem for each in shown.attachments)
+    text = shown.original
+    return estimate_tokens(text) + _FRAMING_TOKENS + IMAGE_TOKENS * images if text else 0
+
+
+def valid_arguments(arguments: str) -> str:
+    try:
+        return arguments if isinstance(json.loads(arguments, parse_constant=int), dict) else "{}"
+    except (ValueError, RecursionError):
+        return "{}"
+
+
+def _with_short_arguments(call: ToolCall) -> ToolCall:
+    """The names stay, or the model would learn from its history to call with none."""
+    arguments = json.loads(valid_arguments(call.arguments))
+    for name, value in arguments.items():
+        if estimate_tokens(text := value if isinstance(value, str) else json.dumps(value)) > _ARGUMENT_TOKENS:
+            arguments[name] = clip(text, _ARGUMENT_TOKENS)
+    return replace(call, arguments=json.dumps(arguments))

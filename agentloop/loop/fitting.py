@@ -1,0 +1,58 @@
+"""Makes a turn's request fit, without waiting for any model."""
+
+from dataclasses import replace
+
+from agentloop.compaction import ladder
+from agentloop.compaction.ladder import Load
+from agentloop.context.prompt import PromptBuilder
+from agentloop.errors import PromptTooLongError
+from agentloop.loop.journal import Journal
+from agentloop.loop.parts import Parts
+from agentloop.providers.chain import ModelChain
+from agentloop.providers.model import ModelRequest
+
+
+class Fitter:
+    def __init__(self, parts: Parts, journal: Journal, model: ModelChain, prompts: PromptBuilder) -> None:
+        self._parts = parts
+        self._journal = journal
+        self._model = model
+        self._prompts = prompts
+
+    async def request(self, budget: int) -> ModelRequest:
+        """What loses least is tried first. The request itself stays whole."""
+        journal, request = self._journal, self._build()
+        for remedy, drastic in ((self._stub, False), (self._clear, False), (self._stub, True), (self._clear, True)):
+            if request.tokens <= budget and not journal.window.overfull:
+                return request
+            self._refuse_if_hopeless()
+            await remedy(Load.of(journal.window, request.tokens, budget), drastic)
+            request = self._build()
+        return request if request.tokens <= budget else self._build(budget)
+
+    def _build(self, budget: int | None = None) -> ModelRequest:
+        return self._prompts.build(self._journal.window, self._model, self._journal.entry.received_at, budget)
+
+    async def _stub(self, load: Load, drastic: bool) -> None:
+        journal, zones = self._journal, self._parts.config.compaction.ladder
+        if zones and not journal.window.overfull:
+            journal.window = await journal.commit(
+                lambda tx: ladder.squeeze(tx, journal.entry.session, journal.turn, load, zones, last_resort=drastic)
+            )
+
+    async def _clear(self, load: Load, drastic: bool) -> None:
+        journal = self._journal
+        if len(journal.own_messages) < len(journal.window.messages):
+            journal.window = await self._parts.consolidator.make_room(
+                journal.window.session, journal.turn, load.budget, keep_recent=not drastic
+            )
+
+    def _refuse_if_hopeless(self) -> None:
+        """Where the window is only assumed, the provider is left to refuse."""
+        journal, window = self._journal, self._model.known_window
+        alone = replace(journal.window, digest=[], messages=journal.own_messages)
+        tokens = self._prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
+        if window and tokens > window:
+            raise PromptTooLongError(
+                f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."
+            )

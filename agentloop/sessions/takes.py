@@ -1,0 +1,36 @@
+"""The answers to a turn that are not in the transcript. The one that is there has the number that is missing here."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentloop.sessions.records import from_record, to_record
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Tx
+
+
+def numbers(tx: Tx, session_id: int, turn: int) -> list[int]:
+    sql = "SELECT number FROM takes WHERE session_id = ? AND turn = ? ORDER BY number"
+    return [row["number"] for row in tx.rows(sql, session_id, turn)]
+
+
+def current(tx: Tx, session_id: int, turn: int) -> int:
+    shelved = numbers(tx, session_id, turn)
+    return next(number for number in itertools.count(1) if number not in shelved)
+
+
+def shelve(tx: Tx, session_id: int, turn: int, answer: Sequence[Message]) -> None:
+    tx.execute(
+        "INSERT INTO takes (session_id, turn, number, messages) VALUES (?, ?, ?, ?)",
+        *(session_id, turn, current(tx, session_id, turn), json.dumps([to_record(each) for each in answer])),
+    )
+
+
+def take_out(tx: Tx, session_id: int, turn: int, number: int) -> list[Message]:
+    sql = "DELETE FROM takes WHERE session_id = ? AND turn = ? AND number = ? RETURNING messages"
+    return [replace(from_record(each), turn=turn) for each in json.loads(tx.value(sql, session_id, turn, number))]
+
+
+def discard(tx: Tx, session_id: int, turn: int) -> None:
+    tx.execute("DELETE FROM takes WHERE session_id = ? AND turn = ?", session_id, turn)

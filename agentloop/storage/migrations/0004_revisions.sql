@@ -1,0 +1,40 @@
+ALTER TABLE sessions ADD COLUMN edition BIGINT NOT NULL DEFAULT 0;   -- rises when a message is removed or changed
+
+ALTER TABLE messages ADD COLUMN level INTEGER NOT NULL DEFAULT 0;    -- its rung on the fidelity ladder
+ALTER TABLE messages ADD COLUMN receipt TEXT;                        -- a hash of the channel's own id, for edits
+CREATE INDEX messages_by_receipt ON messages (receipt) WHERE receipt IS NOT NULL;
+
+CREATE TABLE renditions (
+    message_id BIGINT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
+    level INTEGER NOT NULL CHECK (level IN (1, 2)),
+    summary TEXT NOT NULL,
+    left_out TEXT NOT NULL,
+    can_answer TEXT NOT NULL,
+    entities TEXT NOT NULL,
+    PRIMARY KEY (message_id, level)
+);
+
+CREATE TABLE changes (                            -- which messages each edition removed or changed
+    session_id BIGINT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    edition BIGINT NOT NULL,
+    message_id BIGINT NOT NULL,
+    PRIMARY KEY (session_id, edition, message_id)
+);
+
+CREATE TABLE sources (                            -- the messages that a derived thing rests on
+    message_id BIGINT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
+    kind TEXT NOT NULL,
+    derived_id BIGINT NOT NULL,
+    PRIMARY KEY (message_id, kind, derived_id)
+);
+CREATE INDEX sources_of ON sources (kind, derived_id);
+
+CREATE TABLE takes (                              -- a turn's answers, other than the one in the transcript
+    session_id BIGINT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+    turn BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    messages TEXT NOT NULL,                       -- JSON
+    PRIMARY KEY (session_id, turn, number)
+);
+
+CREATE INDEX summaries_rolled ON summaries (rolled_into) WHERE rolled_into IS NOT NULL;
