@@ -35,11 +35,11 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/test.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local,semantic,dev]'
 	@touch $@ .venv/chat.installed
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/python -m pip install --quiet --no-compile '.[local,dev]'
+	build/pins/bin/python -m pip install --quiet --no-compile '.[local,semantic,dev]'
 	build/pins/bin/python -m pip list --format=freeze --exclude agentloop-runtime --exclude pip --exclude setuptools > constraints.txt

@@ -16,9 +16,10 @@ import anyio
 from agentloop.errors import StorageError
 from agentloop.storage.database import Database, P, Row, T, Tx
 from agentloop.storage.files import private_file, private_folder
-from agentloop.storage.schema import FORMAT_VERSION, statements_after
+from agentloop.storage.schema import FORMAT_VERSION, Dialect, statements_after
 
 STORE_FILE = "agentloop.db"
+DIALECT = Dialect(serial_key="INTEGER PRIMARY KEY AUTOINCREMENT", byte_string="BLOB", stored_by_key="WITHOUT ROWID")
 _LOCK_WAIT_SECONDS = 30
 _SCRUB_DELAY_SECONDS = 0.25
 
@@ -92,7 +93,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     if _known_version(connection, path) == FORMAT_VERSION:
         return
     connection.execute("BEGIN IMMEDIATE")
-    for statement in statements_after(_known_version(connection, path), "INTEGER PRIMARY KEY AUTOINCREMENT"):
+    for statement in statements_after(_known_version(connection, path), DIALECT):
         connection.execute(statement)
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     connection.execute("COMMIT")

@@ -41,7 +41,7 @@ CREATE TABLE drafts (                             -- the message that shows a tu
 
 ALTER TABLE outbox ADD COLUMN buttons TEXT;       -- JSON
 ALTER TABLE outbox ADD COLUMN file_name TEXT;
-ALTER TABLE outbox ADD COLUMN file_data BYTEA;
+ALTER TABLE outbox ADD COLUMN file_data BYTE_STRING;
 
 ALTER TABLE inbox ADD COLUMN attachments TEXT;    -- JSON
 ALTER TABLE inbox ADD COLUMN album TEXT;
@@ -52,7 +52,7 @@ ALTER TABLE messages ADD COLUMN attachments TEXT; -- JSON
 CREATE TABLE files (
     id SERIAL_KEY,
     message_id BIGINT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
-    data BYTEA NOT NULL
+    data BYTE_STRING NOT NULL
 );
 CREATE INDEX files_by_message ON files (message_id);
 

@@ -1,0 +1,33 @@
+"""Search over messages, facts and summaries: an inverted index in portable SQL, with optional embeddings.
+
+`analyse`, `parse_query` and `Embedder` need no database. Functions that take a `Tx` are transactions.
+"""
+
+from agentloop.storage.search.documents import Analysed, Document, Kind, analyse
+from agentloop.storage.search.embedder import DEFAULT_MODEL, Embedder
+from agentloop.storage.search.index import add, move_space, remove, remove_session, remove_space
+from agentloop.storage.search.query import Query, Vector, parse_query
+from agentloop.storage.search.ranking import Match, rank
+from agentloop.storage.search.vectors import Unembedded, lacking_vectors, store_vectors
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "Analysed",
+    "Document",
+    "Embedder",
+    "Kind",
+    "Match",
+    "Query",
+    "Unembedded",
+    "Vector",
+    "add",
+    "analyse",
+    "lacking_vectors",
+    "move_space",
+    "parse_query",
+    "rank",
+    "remove",
+    "remove_session",
+    "remove_space",
+    "store_vectors",
+]
