@@ -208,6 +208,16 @@ class World(RuleBasedStateMachine):
             self.do(self.agent.sessions.delete_message(key, message.id))
         self.note_change(chat, before, [message])
 
+    @rule(chat=chats, back=st.integers(1, 6))
+    def edit_what_the_helper_is_reading(self, chat, back):
+        self.release_all(chat)
+        self.pass_time(10, "hangs")
+        self.send(chat, ["answer", "answer"], 150, False)
+        self.pass_time(31, "hangs")
+        asked = [at for at, each in enumerate(self.stored(chat).messages) if each.role == "user"]
+        self.change_any_message(chat, asked[-back:][0], True, "hangs")
+        self.pass_time(10, "works")
+
     def note_change(self, chat, before, removed):
         self.acknowledged[chat] = [
             text for text in self.acknowledged[chat] if text not in [each.content for each in removed]

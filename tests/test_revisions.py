@@ -7,9 +7,11 @@ from contextlib import closing
 import pytest
 
 from agentloop import Context
-from agentloop.errors import ModelError, SessionError
+from agentloop.errors import ModelError, PromptTooLongError, SessionError
+from agentloop.sessions.derived import Quote
 from agentloop.sessions.transcript import Message
 from agentloop.testing import Hold, ScriptedModel, call
+from agentloop.tools.tool import Recalled
 from tests.support import bytes_under, echo, results, said, transcript
 
 KEY = "app:default"
@@ -233,6 +235,108 @@ async def test_a_summary_or_rendition_of_the_old_text_is_discarded(start, size):
     assert "T1" not in str(await summaries(agent)) + model.requests[-1].text
 
 
+async def test_a_summary_is_discarded_when_a_message_inside_its_range_changes(blocks_of_two, models):
+    agent = await blocks_of_two()
+    await chat(agent, range(1, 4))
+    models[1].steps.append(held := Hold(gist))
+    await agent.ask("T4")
+    await held.reached.wait()
+    for text in ("T2", "re: T2"):
+        await agent.sessions.edit_message(KEY, await id_of(agent, text), "T9")
+    held.release()
+    await chat(agent, [5])
+    assert await summaries(agent) == ["S(T1 T9)", "S(T3 T4)"]
+
+
+async def test_an_edit_withdraws_the_renditions_of_the_old_text(start):
+    model = ScriptedModel(default="OK.", context_window=9000)
+    agent = await start(model, helper_model=ScriptedModel(default=gist), compaction={"block_turns": 0})
+    await agent.ask("T1 " + "word " * 2500)
+    await chat(agent, [2, 3])
+    assert "S(T1)" in model.requests[-1].text
+    await agent.sessions.edit_message(KEY, 1, "T9 " + "word " * 2500)
+    await chat(agent, [4, 5])
+    assert "S(T9)" in model.requests[-1].text and "T1" not in model.requests[-1].text
+
+
+async def test_no_kept_turn_is_in_the_digest_too(start, models, clock):
+    settings = {"block_turns": 2, "keep_recent_turns": 2}
+    agent = await start(models[0], helper_model=models[1], compaction=settings, session_ttl_minutes=1)
+    await chat(agent, range(1, 6))
+    clock.advance(minutes=2)
+    await agent.settle()
+    assert await summaries(agent) == ["S(T1 T2)", "S(T3)"]
+
+
+async def test_compact_does_not_wait_for_a_block_that_is_being_written(blocks_of_two, models):
+    agent = await blocks_of_two()
+    await chat(agent, range(1, 4))
+    models[1].steps.append(held := Hold())
+    await agent.ask("T4")
+    await held.reached.wait()
+    assert (await agent.ask("/compact")).text == "Compacted 8 messages."
+
+
+async def test_status_shows_a_block_whose_summary_failed(blocks_of_two, models):
+    models[1].default = ModelError("down", status=400)
+    await chat(agent := await blocks_of_two(), range(1, 5))
+    assert "1 failed" in (await agent.ask("/status")).text
+
+
+async def test_a_failed_retry_brings_back_the_take_that_was_chosen(start):
+    agent = await start(ScriptedModel("Red.", "Green.", ModelError("down", status=400)))
+    for text in ("A colour?", "/retry", "/take 1"):
+        await agent.ask(text)
+    with pytest.raises(ModelError):
+        await agent.ask("/retry")
+    assert (await transcript(agent, KEY))[-1] == ("assistant", "Red.")
+
+
+async def test_takes_of_a_turn_that_was_steered_keep_its_order(start):
+    agent = await start(ScriptedModel(held := Hold(call("nothing")), "Red.", "Green."))
+    await agent.bus.publish_inbound(said("A colour?"))
+    await held.reached.wait()
+    await agent.bus.publish_inbound(said("A warm one"))
+    held.release()
+    await agent.settle()
+    before = await transcript(agent, "test:room")
+    for text in ("/retry", "/take 1"):
+        await agent.ask(text, session="test:room", person="ann")
+    assert await transcript(agent, "test:room") == before
+
+
+async def test_a_message_that_was_set_aside_stays_behind_a_fresh_start(start):
+    agent = await start(ScriptedModel(default="OK.", context_window=1000))
+    with pytest.raises(PromptTooLongError):
+        await agent.ask("word " * 5000)
+    await agent.ask("/new")
+    assert "no turn" in (await agent.ask("/retry")).text
+
+
+async def test_a_repeated_request_does_not_get_an_answer_that_was_deleted(start):
+    agent = await start(ScriptedModel("REGRETTED", "KEPT"))
+
+    async def request(key):
+        with await agent.bus.request(said("Hello", message_id=key)) as exchange:
+            return (await exchange.reply()).text
+
+    assert [await request(key) for key in "ab"] == ["REGRETTED", "KEPT"]
+    await agent.sessions.delete_message("test:room", 2)
+    assert "no longer kept" in await request("a") and await request("b") == "KEPT"
+
+
+async def test_a_result_is_blanked_if_what_it_repeats_changed_while_the_tool_ran(start):
+    async def quote() -> Recalled:
+        await agent.sessions.edit_message(KEY, 1, "Other words")
+        return Recalled("REGRETTED", (Quote("messages", 1, "content", "REGRETTED"),))
+
+    model = ScriptedModel("OK.", call("quote"), "Done.")
+    agent = await start(model, tools=[quote])
+    for text in ("REGRETTED", "Go"):
+        await agent.ask(text)
+    assert "REGRETTED" not in model.requests[-1].text
+
+
 async def test_a_call_and_its_result_are_deleted_together_and_so_is_a_recalled_copy(start):
     async def look(what: str) -> str:
         return f"SEEN-{what}"
@@ -288,7 +392,7 @@ async def test_messages_are_deleted_over_http_and_from_the_command_line(cli, mod
         ("UPDATE summaries SET rolled_into = 99 WHERE id = 1", "missing from the digest"),
     ],
 )
-async def test_broken_coverage_is_found(blocks_of_two, tmp_path, cli, damage, fault):
+async def test_broken_coverage_is_found(blocks_of_two, tmp_path, cli, model_server, damage, fault):
     agent = await blocks_of_two()
     await chat(agent, range(1, 6))
     await agent.ask("/compact")
@@ -296,5 +400,5 @@ async def test_broken_coverage_is_found(blocks_of_two, tmp_path, cli, damage, fa
         store.execute(damage)
     assert fault in (await agent.sessions.health()).coverage_faults[0]
     if fault == "overlaps":
-        cli.configure(None)
+        cli.configure(await model_server(default="OK."))
         assert f"failed  store: {KEY}: the summary of #4 to #8 overlaps" in (await cli("doctor", code=1)).out

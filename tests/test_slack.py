@@ -203,3 +203,15 @@ async def test_a_forwarded_message_is_quoted_and_a_deleted_one_goes(platform, bo
         await platform.server.delete(event)
         await handled(agent, platform)
         assert await transcript(agent, "slack:D1") == [("assistant", "Ok.")]
+
+
+async def test_a_message_that_is_deleted_during_its_turn_takes_its_files_along(platform, bot):
+    async with bot(model := ScriptedModel(held := Hold(call("nothing")), "Ok.")) as agent:
+        event = await platform.say("Read", files=[platform.server.file("a.txt", b"REGRETTED", "text/plain")])
+        await held.reached.wait()
+        await platform.server.delete(event)
+        await until(lambda: platform.all_confirmed)
+        held.release()
+        await agent.settle()
+        assert ["REGRETTED" in each.text for each in model.requests] == [True, False]
+        assert (await agent.sessions.read("slack:D1")).messages[0].attachments == ()

@@ -191,7 +191,7 @@ class MessageBus:
         """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
         inbox.remove(tx, entry)
         if entry.awaited and entry.receipt:
-            receipts.keep_reply(tx, entry.receipt, reply)
+            receipts.keep_reply(tx, entry, reply)
         elif (
             not self.has_caller(entry.id)
             and reply.text

@@ -36,8 +36,9 @@ def add(tx: Tx, entry: Entry) -> None:
     tx.execute(sql, entry.receipt, entry.session, entry.id, entry.received_at)
 
 
-def keep_reply(tx: Tx, receipt: str, reply: Reply) -> None:
-    tx.execute("UPDATE receipts SET reply = ? WHERE id = ?", json.dumps(asdict(reply)), receipt)
+def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
+    sql = "UPDATE receipts SET reply = ?, turn = ? WHERE id = ?"
+    tx.execute(sql, json.dumps(asdict(reply)), entry.turn, entry.receipt)
 
 
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
@@ -50,6 +51,10 @@ def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
 
 def forget_replies(tx: Tx, session: str) -> None:
     tx.execute("UPDATE receipts SET reply = NULL WHERE session = ?", session)
+
+
+def forget_reply(tx: Tx, session: str, turn: int) -> None:
+    tx.execute("UPDATE receipts SET reply = NULL WHERE session = ? AND turn = ?", session, turn)
 
 
 def expire(tx: Tx, before: float) -> None:

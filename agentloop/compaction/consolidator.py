@@ -57,10 +57,13 @@ class Consolidator:
         self._settings = config.compaction
         self._clock = clock
         self._renderer = Renderer(db, clock)
+        self._tending: dict[str, anyio.CancelScope] = {}
 
     async def compact(self, key: str, *, payer: str | None = None) -> Compaction:
         """Compact now, after a short wait for any compaction under way. Failed summaries are tried again too."""
         for _ in range(_CLAIM_POLLS):
+            if key in self._tending:
+                self._tending[key].cancel()
             if (done := await self.try_compact(key, Reason.ASKED, payer=payer)) is not None:
                 return done
             await anyio.sleep(_CLAIM_POLL_SECONDS)
@@ -93,14 +96,11 @@ class Consolidator:
         async with self._sitting(key) as sitting:
             if sitting is None:
                 return
-            session, summariser = sitting
-            helper_works = await self._settle_blocks(key, summariser)
-            window = await self._step_down(key, load, summariser.helper)
-            fill = max(load.pressure(window.messages), len(window.messages) / MOST_LIVE_MESSAGES)
-            # With no helper, stubs lose less than an excerpt would, so the window may fill up.
-            if fill >= ladder.CROWDED and not summariser.helper.is_off:
-                helper_works = not (await self._shrink(session, Reason.PRESSURE, summariser)).summary_failed
-            await roll_up(self._db, key, summariser, helper_works=helper_works)
+            try:
+                with anyio.CancelScope() as self._tending[key]:
+                    await self._tend(*sitting, load)
+            finally:
+                del self._tending[key]
 
     async def make_room(self, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
         """Shrink the window for a turn that cannot wait."""
@@ -141,10 +141,19 @@ class Consolidator:
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget
 
+    async def _tend(self, session: Session, summariser: Summariser, load: Load) -> None:
+        helper_works = await self._settle_blocks(session.key, summariser)
+        window = await self._step_down(session.key, load, summariser.helper)
+        fill = max(load.pressure(window.messages), len(window.messages) / MOST_LIVE_MESSAGES)
+        # With no helper, stubs lose less than an excerpt would, so the window may fill up.
+        if fill >= ladder.CROWDED and not summariser.helper.is_off:
+            helper_works = not (await self._shrink(session, Reason.PRESSURE, summariser)).summary_failed
+        await roll_up(self._db, session.key, summariser, helper_works=helper_works)
+
     async def _settle_blocks(self, key: str, summariser: Summariser) -> bool:
         """Returns whether the helper delivered."""
         for _ in range(_MOST_BLOCKS_IN_A_PASS if self._settings.block_turns and not summariser.helper.is_off else 0):
-            if (plan := await self._db.read(marks.plan_block, key, self._settings.block_turns)) is None:
+            if (plan := await self._db.read(marks.plan_block, key, self._settings)) is None:
                 break
             if (await self._carry_out(plan, summariser)).summary_failed:
                 return False

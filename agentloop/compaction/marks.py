@@ -68,11 +68,13 @@ def plan(
     return Plan(window.session, reason, summarise_to, 0 if small else boundary)
 
 
-def plan_block(tx: Tx, key: str, turns: int) -> Plan | None:
-    """The next full block. It does not end on the newest turn, which can still be retried."""
-    session = sessions.require(tx, key)
+def plan_block(tx: Tx, key: str, settings: CompactionSettings) -> Plan | None:
+    """The next full block. It holds neither the newest turn, which can still be retried, nor one that is kept live."""
+    session, turns = sessions.require(tx, key), settings.block_turns
     end = transcript.end_of_turns(tx, session.id, session.summarised_to, turns)
     if end is None or transcript.end_of_turns(tx, session.id, 0, 2 * turns - 1) is None:
+        return None
+    if transcript.end_of_turns(tx, session.id, end, settings.keep_recent_turns - 1) is None:
         return None
     return Plan(session, Reason.BLOCK, end, 0)
 
@@ -121,10 +123,12 @@ def clear_at_once(
 
 
 def drop_digest(tx: Tx, session: Session) -> None:
+    """For a window that has just been cleared. The marks pass messages that were set aside too."""
+    end = max(session.summarised_to, tx.value("SELECT MAX(id) FROM messages WHERE session_id = ?", session.id) or 0)
     tx.execute(
-        """UPDATE sessions SET cleared_to = summarised_to, dropped_to = summarised_to, note_since = NULL,
+        """UPDATE sessions SET summarised_to = ?, cleared_to = ?, dropped_to = ?, note_since = NULL,
            idle_since = NULL, revision = revision + 1 WHERE id = ?""",
-        session.id,
+        *(end, end, end, session.id),
     )
 
 

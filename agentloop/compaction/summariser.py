@@ -13,6 +13,8 @@ from agentloop.text import clip, condense, estimate_tokens, split
 _LARGEST_PIECE_TOKENS = 24_000
 _TINY_PIECE_TOKENS = 800  # What a small model on a CPU reads and answers within the timeout.
 _SMALLEST_PIECE_TOKENS = 128
+_TOKENS_FOR_A_WORD_OF_SUMMARY = 12
+_FEWEST_WORDS = 80
 
 
 class Summariser:
@@ -21,12 +23,13 @@ class Summariser:
     def __init__(self, helper: Helper, limit: int) -> None:
         self.helper = helper
         self.limit = limit
+        self._most_words = max(20, limit // 4)
         self._is_tiny = helper.model.first.is_tiny
         self._piece_cap = _TINY_PIECE_TOKENS if self._is_tiny else _LARGEST_PIECE_TOKENS
 
     @property
     def piece_tokens(self) -> int:
-        room = self.helper.model.prompt_budget - summary_request("", self.limit).tokens
+        room = self.helper.model.prompt_budget - summary_request("", self._most_words).tokens
         return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
     async def first_piece(self, messages: Sequence[Message], attempts: int) -> Summary:
@@ -34,7 +37,9 @@ class Summariser:
         while True:
             lines = self._lines_of_piece(messages)
             try:
-                text = await self._summarise("\n".join(lines), attempts)
+                joined = "\n".join(lines)
+                words = max(_FEWEST_WORDS, estimate_tokens(joined) // _TOKENS_FOR_A_WORD_OF_SUMMARY)
+                text = await self._summarise(joined, min(words, self._most_words), attempts)
                 break
             except PromptTooLongError:
                 if self._piece_cap < _SMALLEST_PIECE_TOKENS:
@@ -49,7 +54,7 @@ class Summariser:
     async def shorten(self, texts: Sequence[str]) -> str:
         """One text for several summaries: the helper's if it is any good, or else their own words, clipped."""
         joined = "\n".join(texts)
-        text = await self._summarise(joined, attempts=0)
+        text = await self._summarise(joined, self._most_words, attempts=0)
         return text if text and text != NOTHING and len(text) < len(joined) else condense(texts, self.limit // 2)
 
     def _lines_of_piece(self, messages: Sequence[Message]) -> list[str]:
@@ -63,13 +68,13 @@ class Summariser:
             lines.append(line)
         return lines
 
-    async def _summarise(self, text: str, attempts: int) -> str | None:
+    async def _summarise(self, text: str, words: int, attempts: int) -> str | None:
         """None where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
         if self.helper.is_off:
             return None
         answers = []
         for part in split(text, self.piece_tokens):
-            request = summary_request(part, self.limit)
+            request = summary_request(part, words)
             try:
                 response = await self.helper.ask(request, attempts)
             except PromptTooLongError:

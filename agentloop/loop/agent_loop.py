@@ -8,8 +8,9 @@ from agentloop.background import Background
 from agentloop.bus import inbox
 from agentloop.bus.consumer import Reviser
 from agentloop.bus.inbox import Entry, Kind
+from agentloop.compaction import withdrawal
 from agentloop.logs import describe, log_failure
-from agentloop.loop import schedules, withdrawal
+from agentloop.loop import schedules
 from agentloop.loop.commands import CommandRunner
 from agentloop.loop.journal import Claim
 from agentloop.loop.lanes import Lanes

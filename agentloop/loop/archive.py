@@ -5,13 +5,13 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agentloop.bus import inbox, outbox, receipts
+from agentloop.bus import inbox
 from agentloop.clock import Clock
-from agentloop.compaction import coverage
+from agentloop.compaction import coverage, withdrawal
 from agentloop.compaction.consolidator import Compaction, Consolidator
 from agentloop.config import Config
 from agentloop.errors import SessionError
-from agentloop.loop import subagents, withdrawal
+from agentloop.loop import subagents
 from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
@@ -77,18 +77,10 @@ class Archive:
         await self._db.write(store)
 
     async def delete(self, key: str) -> None:
-        """Its messages, summaries, tasks, schedules and unsent replies. The record of its cost stays."""
-
-        def erase(tx: Tx) -> None:
-            session = sessions.require(tx, clean_id(key))
-            for each in (session.key, *sessions.children(tx, session.key)):
-                inbox.clear(tx, each)
-            outbox.clear(tx, session.key)
-            receipts.forget_replies(tx, session.key)
-            sessions.delete(tx, session)
-
+        """With all that was derived from it, and its tasks and schedules. The record of its cost stays."""
+        now = self._clock.now()
         await release_dead_workers(self._db, self._worker)
-        await self._db.write(erase)
+        await self._db.write(lambda tx: withdrawal.delete_session(tx, sessions.require(tx, clean_id(key)), now))
         history_file(self._worker.data_dir, clean_id(key)).unlink(missing_ok=True)
 
     async def delete_message(self, key: str, message_id: int) -> int:

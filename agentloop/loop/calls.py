@@ -60,7 +60,7 @@ class Calls:
         if asked_before:
             # The tool may have gone since, and then nothing has closed the request.
             await journal.commit(lambda tx: approvals.take(tx, CallKey(journal.entry.id, reply.id, call.id)))
-        await journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id), result.sources)
+        await journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id), result.quotes)
         bus.emit(journal.receipt, ToolFinished(call.name, result.failed))
 
     async def _send(self, text: str) -> None:

@@ -7,12 +7,14 @@ from typing import TypeVar
 from agentloop.bus import inbox, members
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
+from agentloop.compaction import withdrawal
 from agentloop.errors import StorageError
-from agentloop.loop import last_turn, subagents, withdrawal
+from agentloop.loop import last_turn, subagents
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import Usage
 from agentloop.sessions import approvals, derived, transcript, usage
 from agentloop.sessions import session as sessions
+from agentloop.sessions.derived import Quote
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
 from agentloop.sessions.window import Window, load_window, window_of
@@ -73,15 +75,8 @@ class Journal:
         now = self._parts.clock.now()
         self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.person, "turn", model, used))
 
-    async def record(self, message: Message, sources: Sequence[int] = ()) -> None:
-        """`sources` are the messages that it repeats."""
-
-        def add(tx: Tx) -> list[Message]:
-            stored = self._append(tx, message)
-            derived.rests_on(tx, withdrawal.COPY, stored.id, sources)
-            return [stored]
-
-        await self._checkpoint(add)
+    async def record(self, message: Message, quotes: Sequence[Quote] = ()) -> None:
+        await self._checkpoint(lambda tx: [self._append(tx, message, quotes)])
 
     async def admit_joiners(self) -> None:
         if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
@@ -158,9 +153,9 @@ class Journal:
 
         return await write_patiently(self._parts.db, work, tell_caller)
 
-    def _append(self, tx: Tx, message: Message) -> Message:
+    def _append(self, tx: Tx, message: Message, quotes: Sequence[Quote] = ()) -> Message:
         stamped = replace(message, turn=self.turn, timestamp=self._parts.clock.now())
-        return transcript.append(tx, self.window.session.id, stamped)
+        return withdrawal.append_copy(tx, self.window.session, stamped, quotes)
 
     def _take_joiners(self, tx: Tx) -> list[Message]:
         return self._join(tx, inbox.take_joiners(tx, self.entry))

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox, receipts
 from agentloop.bus.inbox import Entry
-from agentloop.compaction import coverage
+from agentloop.compaction import withdrawal
 from agentloop.errors import SessionError
-from agentloop.loop import withdrawal
 from agentloop.sessions import derived, takes, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
@@ -29,8 +28,7 @@ def undo(tx: Tx, asking: Entry, now: float) -> list[Message]:
     if not receipts.is_first(tx, asking.session, ["undo", asking.id], now):
         return []
     session, turn = _last_turn(tx, asking)
-    takes.discard(tx, session.id, turn[0].turn)
-    withdrawal.change(tx, session, now, removed=turn)
+    withdrawal.remove_turn(tx, session, turn, now)
     return turn
 
 
@@ -63,10 +61,10 @@ def choose_take(tx: Tx, asking: Entry, number: int | None, now: float) -> Takes:
 
 def restore_if_unanswered(tx: Tx, session: Session, turn: list[Message]) -> bool:
     """A retry that fails or is stopped before it has said anything leaves the earlier answer in place."""
-    shelved = takes.numbers(tx, session.id, turn[0].turn) if turn and _questions(turn) == turn else []
-    if shelved:
-        _restore(tx, session, turn[0].turn, shelved[-1])
-    return bool(shelved)
+    number = takes.shelved_last(tx, session.id, turn[0].turn) if turn and _questions(turn) == turn else None
+    if number:
+        _restore(tx, session, turn[0].turn, number)
+    return bool(number)
 
 
 def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
@@ -80,24 +78,25 @@ def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
 
 
 def _questions(turn: list[Message]) -> list[Message]:
-    return [each for each in turn if each.role in ("user", "system")]
+    """All before the answer. Where a message joined the turn, that includes the work done until then."""
+    return turn[: max((at for at, each in enumerate(turn, 1) if each.role in ("user", "system")), default=0)]
 
 
 def _shelve_answer(tx: Tx, session: Session, turn: list[Message], now: float) -> None:
     """Afterwards the turn is live and at the transcript's end, with its questions alone."""
     asked = _questions(turn)
-    if answer := [each for each in turn if each not in asked]:
+    if answer := turn[len(asked) :]:
         kept = [replace(each, content=_NOT_KEPT) if _is_copy(tx, each) else each for each in answer]
         takes.shelve(tx, session.id, turn[0].turn, kept)
     withdrawal.change(tx, session, now, removed=[*answer, *transcript.following(tx, session.id, turn[-1].id)])
     if ids := [each.id for each in asked]:
         derived.note_change(tx, session, ids)
-        coverage.withdraw(tx, session, ids, now)
+        withdrawal.uncover(tx, session, ids, now)
         transcript.reinstate(tx, asked)
 
 
 def _is_copy(tx: Tx, message: Message) -> bool:
-    return message.role == "tool" and bool(derived.sources_of(tx, withdrawal.COPY, message.id))
+    return message.role == "tool" and derived.has_sources(tx, derived.MESSAGES, message.id)
 
 
 def _restore(tx: Tx, session: Session, turn: int, number: int) -> list[Message]:

@@ -6,7 +6,7 @@ from agentloop.bus import inbox
 from agentloop.context.breakdown import Share, breakdown
 from agentloop.loop.parts import Parts
 from agentloop.sessions import session as sessions
-from agentloop.sessions import usage
+from agentloop.sessions import summaries, usage
 from agentloop.sessions.usage import Totals
 from agentloop.sessions.window import Window, window_of
 from agentloop.storage.database import Tx
@@ -36,11 +36,13 @@ class SessionStatus:
 
 
 async def session_status(parts: Parts, key: str) -> SessionStatus:
-    def read(tx: Tx) -> tuple[Window | None, int, Totals]:
+    def read(tx: Tx) -> tuple[Window | None, int, int, Totals]:
         session = sessions.find(tx, key)
-        return window_of(tx, session) if session else None, inbox.waiting(tx, key), usage.of_session(tx, key)
+        owed = summaries.awaiting_retry(tx, session.id, None) if session else []
+        failed = sum(each.attempts > 0 for each in owed)
+        return window_of(tx, session) if session else None, failed, inbox.waiting(tx, key), usage.of_session(tx, key)
 
-    window, unanswered, spent = await parts.db.read(read)
+    window, failed, unanswered, spent = await parts.db.read(read)
     model, now = parts.models.for_session(window.session.model if window else None), parts.clock.now()
     digest = window.digest if window else []
     tokens, shares = 0, list[Share]()
@@ -55,7 +57,7 @@ async def session_status(parts: Parts, key: str) -> SessionStatus:
         shares=shares,
         live_messages=len(window.messages) if window else 0,
         summaries=len(digest),
-        failed_summaries=sum(summary.attempts > 0 for summary in digest),
+        failed_summaries=failed,
         unanswered=unanswered,
         idle_seconds=now - window.session.last_active if window else 0,
         ttl_minutes=parts.config.session_ttl_minutes,

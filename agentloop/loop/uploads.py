@@ -12,7 +12,7 @@ from agentloop.logs import log_failure
 from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import ModelRequest
-from agentloop.sessions import attachments
+from agentloop.sessions import attachments, transcript
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
@@ -103,11 +103,15 @@ class Uploads:
                     log_failure("A download failed", error)
         return problem
 
-    async def _settle(self, message: Message, index: int, outcome: bytes | str) -> Message:
+    async def _settle(self, original: Message, index: int, outcome: bytes | str) -> Message:
         journal, now = self._journal, self._parts.clock.now()
 
         def store(tx: Tx) -> Message:
             inbox.still_held(tx, journal.entry)
+            # Its sender may have edited or deleted it during the download.
+            message = transcript.find(tx, journal.window.session.id, original.id) or replace(original, attachments=())
+            if not message.attachments:
+                return message
             if isinstance(outcome, str):
                 settled = replace(message.attachments[index], state="refused", problem=outcome, source="")
             else:

@@ -68,6 +68,11 @@ def describe(tx: Tx, message_id: int, attachments: Sequence[Attachment]) -> None
     tx.execute("UPDATE messages SET attachments = ? WHERE id = ?", to_json(attachments), message_id)
 
 
+def remove(tx: Tx, message_id: int) -> None:
+    describe(tx, message_id, ())
+    tx.execute("DELETE FROM files WHERE message_id = ?", message_id)
+
+
 def read(tx: Tx, session: str, file_id: int) -> StoredFile | None:
     """A file, if it was sent in this session since its last fresh start."""
     row = tx.row(

@@ -1,13 +1,27 @@
-"""What all derived data shares: a record of the messages that it rests on, and a check that they have not changed.
+"""What all derived data shares: a record of what it rests on, and a check that this has not changed.
 
 Work in the background reads a `Session`, then its messages, and commits only if `is_unchanged`. What it stores names
-its sources, by a range of its own or with `rests_on`, so that `loop/withdrawal.py` finds it when one of them changes.
+its sources, by a range of its own or with `rests_on`, so that `withdrawal` finds it when one of them changes. A row
+is named by its table and id, and may rest on messages or on other derived rows.
 """
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx
+
+MESSAGES, SUMMARIES = "messages", "summaries"
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """A row that a tool's result repeats, with the value that one of its columns had when it was read."""
+
+    table: str
+    id: int
+    column: str
+    value: object
 
 
 def note_change(tx: Tx, session: Session, message_ids: Collection[int]) -> None:
@@ -30,26 +44,37 @@ def is_unchanged(tx: Tx, session: Session, first_id: int, last_id: int) -> bool:
     return edition(tx, session.id) is not None and not tx.row(sql, session.id, session.edition, first_id, last_id)
 
 
-def rests_on(tx: Tx, kind: str, derived_id: int, message_ids: Iterable[int]) -> None:
+def rests_on(tx: Tx, table: str, derived_id: int, source_ids: Iterable[int], source_table: str = MESSAGES) -> None:
     tx.execute_many(
-        """INSERT INTO sources (message_id, kind, derived_id) SELECT id, ?, ? FROM messages WHERE id = ?
+        """INSERT INTO sources (source_table, source_id, derived_table, derived_id) VALUES (?, ?, ?, ?)
            ON CONFLICT DO NOTHING""",
-        [(kind, derived_id, each) for each in message_ids],
+        [(source_table, each, table, derived_id) for each in source_ids],
     )
 
 
-def sources_of(tx: Tx, kind: str, derived_id: int) -> list[int]:
-    sql = "SELECT message_id FROM sources WHERE kind = ? AND derived_id = ? ORDER BY message_id"
-    return [row["message_id"] for row in tx.rows(sql, kind, derived_id)]
+def sources_of(tx: Tx, table: str, derived_id: int, source_table: str = MESSAGES) -> list[int]:
+    sql = "SELECT source_id FROM sources WHERE derived_table = ? AND derived_id = ? AND source_table = ? ORDER BY 1"
+    return [row["source_id"] for row in tx.rows(sql, table, derived_id, source_table)]
 
 
-def take_resting_on(tx: Tx, kind: str, message_ids: Iterable[int]) -> set[int]:
-    """The things of a kind that rest on any of these messages. Their sources are forgotten."""
-    sql = "SELECT derived_id FROM sources WHERE message_id = ? AND kind = ?"
-    found = {row["derived_id"] for each in message_ids for row in tx.rows(sql, each, kind)}
-    forget(tx, kind, found)
+def has_sources(tx: Tx, table: str, derived_id: int) -> bool:
+    sql = "SELECT source_id FROM sources WHERE derived_table = ? AND derived_id = ? LIMIT 1"
+    return tx.row(sql, table, derived_id) is not None
+
+
+def resting_on(tx: Tx, table: str, ids: Iterable[int]) -> dict[str, set[int]]:
+    """The ids, by table, of what rests on any of these rows."""
+    found: dict[str, set[int]] = {}
+    sql = "SELECT derived_table, derived_id FROM sources WHERE source_table = ? AND source_id = ?"
+    for row in (row for each in ids for row in tx.rows(sql, table, each)):
+        found.setdefault(row["derived_table"], set()).add(row["derived_id"])
     return found
 
 
-def forget(tx: Tx, kind: str, derived_ids: Iterable[int]) -> None:
-    tx.execute_many("DELETE FROM sources WHERE kind = ? AND derived_id = ?", [(kind, each) for each in derived_ids])
+def detach(tx: Tx, table: str, ids: Iterable[int]) -> None:
+    """These rows no longer rest on anything."""
+    tx.execute_many("DELETE FROM sources WHERE derived_table = ? AND derived_id = ?", [(table, each) for each in ids])
+
+
+def still_holds(tx: Tx, quote: Quote) -> bool:
+    return bool(tx.value(f"SELECT {quote.column} FROM {quote.table} WHERE id = ?", quote.id) == quote.value)

@@ -20,6 +20,12 @@ def current(tx: Tx, session_id: int, turn: int) -> int:
     return next(number for number in itertools.count(1) if number not in shelved)
 
 
+def shelved_last(tx: Tx, session_id: int, turn: int) -> int | None:
+    sql = "SELECT number FROM takes WHERE session_id = ? AND turn = ? ORDER BY id DESC LIMIT 1"
+    number: int | None = tx.value(sql, session_id, turn)
+    return number
+
+
 def shelve(tx: Tx, session_id: int, turn: int, answer: Sequence[Message]) -> None:
     tx.execute(
         "INSERT INTO takes (session_id, turn, number, messages) VALUES (?, ?, ?, ?)",

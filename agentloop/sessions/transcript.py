@@ -150,6 +150,8 @@ def overwrite(tx: Tx, message: Message) -> None:
         "UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL, level = 0 WHERE id = ?",
         *(message.content, _calls_json(message), message.id),
     )
+    if not message.attachments:
+        attachments.remove(tx, message.id)
 
 
 def remove(tx: Tx, message_ids: Collection[int]) -> None:

@@ -11,6 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError, ToolError
 from agentloop.logs import log_failure
 from agentloop.providers.model import ToolCall, ToolSpec
+from agentloop.sessions.derived import Quote
 from agentloop.sessions.session import Session
 from agentloop.text import clean
 from agentloop.tools.context import Context
@@ -27,7 +28,7 @@ _WAIT_FOR_SERVERS_SECONDS = 10
 class ToolResult:
     text: str
     failed: bool = False
-    sources: tuple[int, ...] = ()
+    quotes: tuple[Quote, ...] = ()
 
     @classmethod
     def error(cls, problem: str) -> "ToolResult":
@@ -112,9 +113,7 @@ async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> To
     try:
         result = await tool.run(call.arguments, context)
         return (
-            ToolResult(result.text, sources=result.sources)
-            if isinstance(result, Recalled)
-            else ToolResult(clean(result))
+            ToolResult(result.text, quotes=result.quotes) if isinstance(result, Recalled) else ToolResult(clean(result))
         )
     except BadArgumentsError:
         raise

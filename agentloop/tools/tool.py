@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from agentloop.errors import ConfigError
 from agentloop.providers.model import ToolSpec
+from agentloop.sessions.derived import Quote
 from agentloop.tools.context import Context
 from agentloop.tools.policy import Kit
 
@@ -28,10 +29,10 @@ class BadArgumentsError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Recalled:
-    """A result that repeats stored messages, and is withdrawn if one of them is."""
+    """A result that repeats stored rows, and is withdrawn if one of them is."""
 
     text: str
-    sources: tuple[int, ...]
+    quotes: tuple[Quote, ...]
 
 
 class _WithoutTitles(GenerateJsonSchema):

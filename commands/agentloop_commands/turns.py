@@ -8,7 +8,10 @@ _NOT_UNDONE = "What tools did is not undone."
 async def _undo(context: CommandContext) -> str:
     removed = await context.undo()
     used = ", ".join(dict.fromkeys(call.name for message in removed for call in message.tool_calls))
-    return f"Removed the last turn. {_NOT_UNDONE}" + f" It used {used}." * bool(used)
+    reply = f"Removed the last turn. {_NOT_UNDONE}" + f" It used {used}." * bool(used)
+    if any(task.outcome is None for task in await context.tasks()):
+        reply += f" A background task is still running; {context.command_prefix}stop ends it."
+    return reply
 
 
 async def _retry(context: CommandContext) -> str:
