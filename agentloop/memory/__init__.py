@@ -1,0 +1,1 @@
+"""Long-term memory: capture, recall and forgetting."""
