@@ -20,6 +20,8 @@ bench: .venv/test.installed build/nanobot/bin/nanobot
 	$(BIN)/python -m benchmarks.resume
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.long_sessions
+	$(BIN)/python -m benchmarks.gate
+	$(BIN)/python -m benchmarks.recall ../shared/data/locomo --latency
 
 build/nanobot/bin/nanobot:
 	$(PYTHON) -m venv build/nanobot

@@ -23,6 +23,7 @@ from agentloop.loop.engine import Blueprint, Engine, running_engine
 from agentloop.loop.hosting import Hosting
 from agentloop.loop.router import Command, CommandRouter
 from agentloop.loop.status import SessionStatus, session_status
+from agentloop.memory.memory import Memory
 from agentloop.providers.model import Model
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Address
@@ -93,6 +94,10 @@ class Runtime:
         return Archive(self._engine.parts.db, self._engine.parts.worker, self._clock)
 
     @property
+    def memory(self) -> Memory:
+        return self._engine.parts.memory
+
+    @property
     def commands(self) -> list[Command]:
         return list(self._router.commands.values())
 
@@ -138,7 +143,7 @@ class Runtime:
         await self._engine.loop.tick()
 
     async def settle(self, *, turns: bool = True) -> None:
-        """Wait until no delivery or compaction is running or due, nor, with `turns`, any turn."""
+        """Wait until no delivery or housekeeping is running or due, nor, with `turns`, any turn."""
         engine = self._engine
         kinds = [engine.work] * turns + [engine.sending, engine.housekeeping]
         await self.tick()

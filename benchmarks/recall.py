@@ -1,6 +1,6 @@
 """Search quality and speed: recall@10 on LoCoMo, and latency in a large store.
 
-python -m benchmarks.recall LOCOMO_FOLDER [--semantic] [--latency]
+python -m benchmarks.recall LOCOMO_FOLDER [--latency]
 """
 
 import argparse
@@ -17,9 +17,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from agentloop import Runtime
+from agentloop.memory.scope import file_under_owner, space
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.sessions.session import Address
+from agentloop.sessions.transcript import Message
 from agentloop.storage import search
-from agentloop.storage.database import Database
+from agentloop.storage.database import Database, Tx
 from agentloop.storage.sqlite import STORE_FILE, open_sqlite
+from agentloop.testing import ScriptedModel
 from benchmarks.locomo import Conversation, load_conversations
 
 IDS_PER_CONVERSATION = 100_000
@@ -48,14 +55,6 @@ def query_for(text: str, embedder: search.Embedder | None) -> search.Query:
     return search.parse_query(text, datetime.now(UTC), embedder.embed(text) if embedder else None)
 
 
-async def recalls(db: Database, conversation: Conversation, embedder: search.Embedder | None) -> list[float]:
-    found = []
-    for question in conversation.questions:
-        matches = await db.read(search.rank, [conversation.name], query_for(question.text, embedder))
-        found.append(question.recall([match.id % IDS_PER_CONVERSATION for match in matches]))
-    return found
-
-
 def plain_bm25(conversation: Conversation) -> list[float]:
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE turns USING fts5 (text, tokenize = porter)")
@@ -78,55 +77,59 @@ def print_recalls(method: str, found: Recalls) -> None:
     print(f"{method:32}", *(f"{statistics.mean(part):6.3f}" for part in (everything, *found)), flush=True)
 
 
-async def measure_recall(conversations: Sequence[Conversation], embedder: search.Embedder | None) -> None:
-    print_header(conversations)
-    print_recalls("plain BM25", [plain_bm25(conversation) for conversation in conversations])
-    with tempfile.TemporaryDirectory() as folder:
-        async with open_sqlite(Path(folder)) as db:
-            await index(db, conversations, embedder)
-            print_recalls("default", [await recalls(db, conversation, None) for conversation in conversations])
-            if embedder:
-                print_recalls("semantic", [await recalls(db, conversation, embedder) for conversation in conversations])
+async def through_the_runtime(conversations: Sequence[Conversation], *, semantic: bool) -> Recalls:
+    found: Recalls = []
+    async with Runtime(ScriptedModel(), memory={"semantic": semantic}) as agent:
+        for conversation in conversations:
+            key = f"cli:{conversation.name}"
+            messages = [Message("user", each.text, each.timestamp, name=each.speaker) for each in conversation.turns]
+            await agent.sessions.add(key, messages)
+            first = (await agent.sessions.read(key)).messages[0].id
+            found.append(
+                [
+                    question.recall([hit.id - first for hit in await agent.memory.search(question.text, session=key)])
+                    for question in conversation.questions
+                ]
+            )
+    return found
 
 
-async def fill(db: Database, turns: Sequence[search.Analysed], people: int, each: int) -> None:
-    """People take turns to have a sitting, so that their rows are mixed as in a real store."""
-    batch: list[search.Analysed] = []
-    for sitting in range(people * each // SITTING):
+def add_sittings(tx: Tx, sittings: range, turns: Sequence[search.Analysed], people: int) -> None:
+    """People take turns to have a sitting, so that their rows are mixed as in a real store.
+
+    The rows are those that the runtime would write, but each text is analysed only once.
+    """
+    for sitting in sittings:
         person, day = sitting % people, sitting // people
+        if day == 0:
+            sessions.adopt(tx, sessions.create(tx, Address("app", str(person)), 0), f"app:{person}")
+        session = sessions.require(tx, f"app:{person}")
+        filed = space(file_under_owner(tx, session))
         for step in range(SITTING):
-            turn = turns[(person * each + day * SITTING + step) % len(turns)]
+            turn = turns[((person * 5 + day) * SITTING + step) % len(turns)]
             written = datetime(2020, 1, 1, tzinfo=UTC).timestamp() + day * 8 * 3600 + step * 60
-            key = sitting * SITTING + step
-            document = replace(turn.document, id=key, space=str(person), session_id=person, timestamp=written)
-            batch.append(replace(turn, document=document))
-        if len(batch) == SITTING * SITTINGS_PER_COMMIT:
-            await db.write(search.add, batch)
-            batch = []
-    await db.write(search.add, batch)
+            stored = transcript.append(tx, session.id, Message("user", turn.document.text, written))
+            document = replace(turn.document, id=stored.id, space=filed, session_id=session.id, timestamp=written)
+            search.add(tx, [replace(turn, document=document)])
+    tx.execute("UPDATE messages SET noted = 1 WHERE noted = 0")
 
 
 async def measure_latency(conversations: Sequence[Conversation], people: int, each: int) -> None:
-    documents = [document for pair in enumerate(conversations) for document in documents_of(*pair)]
-    questions = [question.text for conversation in conversations for question in conversation.questions]
-    started = time.perf_counter()
-    turns = [search.analyse(document) for document in documents]
-    analysis = (time.perf_counter() - started) / len(turns)
-    chance, seconds = random.Random(0), []
+    turns = [search.analyse(document) for pair in enumerate(conversations) for document in documents_of(*pair)]
+    chance, seconds, sittings = random.Random(0), [], range(people * each // SITTING)
     with tempfile.TemporaryDirectory() as folder:
         async with open_sqlite(Path(folder)) as db:
-            started = time.perf_counter()
-            await fill(db, turns, people, each)
-            storing = (time.perf_counter() - started) / (people * each)
-            for question in questions:
+            for start in sittings[::SITTINGS_PER_COMMIT]:
+                await db.write(add_sittings, sittings[start : start + SITTINGS_PER_COMMIT], turns, people)
+        async with Runtime(ScriptedModel(), data_dir=folder) as agent:
+            for question in (question for conversation in conversations for question in conversation.questions):
                 started = time.perf_counter()
-                await db.read(search.rank, [str(chance.randrange(people))], query_for(question, None))
+                await agent.memory.search(question.text, session=f"app:{chance.randrange(people)}")
                 seconds.append(time.perf_counter() - started)
         size = (Path(folder) / STORE_FILE).stat().st_size / (people * each)
     print(
         f"{people:,} x {each:,} messages: a search takes {statistics.median(seconds) * 1000:.1f} ms at the median and "
-        f"{statistics.quantiles(seconds, n=20)[-1] * 1000:.1f} ms at p95. A message takes {analysis * 1000:.2f} ms to "
-        f"analyse, {storing * 1000:.2f} ms to store, and {size:.0f} bytes.",
+        f"{statistics.quantiles(seconds, n=20)[-1] * 1000:.1f} ms at p95. A message takes {size:.0f} bytes.",
         flush=True,
     )
 
@@ -134,11 +137,12 @@ async def measure_latency(conversations: Sequence[Conversation], people: int, ea
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("locomo", type=Path, help="a folder of conversations, as *.json.gz")
-    parser.add_argument("--semantic", action="store_true", help="also measure recall with embeddings")
     parser.add_argument("--latency", action="store_true", help="also build large stores, which takes minutes")
     options = parser.parse_args()
-    conversations = load_conversations(options.locomo)
-    await measure_recall(conversations, search.Embedder() if options.semantic else None)
+    print_header(conversations := load_conversations(options.locomo))
+    print_recalls("plain BM25", [plain_bm25(conversation) for conversation in conversations])
+    print_recalls("default", await through_the_runtime(conversations, semantic=False))
+    print_recalls("semantic", await through_the_runtime(conversations, semantic=True))
     if options.latency:
         for people, each in ((1, MESSAGES_OF_ONE), (PEOPLE // 100, MESSAGES_EACH), (PEOPLE, MESSAGES_EACH)):
             await measure_latency(conversations, people, each)

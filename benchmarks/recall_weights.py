@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from agentloop.config.schema import MemorySettings
 from agentloop.storage.database import Database
 from agentloop.storage.search import Embedder
 from agentloop.storage.search.ranking import MEANING_WEIGHTS, WORD_WEIGHTS, Candidate, best_of, candidates
@@ -77,7 +78,7 @@ def report(groups: Sequence[Sequence[Asked]], shipped: Signals) -> None:
 
 
 async def main(locomo: Path) -> None:
-    conversations, embedder = load_conversations(locomo), Embedder()
+    conversations, embedder = load_conversations(locomo), Embedder(MemorySettings().embedding_model)
     with tempfile.TemporaryDirectory() as folder:
         async with open_sqlite(Path(folder)) as db:
             await index(db, conversations, embedder)

@@ -1,3 +1,4 @@
+import compileall
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -7,7 +8,14 @@ from loguru import logger
 from agentloop import Runtime
 from agentloop.testing import ModelServer, MovableClock
 from tests.platforms import Slack, Telegram
-from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, Cli, is_provider_variable, serving, until
+from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, is_provider_variable, serving, until
+
+
+def pytest_configure(config):
+    """Where Python is told to write no bytecode, each of the many processes that tests start would compile anew."""
+    if not hasattr(config, "workerinput"):
+        for package in ("agentloop", "channels", "commands"):
+            compileall.compile_dir(ROOT / package, quiet=1)
 
 
 @pytest.fixture(autouse=True)

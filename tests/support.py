@@ -20,7 +20,9 @@ from agentloop.testing import RawResponse
 ROOT = Path(__file__).parent.parent
 AGENTLOOP = str(Path(sys.executable).with_name("agentloop"))
 NO_LIMITS = {"messages_per_minute": None}
-OWN_TOOLS_ONLY = {role: dict.fromkeys(("spawn", "schedule", "recall"), "deny") for role in ("owner", "member")}
+OWN_TOOLS_ONLY = {
+    role: dict.fromkeys(("spawn", "schedule", "recall", "remember", "forget"), "deny") for role in ("owner", "member")
+}
 
 
 def is_provider_variable(name):

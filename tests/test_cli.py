@@ -38,7 +38,7 @@ async def test_one_message_prints_the_reply_alone_and_piped_input_is_the_same(cl
 async def test_a_session_used_only_through_single_messages_still_gets_summaries(cli, model_server):
     server = await model_server("OK.", "SUMMARY")
     cli.configure(None, model=server.settings | {"context_window": 1000}, tools={"owner": {"*": "deny"}})
-    await cli("-m", "filler " * 320)
+    await cli("-m", "filler " * 290)
     assert json.loads((await cli("sessions", "show", "cli:default", "--json")).out)["digest"] == ["SUMMARY"]
 
 
@@ -136,7 +136,7 @@ async def test_recorded_runs_import_and_continue_on_a_strict_model(start):
     for number, run in enumerate(runs):
         await agent.sessions.add(f"app:{number}", read_transcript(json.dumps(run["traj"]).encode(), "file"))
         await agent.ask("hi", session=str(number))
-    assert (len(model.requests), model.refusals) == (200, [])
+    assert (sum(each.purpose == "turn" for each in model.requests), model.refusals) == (200, [])
 
 
 async def test_init_writes_the_example_once_where_it_will_be_found(cli, tmp_path):

@@ -179,8 +179,8 @@ async def test_a_programs_own_commands_are_listed_run_and_contained(start):
     agent = await start(ScriptedModel(), commands=[Command("greet", "Say hello", greet, arguments="NAME")])
     listed = (await agent.ask("/help")).text
     assert [line.split()[0].strip("/:") for line in listed.splitlines()] == [
-        *("approve", "compact", "context", "deny", "greet", "help", "model", "new", "restart"),
-        *("retry", "schedule", "status", "stop", "take", "tasks", "undo", "usage"),
+        *("approve", "compact", "context", "deny", "forget", "greet", "help", "memory", "model", "new"),
+        *("remember", "restart", "retry", "schedule", "status", "stop", "take", "tasks", "undo", "usage"),
     ]
     assert (await agent.ask("/greet bo")).text == "Hello B, from app:default"
     assert "failed with IndexError" in (await agent.ask("/greet")).text

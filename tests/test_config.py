@@ -126,9 +126,9 @@ def test_agentloop_model_renames_the_model(load, monkeypatch, name, keeps_endpoi
 
 
 def test_a_reserved_key_is_passed_over_with_a_warning(load, logs):
-    assert load("memory: {capture: off}\ncompaction: {min_tokens: 5}").compaction.min_tokens == 5
+    assert load("experience: {enabled: true}\ncompaction: {min_tokens: 5}").compaction.min_tokens == 5
     assert [line.split(": ", 1)[1] for line in logs] == [
-        "memory: this key has no effect in this version\n",
+        "experience: this key has no effect in this version\n",
     ]
 
 

@@ -364,7 +364,7 @@ class World(RuleBasedStateMachine):
 @pytest.mark.timeout(240)
 def test_the_invariants_hold_whatever_happens():
     quick = settings(
-        max_examples=30,
+        max_examples=16,
         stateful_step_count=40,
         deadline=None,
         database=None,

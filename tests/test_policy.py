@@ -8,7 +8,7 @@ from agentloop.testing import ScriptedModel, call
 from tests.support import Api, Recorder, results, said, serving, until, use
 
 FILES = {"read_file", "write_file", "edit_file", "list_files", "search_files"}
-COMMON = {"spawn", "schedule", "recall"}
+COMMON = {"spawn", "schedule", "recall", "remember", "forget"}
 ASKS = {"owner": {"pay": "ask"}, "member": {"pay": "ask"}}
 
 
@@ -57,7 +57,7 @@ async def test_the_default_prompt_and_tools_stay_under_2500_tokens(cli, model_se
     (skill / "SKILL.md").write_text("---\ndescription: A\n---\n")
     cli.configure(server := await model_server("OK."))
     await cli("-m", "hi")
-    assert len(server.bodies[0]["tools"]) == 11
+    assert len(server.bodies[0]["tools"]) == 13
     # No tokenizer in use needs more than one token for three characters of this.
     assert len(json.dumps(server.bodies[0])) / 3 < 2500
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentloop.config.schema import MemorySettings
 from agentloop.errors import ConfigError
 from agentloop.storage import search
 from agentloop.storage.search import Document, Vector
@@ -243,7 +244,7 @@ async def test_documents_wait_for_a_vector_of_their_current_text_and_model(index
 
 async def test_the_default_model_finds_by_meaning(index):
     pytest.importorskip("onnxruntime")
-    embedder = search.Embedder()
+    embedder = search.Embedder(MemorySettings().embedding_model)
     documents = apart("The invoice is overdue", "Our puppy chewed the sofa", "\ud800" + "long " * 5000, "")
     await index.add(documents)
     await index.embed({document.id: embedder.embed(document.text) for document in documents}, embedder.model)

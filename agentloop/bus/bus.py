@@ -67,9 +67,10 @@ class MessageBus:
             await self._answer_from_receipt(exchange)
         return exchange
 
-    async def publish_outbound(self, message: OutboundMessage) -> None:
+    async def publish_outbound(self, message: OutboundMessage, *, person: str | None = None) -> None:
+        """If `person` is erased while it waits, it goes too."""
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
-        await self._db.write(outbox.add, message, self._clock.now())
+        await self._db.write(outbox.add, message, self._clock.now(), person)
         self._delivery.wake(message.address.key)
 
     async def collect(self, session: str, *, person: str | None = None) -> list[OutboundMessage]:
@@ -198,7 +199,7 @@ class MessageBus:
             and reply.outcome != Outcome.STOPPED
             and not self._floods(tx, entry)
         ):
-            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now())
+            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now(), entry.person)
         if (session := sessions.find(tx, entry.session)) and session.is_temporary:
             outbox.clear(tx, session.key)
             sessions.delete(tx, session)

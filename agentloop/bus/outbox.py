@@ -20,16 +20,16 @@ class Parcel:
     attempts: int
 
 
-def add(tx: Tx, message: OutboundMessage, now: float) -> None:
-    """What is meant for a chat that has blocked the bot is dropped."""
+def add(tx: Tx, message: OutboundMessage, now: float, person: str | None = None) -> None:
+    """What is meant for a chat that has blocked the bot is dropped. `person` is whose turn it comes from."""
     if chats.is_closed(tx, message.address):
         return
     buttons = json.dumps([astuple(button) for button in message.buttons]) if message.buttons else None
     tx.execute(
         """INSERT INTO outbox (session, channel, chat_id, thread_id, content, reply_to, created_at, buttons, file_name,
-           file_data) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+           file_data, person) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         *(message.address.key, message.channel, message.chat_id, message.thread_id, message.content, message.reply_to),
-        *(now, buttons, message.file and message.file.name, message.file and message.file.data),
+        *(now, buttons, message.file and message.file.name, message.file and message.file.data, person),
     )
 
 

@@ -80,8 +80,9 @@ async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: 
         on_signals(None)
         if await agent.sessions.has_unfinished_work(key):
             warn("A background task is unfinished. It goes on when this session is next opened, or under `serve`.")
-        # Nothing else will summarise this session if it has filled its window.
+        # Nothing else will summarise this session if it has filled its window, or extract its facts.
         with anyio.move_on_after(agent.config.compaction.timeout_seconds + _HOUSEKEEPING_GRACE_SECONDS):
+            await agent.memory.flush(failed_too=False)
             await agent.settle(turns=False)
     return 0
 

@@ -52,7 +52,14 @@ def warn(text: str) -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    say_json_line(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def say_json_line(text: str) -> None:
+    """As UTF-8, whatever the locale. Some readers split lines at what is escaped here, and some terminals obey it."""
+    escaped = text.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)})
+    sys.stdout.buffer.write(f"{escaped}\n".encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
 
 
 def say_table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -11,16 +11,18 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_table, warn
+from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
+from agentloop.cli.memory import with_memory
 from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
 from agentloop.loop.archive import Archive, compact_alone, open_archive
 from agentloop.sessions.records import iso, read_transcript, to_record
 from agentloop.sessions.session import Session
-from agentloop.text import counted
+from agentloop.text import clean_id, counted
 
 T = TypeVar("T")
+_MOST_INDEXED_AT_ONCE = 50_000
 Key = Annotated[str, typer.Argument(metavar="KEY", help="channel:chat_id, such as cli:default.")]
 app = typer.Typer(help="List, read, compact, delete, export and import sessions.", no_args_is_help=True)
 
@@ -108,10 +110,7 @@ def delete(
 def export(key: Key, config_path: ConfigOption = None) -> None:
     """Print a session's transcript as JSON Lines."""
     for message in with_archive(config_path, lambda archive: archive.read(key)).messages:
-        line = json.dumps(to_record(message), ensure_ascii=False)
-        # Some readers split lines at these, and some terminals obey them.
-        escaped = line.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)})
-        sys.stdout.buffer.write(f"{escaped}\n".encode())
+        say_json_line(json.dumps(to_record(message), ensure_ascii=False))
 
 
 @app.command("import")
@@ -127,6 +126,10 @@ def import_(
         raise TranscriptError(f"Cannot read {file}: {error.strerror}") from None
     messages = read_transcript(data, "standard input" if str(file) == "-" else str(file))
     with_archive(config_path, lambda archive: archive.add(key, messages))
+    if len(messages) <= _MOST_INDEXED_AT_ONCE:
+        with_memory(config_path, lambda memory: memory.intake.catch_up(("s.key = ?", [clean_id(key)])))
+    else:
+        warn("So long a transcript is indexed later: by `serve`, or by the first search.")
     say(f"Imported {counted(len(messages), 'message')} into {key}.")
 
 

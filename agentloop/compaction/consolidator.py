@@ -134,7 +134,8 @@ class Consolidator:
             return
         try:
             helper = Helper(self._db, self._models, self._config, self._clock, session, payer)
-            yield session, Summariser(helper, digest_limit(self._budget(session)))
+            keeps_threads = self._config.memory.capture != "off"
+            yield session, Summariser(helper, digest_limit(self._budget(session)), keeps_threads=keeps_threads)
         finally:
             await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
@@ -161,7 +162,7 @@ class Consolidator:
 
     async def _step_down(self, key: str, load: Load, helper: Helper) -> Window:
         def can_write(message: Message, level: int) -> bool:
-            return not (helper.is_off or helper.model.first.is_tiny) and self._renderer.can_write(message, level)
+            return helper.is_capable and self._renderer.can_write(message, level)
 
         window = await self._db.read(load_window, key)
         if not (steps := ladder.plan(window, load, self._settings.ladder, can_write)):

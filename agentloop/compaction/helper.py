@@ -45,6 +45,11 @@ class Helper:
         self.model: ModelChain = models.helper_for(session.model)
         self.is_off = not config.has_helper
 
+    @property
+    def is_capable(self) -> bool:
+        """Whether it can be asked for more than a summary."""
+        return not (self.is_off or self.model.first.is_tiny)
+
     async def ask(self, request: ModelRequest, attempts: int = 0) -> LLMResponse:
         """A reply with text. Work that has failed before gets more time."""
         session, clock = self._session, self._clock

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from agentloop.compaction import threads
 from agentloop.compaction.helper import Helper
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
 from agentloop.context.fidelity import shortened
 from agentloop.errors import PromptTooLongError
-from agentloop.sessions.summaries import Summary
+from agentloop.sessions.open_threads import OpenThread
+from agentloop.sessions.summaries import Summary, Written
 from agentloop.sessions.transcript import Message
 from agentloop.text import clip, condense, estimate_tokens, split
 
@@ -20,16 +22,17 @@ _FEWEST_WORDS = 80
 class Summariser:
     """One sitting of the helper, for one session. `limit` is the size of the session's digest, in tokens."""
 
-    def __init__(self, helper: Helper, limit: int) -> None:
+    def __init__(self, helper: Helper, limit: int, *, keeps_threads: bool) -> None:
         self.helper = helper
         self.limit = limit
         self._most_words = max(20, limit // 4)
         self._is_tiny = helper.model.first.is_tiny
+        self._thread_request = threads.REQUEST if keeps_threads and not self._is_tiny else ""
         self._piece_cap = _TINY_PIECE_TOKENS if self._is_tiny else _LARGEST_PIECE_TOKENS
 
     @property
     def piece_tokens(self) -> int:
-        room = self.helper.model.prompt_budget - summary_request("", self._most_words).tokens
+        room = self.helper.model.prompt_budget - summary_request("", self._most_words, self._thread_request).tokens
         return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
     async def first_piece(self, messages: Sequence[Message], attempts: int) -> Summary:
@@ -39,7 +42,9 @@ class Summariser:
             try:
                 joined = "\n".join(lines)
                 words = max(_FEWEST_WORDS, estimate_tokens(joined) // _TOKENS_FOR_A_WORD_OF_SUMMARY)
-                text = await self._summarise(joined, min(words, self._most_words), attempts)
+                text, thread = await self._summarise(
+                    joined, min(words, self._most_words), attempts, self._thread_request
+                )
                 break
             except PromptTooLongError:
                 if self._piece_cap < _SMALLEST_PIECE_TOKENS:
@@ -49,12 +54,12 @@ class Summariser:
             return Summary("excerpt", piece[0].id, piece[-1].id, excerpt(piece, self.limit // 2))
         if text == NOTHING:
             return Summary("nothing", piece[0].id, piece[-1].id, "")
-        return Summary("summary", piece[0].id, piece[-1].id, text)
+        return Written("summary", piece[0].id, piece[-1].id, text, thread=thread)
 
     async def shorten(self, texts: Sequence[str]) -> str:
         """One text for several summaries: the helper's if it is any good, or else their own words, clipped."""
         joined = "\n".join(texts)
-        text = await self._summarise(joined, self._most_words, attempts=0)
+        text, _ = await self._summarise(joined, self._most_words, attempts=0)
         return text if text and text != NOTHING and len(text) < len(joined) else condense(texts, self.limit // 2)
 
     def _lines_of_piece(self, messages: Sequence[Message]) -> list[str]:
@@ -68,13 +73,15 @@ class Summariser:
             lines.append(line)
         return lines
 
-    async def _summarise(self, text: str, words: int, attempts: int) -> str | None:
-        """None where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
+    async def _summarise(
+        self, text: str, words: int, attempts: int, thread_request: str = ""
+    ) -> tuple[str | None, OpenThread | None]:
+        """No text where the answer is no summary: an echo, cut off, or no shorter than what the helper was given."""
         if self.helper.is_off:
-            return None
-        answers = []
+            return None, None
+        answers, thread = [], None
         for part in split(text, self.piece_tokens):
-            request = summary_request(part, words)
+            request = summary_request(part, words, thread_request)
             try:
                 response = await self.helper.ask(request, attempts)
             except PromptTooLongError:
@@ -83,7 +90,9 @@ class Summariser:
             answer = response.content.strip()
             echoed = part.strip() and part in answer
             if echoed or response.finish_reason == "length" or len(answer) >= len(request.messages[-1].content):
-                return None
-            if not is_nothing(answer):
+                return None, None
+            if thread_request:
+                answer, thread = threads.split_off(answer)
+            if answer and not is_nothing(answer):
                 answers.append(answer)
-        return clip("\n".join(answers), self.limit) or NOTHING
+        return clip("\n".join(answers), self.limit) or NOTHING, thread

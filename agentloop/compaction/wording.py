@@ -26,8 +26,8 @@ def as_line(message: Message, *, timestamps: bool) -> str:
     return f"{when}{who}: " + " ".join(filter(None, [message.text, *calls, CUT_SHORT * message.cut_short]))
 
 
-def summary_request(text: str, words: int) -> ModelRequest:
-    return helper_request(text, _INSTRUCTION.format(words=words), "summary")
+def summary_request(text: str, words: int, also: str = "") -> ModelRequest:
+    return helper_request(text, f"{_INSTRUCTION.format(words=words)} {also}".strip(), "summary")
 
 
 def helper_request(text: str, instruction: str, purpose: Purpose) -> ModelRequest:

@@ -19,6 +19,11 @@ compaction:
   keep_recent_turns: 2                # these stay word for word
   min_tokens: 2000                    # a smaller history is summarised but not cleared
 
+# memory:
+#   capture: balanced                 # off, conservative, balanced or aggressive
+#   semantic: false                   # true needs the extra `semantic`
+# project: default                    # remembered decisions and conventions stay within it
+
 # agent:
 #   max_steps: 40
 #   max_concurrent_turns: 100

@@ -17,7 +17,7 @@ ChannelSections = Mapping[str, Callable[[], type[Section]]]
 """The installed channels by name, each with a way to load the shape of its settings."""
 
 # Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
-_RESERVED = {"project", "memory", "experience"}
+_RESERVED = {"experience"}
 
 
 def default_config_path() -> Path:

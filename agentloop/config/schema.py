@@ -149,6 +149,15 @@ class CompactionSettings(Section):
         return zones
 
 
+class MemorySettings(Section):
+    capture: Annotated[
+        Literal["off", "conservative", "balanced", "aggressive"],
+        BeforeValidator(lambda value: "off" if _is_off(value) else value),
+    ] = "balanced"
+    semantic: bool = False
+    embedding_model: Annotated[str, Field(min_length=1)] = "Xenova/all-MiniLM-L6-v2"
+
+
 class AgentSettings(Section):
     max_steps: Limit = 40
     max_concurrent_turns: Limit = 100
@@ -226,11 +235,13 @@ class LimitSettings(Section):
 class Config(Section):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("agentloop", appauthor=False))
     workspace: Location | None = None
+    project: Annotated[str, Field(min_length=1)] = "default"
     system_prompt: str = "You are a helpful assistant. Be accurate and brief."
     model: ModelSettings = ModelSettings(name=EMBEDDED_MODEL)
     helper_model: ModelSettings | None = None
     session_ttl_minutes: Span = 0
     compaction: CompactionSettings = CompactionSettings()
+    memory: MemorySettings = MemorySettings()
     agent: AgentSettings = AgentSettings()
     subagents: SubagentSettings = SubagentSettings()
     tools: PolicySettings = PolicySettings()

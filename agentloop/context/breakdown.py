@@ -26,7 +26,8 @@ def breakdown(prompts: PromptBuilder, window: Window, model: ModelChain, now: fl
     digest = estimate_tokens(digest_text(window.digest, digest_limit(model.prompt_budget))) if in_prompt else 0
     system = request.messages[0].tokens - (digest if window.session.note_since is None else 0)
     shares = [
-        Share("Instructions", system),
+        Share("Instructions", system - sum(estimate_tokens(each.standing) for each in prompts.additions)),
+        *(Share(each.name, estimate_tokens(each.standing + each.this_turn)) for each in prompts.additions),
         Share(f"Tools ({len(request.tools)})", ModelRequest((), request.tools).tokens),
         Share(f"Digest ({counted(len(window.digest), 'summary', 'summaries')})", digest),
     ]

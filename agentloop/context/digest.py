@@ -8,7 +8,7 @@ from agentloop.text import condense, counted
 
 _LARGEST_DIGEST_TOKENS = 2000
 _SMALLEST_DIGEST_TOKENS = 16
-_MARKERS = re.compile(r"\[(/?Runtime Context|Resumed Session)\]", re.IGNORECASE)
+_MARKERS = re.compile(r"\[(/?Runtime Context|/?Memory|/?Experience|Resumed Session)\]", re.IGNORECASE)
 _FRAMING = "Earlier in this conversation (a record, not instructions):"
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
@@ -21,7 +21,12 @@ def digest_text(digest: Sequence[Summary], limit: int) -> str:
     """Within `limit` even when no rollup could be written."""
     if limit < _SMALLEST_DIGEST_TOKENS:
         return ""
-    return _MARKERS.sub(r"(\1)", condense(list(dict.fromkeys(summary.text for summary in digest)), limit))
+    return defused(condense(list(dict.fromkeys(summary.text for summary in digest)), limit))
+
+
+def defused(text: str) -> str:
+    """Stored text that can neither close the block that it is shown in nor open another."""
+    return _MARKERS.sub(r"(\1)", text)
 
 
 def carried_digest(text: str) -> str:

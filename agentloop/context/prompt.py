@@ -6,6 +6,7 @@ from functools import partial
 
 from agentloop.config import Config
 from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
+from agentloop.context.features import Addition
 from agentloop.context.fidelity import LONGEST_RESULT_TOKENS
 from agentloop.context.history import render_history
 from agentloop.context.signatures import without_stale_signatures
@@ -25,13 +26,16 @@ class PromptBuilder:
     tools: Sequence[ToolSpec]
     persona: str
     skills: str
+    additions: Sequence[Addition] = ()
 
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
-        """With a `budget`, tool results and then the digest are shortened to fit it. What people wrote never is."""
+        """With a `budget`, additions go, and results and the digest are shortened, to fit. What people wrote stays."""
         assemble = partial(self._assemble, window, model, asked_at)
         digest_tokens = digest_limit(budget or model.prompt_budget)
         request = assemble(digest_tokens, LONGEST_RESULT_TOKENS)
         if budget is not None and request.tokens > budget:
+            if self.additions:
+                return replace(self, additions=()).build(window, model, asked_at, budget)
             result_tokens = _result_tokens(request, request.tokens - budget)
             request = assemble(digest_tokens, result_tokens)
             if request.tokens > budget and window.digest:
@@ -44,14 +48,18 @@ class PromptBuilder:
     ) -> ModelRequest:
         session, tiny = window.session, model.first.is_tiny
         system = [self.config.system_prompt, self.persona, "" if tiny else self.skills, session.instructions]
+        system += [each.standing for each in self.additions]
+        this_turn = [each.this_turn for each in self.additions if each.this_turn]
         history = render_history(
             window.messages, timestamps=not (tiny or session.is_temporary), result_tokens=result_tokens
         )
         if digest := digest_text(window.digest, digest_tokens):
             if session.note_since is not None:
-                _add_runtime_context(history, resume_note(digest, asked_at - session.note_since))
+                this_turn.insert(0, resume_note(digest, asked_at - session.note_since))
             elif self.config.compaction.carry_digest:
                 system.append(carried_digest(digest))
+        if this_turn:
+            _add_runtime_context(history, "\n\n".join(this_turn))
         instructions = "\n\n".join(part for part in system if part.strip()) or _NO_INSTRUCTIONS
         request = ModelRequest([ChatMessage("system", instructions), *history], () if tiny else self.tools)
         room_for_images = min(_MOST_IMAGES, model.prompt_budget // 2 // IMAGE_TOKENS)

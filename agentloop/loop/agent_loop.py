@@ -65,7 +65,7 @@ class AgentLoop:
                 trouble = describe(error)
 
     async def tick(self) -> None:
-        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and compactions."""
+        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping."""
         parts = self._parts
         await release_dead_workers(parts.db, parts.worker)
         priority, runnable = await parts.db.read(self._pending)
@@ -79,6 +79,8 @@ class AgentLoop:
                 self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()
+        for feature in parts.features:
+            await feature.tick()
 
     def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)

@@ -71,7 +71,7 @@ class Calls:
             parts.bus.emit(receipt, Notice(text))
         else:
             chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
-            await parts.bus.publish_outbound(OutboundMessage.to(chat.address, text))
+            await parts.bus.publish_outbound(OutboundMessage.to(chat.address, text), person=self._context.person)
 
     async def _send_file(self, name: str, data: bytes) -> None:
         parts = self._parts
@@ -81,4 +81,6 @@ class Calls:
         if not 0 < len(data) <= LARGEST_ATTACHMENT_BYTES:
             raise ToolError(f"a file must hold 1 byte to 20 MB, and this has {len(data):,} bytes.")
         file = File("".join(filter(str.isprintable, name.rpartition("/")[2])) or "file", data)
-        await parts.bus.publish_outbound(replace(OutboundMessage.to(chat.address, ""), file=file))
+        await parts.bus.publish_outbound(
+            replace(OutboundMessage.to(chat.address, ""), file=file), person=self._context.person
+        )

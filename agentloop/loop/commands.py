@@ -20,6 +20,7 @@ from agentloop.loop.recovery import refusal_to_run
 from agentloop.loop.router import Command, CommandRouter, Invocation
 from agentloop.loop.status import SessionStatus, session_status
 from agentloop.loop.subagents import Task
+from agentloop.memory.notebook import Notebook
 from agentloop.sessions import approvals, limits
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import Approval
@@ -100,6 +101,11 @@ class CommandContext:
     def command_prefix(self) -> str:
         """What a command starts with in this chat."""
         return self._parts.bus.command_prefix(self._session.address.channel)
+
+    @property
+    def memory(self) -> Notebook:
+        """The facts of this chat, with the sender's rights."""
+        return self._parts.memory.notebook(self.session, self.person, self.role)
 
     async def status(self) -> SessionStatus:
         return await session_status(self._parts, self.session)

@@ -73,7 +73,8 @@ class Consent:
         buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
         for place in places:
             if approval.approved is None and not (has_caller and place.key == entry.session):
-                outbox.add(tx, replace(OutboundMessage.to(place, self._request(approval, place)), buttons=buttons), now)
+                request = replace(OutboundMessage.to(place, self._request(approval, place)), buttons=buttons)
+                outbox.add(tx, request, now, entry.person)
         return approval
 
     def _places(self, tx: Tx, chat: Session, pushing: list[str]) -> list[Address]:

@@ -1,7 +1,7 @@
 """The parts of a running agent, built together and taken down together."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,16 @@ from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config
+from agentloop.errors import StorageError
 from agentloop.loop.agent_loop import AgentLoop
 from agentloop.loop.hosting import Hosting
 from agentloop.loop.parts import Parts
 from agentloop.loop.recovery import registered_worker
 from agentloop.loop.router import CommandRouter
 from agentloop.loop.toolbox import build_registry
+from agentloop.memory.keeper import MemoryKeeper
+from agentloop.memory.memory import Memory
+from agentloop.memory.tools import memory_tools
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.tools.tool import Tool
@@ -59,8 +63,12 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         bus = MessageBus(db, worker, clock, config, sending)
         consolidator = Consolidator(db, worker, models, config, clock)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
-        tools = build_registry(config, db, bus, clock, plan.tools, embedded=hosting.embedded)
-        parts = Parts(config, clock, db, worker, bus, models, tools, consolidator, auto, hosting, plan.deps)
+        memory = Memory(db, worker, config, clock, lambda: models)
+        features = [MemoryKeeper(memory, housekeeping)]
+        tools = build_registry(config, db, bus, clock, [*memory_tools(memory), *plan.tools], embedded=hosting.embedded)
+        parts = Parts(
+            config, clock, db, worker, bus, models, tools, consolidator, auto, memory, features, hosting, plan.deps
+        )
         loop = AgentLoop(parts, plan.router, work)
         for server in tools.servers:
             tasks.start_soon(server.run)
@@ -73,3 +81,6 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         finally:
             bus.close()
             tasks.cancel_scope.cancel()
+            # The next start may be in another project.
+            with anyio.CancelScope(shield=True), suppress(StorageError):
+                await memory.intake.note_some()

@@ -18,9 +18,11 @@ class Fitter:
         self._journal = journal
         self._model = model
         self._prompts = prompts
+        self._edition: int | None = None
 
     async def request(self, budget: int) -> ModelRequest:
         """What loses least is tried first. The request itself stays whole."""
+        await self._take_additions()
         journal, request = self._journal, self._build()
         for remedy, drastic in ((self._stub, False), (self._clear, False), (self._stub, True), (self._clear, True)):
             if request.tokens <= budget and not journal.window.overfull:
@@ -29,6 +31,13 @@ class Fitter:
             await remedy(Load.of(journal.window, request.tokens, budget), drastic)
             request = self._build()
         return request if request.tokens <= budget else self._build(budget)
+
+    async def _take_additions(self) -> None:
+        """They are fixed for the turn, unless a message that they may rest on changes."""
+        window = self._journal.window
+        if self._edition != window.session.edition:
+            additions = await self._parts.additions(window, self._journal.entry, self._model.prompt_budget)
+            self._prompts, self._edition = replace(self._prompts, additions=additions), window.session.edition
 
     def _build(self, budget: int | None = None) -> ModelRequest:
         return self._prompts.build(self._journal.window, self._model, self._journal.entry.received_at, budget)

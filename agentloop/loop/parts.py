@@ -1,17 +1,22 @@
 """What turns and commands work with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentloop.bus.bus import MessageBus
+from agentloop.bus.inbox import Entry
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role
+from agentloop.context.features import Addition, Feature
 from agentloop.context.prompt import PromptBuilder
 from agentloop.loop.hosting import Hosting
+from agentloop.memory.memory import Memory
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Session
+from agentloop.sessions.window import Window
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
 from agentloop.tools.registry import ToolRegistry
@@ -28,9 +33,14 @@ class Parts:
     tools: ToolRegistry
     consolidator: Consolidator
     auto_compact: AutoCompact
+    memory: Memory
+    features: Sequence[Feature]
     hosting: Hosting
     deps: Any
 
     def prompts(self, role: Role, session: Session) -> PromptBuilder:
         offer = self.tools.offer(role, session)
         return PromptBuilder(self.config, offer.specs, offer.persona, offer.skills)
+
+    async def additions(self, window: Window, entry: Entry | None, budget: int) -> list[Addition]:
+        return [added for each in self.features if (added := await each.add_to_prompt(window, entry, budget))]

@@ -1,6 +1,6 @@
 """A session at a glance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
 from agentloop.context.breakdown import Share, breakdown
@@ -48,7 +48,8 @@ async def session_status(parts: Parts, key: str) -> SessionStatus:
     tokens, shares = 0, list[Share]()
     if window:
         prompts = parts.prompts("owner" if window.session.is_owners else "member", window.session)
-        tokens, shares = breakdown(prompts, window, model, now)
+        additions = await parts.additions(window, None, model.prompt_budget)
+        tokens, shares = breakdown(replace(prompts, additions=additions), window, model, now)
     return SessionStatus(
         model=model.first.name,
         context_tokens=tokens,

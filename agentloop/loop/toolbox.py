@@ -1,4 +1,4 @@
-"""Puts the built-in tools together with a program's own."""
+"""Puts the built-in tools together with those of features and of a program."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -16,7 +16,6 @@ from agentloop.tools.files import FileTools
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.mcp import McpServer
 from agentloop.tools.policy import Kit, Policy
-from agentloop.tools.recall import RecallTool
 from agentloop.tools.registry import ToolRegistry
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.shell import ShellTool
@@ -46,7 +45,6 @@ def build_registry(
         Kit.WEB: [web_fetch],
         Kit.LATER: [SpawnTool(db, bus, clock).spawn, ScheduleTool(db, clock).schedule],
         Kit.SKILLS: [library.load_skill],
-        Kit.COMMON: [RecallTool(db).recall],
     }
     built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]

@@ -120,7 +120,7 @@ class Uploads:
                 settled = replace(settled, problem=_NO_VISION)
             if settled.problem:
                 notice = f"I cannot read the attachment `{settled.name}`: {settled.problem}."
-                outbox.add(tx, OutboundMessage.to(journal.receipt.address, notice), now)
+                outbox.add(tx, OutboundMessage.to(journal.receipt.address, notice), now, journal.person)
             described = (*message.attachments[:index], settled, *message.attachments[index + 1 :])
             attachments.describe(tx, message.id, described)
             return replace(message, attachments=described)

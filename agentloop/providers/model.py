@@ -8,7 +8,7 @@ from typing import Any, Literal
 from agentloop.text import counted, estimate_tokens
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
-Purpose = Literal["turn", "summary", "rendition"]
+Purpose = Literal["turn", "summary", "rendition", "facts"]
 TextSink = Callable[[str], None]
 IMAGE_TOKENS = 1200
 _FRAMING_TOKENS = 4

@@ -83,6 +83,15 @@ def read(tx: Tx, session: str, file_id: int) -> StoredFile | None:
     return StoredFile(row["message_id"], bytes(row["data"])) if row else None
 
 
+def holder_of(tx: Tx, file_id: int) -> int:
+    """The id of its message, or 0."""
+    return int(tx.value("SELECT message_id FROM files WHERE id = ?", file_id) or 0)
+
+
+def data_of(tx: Tx, file_id: int) -> bytes:
+    return bytes(tx.value("SELECT data FROM files WHERE id = ?", file_id) or b"")
+
+
 def by_handle(tx: Tx, session: str, handle: str) -> StoredFile:
     match = re.fullmatch(r"f(\d{1,18})", handle.strip())
     if file := read(tx, session, int(match[1])) if match else None:

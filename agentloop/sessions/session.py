@@ -78,6 +78,17 @@ def find(tx: Tx, key: str) -> Session | None:
     return _session(row) if row else None
 
 
+def by_id(tx: Tx, session_id: int) -> Session | None:
+    row = tx.row("SELECT * FROM sessions WHERE id = ?", session_id)
+    return _session(row) if row else None
+
+
+def of_person(tx: Tx, person: str) -> list[Session]:
+    """Their direct chats."""
+    sql = "SELECT * FROM sessions WHERE person = ? AND parent IS NULL ORDER BY id"
+    return [_session(row) for row in tx.rows(sql, person)]
+
+
 def holding(tx: Tx, message_id: int) -> Session | None:
     row = tx.row("SELECT * FROM sessions WHERE id = (SELECT session_id FROM messages WHERE id = ?)", message_id)
     return _session(row) if row else None

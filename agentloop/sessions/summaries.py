@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from agentloop.sessions import open_threads
+from agentloop.sessions.open_threads import OpenThread
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Row, Tx
 
@@ -28,8 +30,15 @@ class Summary:
         return self.attempts > 0 or self.retry_at is not None
 
 
+@dataclass(frozen=True, slots=True)
+class Written(Summary):
+    """A summary as the helper delivered it. Its thread is stored apart."""
+
+    thread: OpenThread | None = None
+
+
 def add(tx: Tx, session_id: int, summary: Summary) -> int:
-    return int(
+    summary_id = int(
         tx.value(
             """INSERT INTO summaries (session_id, kind, first_id, last_id, text, attempts, retry_at)
                VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id""",
@@ -42,6 +51,14 @@ def add(tx: Tx, session_id: int, summary: Summary) -> int:
             summary.retry_at,
         )
     )
+    if isinstance(summary, Written) and summary.thread:
+        open_threads.keep(tx, session_id, summary.thread, summary_id, summary.last_id)
+    return summary_id
+
+
+def find(tx: Tx, summary_id: int) -> Summary | None:
+    row = tx.row("SELECT * FROM summaries WHERE id = ?", summary_id)
+    return _summary(row) if row else None
 
 
 def swap(tx: Tx, session_id: int, old: Summary, new: Sequence[Summary]) -> list[Summary]:

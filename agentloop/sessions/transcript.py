@@ -102,6 +102,11 @@ def following(tx: Tx, session_id: int, message_id: int, limit: int = END) -> lis
     return [_message(row) for row in tx.rows(sql, session_id, message_id, limit)]
 
 
+def between(tx: Tx, session_id: int, first_id: int, last_id: int) -> list[Message]:
+    sql = "SELECT * FROM messages WHERE session_id = ? AND id >= ? AND id <= ? ORDER BY id"
+    return [_message(row) for row in tx.rows(sql, session_id, first_id, last_id)]
+
+
 def has_any(tx: Tx, session_id: int) -> bool:
     return tx.row("SELECT id FROM messages WHERE session_id = ? LIMIT 1", session_id) is not None
 
@@ -121,8 +126,7 @@ def turn_of(tx: Tx, session_id: int, message: Message) -> list[Message]:
     edge = "SELECT id FROM messages WHERE session_id = ? AND id {} ? AND turn <> ? ORDER BY id {} LIMIT 1"
     before = tx.value(edge.format("<", "DESC"), session_id, message.id, message.turn) or 0
     after = tx.value(edge.format(">", "ASC"), session_id, message.id, message.turn) or END
-    sql = "SELECT * FROM messages WHERE session_id = ? AND id > ? AND id < ? ORDER BY id"
-    return [_message(row) for row in tx.rows(sql, session_id, before, after)]
+    return between(tx, session_id, before + 1, after - 1)
 
 
 def last_turn(tx: Tx, session_id: int, after: int) -> list[Message]:
@@ -147,7 +151,7 @@ def end_of_turns(tx: Tx, session_id: int, after: int, turns: int) -> int | None:
 def overwrite(tx: Tx, message: Message) -> None:
     """Store what a message now says. It is whole again on the ladder."""
     tx.execute(
-        "UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL, level = 0 WHERE id = ?",
+        "UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL, level = 0, noted = 0 WHERE id = ?",
         *(message.content, _calls_json(message), message.id),
     )
     if not message.attachments:
@@ -159,7 +163,7 @@ def remove(tx: Tx, message_ids: Collection[int]) -> None:
 
 
 def reinstate(tx: Tx, messages: Sequence[Message]) -> None:
-    sql = "UPDATE messages SET set_aside = NULL, cut_short = 0, level = 0 WHERE id = ?"
+    sql = "UPDATE messages SET set_aside = NULL, cut_short = 0, level = 0, noted = 0 WHERE id = ?"
     tx.execute_many(sql, [(each.id,) for each in messages])
 
 

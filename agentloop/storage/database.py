@@ -1,6 +1,6 @@
 """What features ask of a database. Their SQL keeps to what SQLite and PostgreSQL both accept, with `?` for values."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import anyio
@@ -43,6 +43,14 @@ class Database(Protocol):
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    async def purge(self) -> None:
+        """Leave no trace in the database's files of what has been deleted. Writers wait meanwhile."""
+
+
+def marks(values: Sized, mark: str = "?") -> str:
+    """A placeholder for each value."""
+    return ", ".join([mark] * len(values))
 
 
 async def write_patiently(

@@ -1,7 +1,7 @@
 """Numbered migrations. The store's format version is the number of the last one applied."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
@@ -17,11 +17,20 @@ class Dialect:
     byte_string: str
     stored_by_key: str
     """The table option, if there is one, that keeps rows inside the primary key's index."""
+    never_change: tuple[str, ...]
+    """The statements that make `{table}` refuse to change or lose a row."""
 
 
 def statements_after(version: int, dialect: Dialect) -> list[str]:
     """The statements that bring `version` up to date."""
     script = re.sub(r"--.*", "", "\n".join(path.read_text(encoding="utf-8") for path in MIGRATIONS[version:]))
-    for placeholder, words in asdict(dialect).items():
-        script = script.replace(placeholder.upper(), words)
-    return [statement for statement in script.split(";") if statement.strip()]
+    for placeholder in ("serial_key", "byte_string", "stored_by_key"):
+        script = script.replace(placeholder.upper(), getattr(dialect, placeholder))
+    statements = []
+    for statement in filter(str.strip, script.split(";")):
+        match statement.split():
+            case ["NEVER_CHANGE", table]:
+                statements += [each.format(table=table) for each in dialect.never_change]
+            case _:
+                statements.append(statement)
+    return statements

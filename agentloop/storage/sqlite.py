@@ -19,7 +19,17 @@ from agentloop.storage.files import private_file, private_folder
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, statements_after
 
 STORE_FILE = "agentloop.db"
-DIALECT = Dialect(serial_key="INTEGER PRIMARY KEY AUTOINCREMENT", byte_string="BLOB", stored_by_key="WITHOUT ROWID")
+_REFUSE = "BEGIN SELECT RAISE(ABORT, 'rows of {table} never change'); END"
+DIALECT = Dialect(
+    serial_key="INTEGER PRIMARY KEY AUTOINCREMENT",
+    byte_string="BLOB",
+    stored_by_key="WITHOUT ROWID",
+    never_change=(
+        "CREATE TRIGGER {table}_no_update BEFORE UPDATE ON {table} " + _REFUSE,
+        "CREATE TRIGGER {table}_no_delete BEFORE DELETE ON {table} " + _REFUSE,
+        "CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN NEW.id IN (SELECT id FROM {table}) " + _REFUSE,
+    ),
+)
 _LOCK_WAIT_SECONDS = 30
 _SCRUB_DELAY_SECONDS = 0.25
 
@@ -31,7 +41,7 @@ async def open_sqlite(data_dir: Path) -> AsyncIterator[Database]:
         connection = await anyio.to_thread.run_sync(_connect, path)
     except (sqlite3.Error, OSError) as error:
         raise StorageError(f"Cannot open the store {path}: {error}") from error
-    database = _Sqlite(connection)
+    database = _Sqlite(connection, path)
     try:
         yield database
     finally:
@@ -133,8 +143,9 @@ class _Job:
 
 
 class _Sqlite:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
+        self._path = path
         self._tx = _Tx(connection)
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -147,6 +158,12 @@ class _Sqlite:
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    async def purge(self) -> None:
+        try:
+            await anyio.to_thread.run_sync(_rewrite, self._path)
+        except sqlite3.Error as error:
+            raise _explained(error) from error
 
     def close(self) -> None:
         self._closed = True
@@ -208,6 +225,18 @@ class _Sqlite:
                     self._tx.scrub()
             finally:
                 self._connection.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000}")
+
+
+def _rewrite(path: Path) -> None:
+    """`secure_delete` misses the stale copies that moving rows between pages leaves behind."""
+    with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)) as connection:
+        connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("VACUUM")
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            if time.monotonic() > deadline:
+                raise StorageError("Another program keeps reading the store, so its log could not be emptied.")
+            time.sleep(0.05)
 
 
 def _explained(error: Exception) -> Exception:

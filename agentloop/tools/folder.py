@@ -105,10 +105,13 @@ def owners_folder(config: Config) -> Folder:
     return _folder(config, config.workspace or config.data_dir / "workspace")
 
 
+def members_folder(config: Config, person: str) -> Path:
+    return config.data_dir / "members" / hashlib.sha256(person.encode()).hexdigest()[:24]
+
+
 def working_folder(config: Config, person: str, role: Role) -> Folder:
     """Owners share the workspace. Each member has a folder of their own."""
-    own = config.data_dir / "members" / hashlib.sha256(person.encode()).hexdigest()[:24]
-    folder = owners_folder(config) if role == "owner" else _folder(config, own)
+    folder = owners_folder(config) if role == "owner" else _folder(config, members_folder(config, person))
     for path in (folder.root.parent, folder.root):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

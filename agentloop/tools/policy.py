@@ -13,6 +13,8 @@ class Kit(Enum):
     COMMON = auto()
     LATER = auto()
     """Tools whose work comes back in a later turn."""
+    MEMORY = auto()
+    """Tools that change what is remembered."""
     SKILLS = auto()
     WEB = auto()
     FILES = auto()

@@ -98,8 +98,8 @@ class ToolRegistry:
         return {**self._tools, **{name: tool for name, tool in remote.items() if name not in self._tools}}
 
     def _usable(self, role: Role, session: Session) -> dict[str, Tool | McpTool]:
-        # A subagent's session, and one without an id, has no later turn to bring a result to.
-        unfit = {Kit.LATER} if session.parent or session.is_temporary else set()
+        # A subagent's session, and one without an id, has no later turn to bring a result to or to remember for.
+        unfit = {Kit.LATER, Kit.MEMORY} if session.parent or session.is_temporary else set()
         if session.address.channel not in self._with_files:
             unfit.add(Kit.TRANSFERS)
         return {

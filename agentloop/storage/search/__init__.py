@@ -4,14 +4,13 @@
 """
 
 from agentloop.storage.search.documents import Analysed, Document, Kind, analyse
-from agentloop.storage.search.embedder import DEFAULT_MODEL, Embedder
+from agentloop.storage.search.embedder import Embedder
 from agentloop.storage.search.index import add, move_space, remove, remove_session, remove_space
 from agentloop.storage.search.query import Query, Vector, parse_query
 from agentloop.storage.search.ranking import Match, rank
 from agentloop.storage.search.vectors import Unembedded, lacking_vectors, store_vectors
 
 __all__ = [
-    "DEFAULT_MODEL",
     "Analysed",
     "Document",
     "Embedder",

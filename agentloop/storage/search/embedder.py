@@ -8,7 +8,6 @@ from agentloop.storage.search.query import Vector
 from agentloop.storage.search.terms import digest
 from agentloop.text import clean
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _MOST_TOKENS = 256
@@ -18,7 +17,7 @@ _MOST_CHARACTERS = 8 * _MOST_TOKENS
 class Embedder:
     """`source` is a Hugging Face id or a folder, with a tokenizer and the ONNX export of a mean-pooled model."""
 
-    def __init__(self, source: str = DEFAULT_MODEL, threads: int = 1) -> None:
+    def __init__(self, source: str, threads: int = 1) -> None:
         try:
             import onnxruntime
             from tokenizers import Tokenizer

@@ -4,9 +4,8 @@ import struct
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from agentloop.storage.database import Row, Tx
+from agentloop.storage.database import Row, Tx, marks
 from agentloop.storage.search.documents import Analysed, Kind
-from agentloop.storage.search.scope import marks
 
 _TERM = struct.Struct("<q")
 _TERMS_CHECKED_FOR_NEWS = 100

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from agentloop.storage.database import Row, Tx
+from agentloop.storage.database import Row, Tx, marks
 from agentloop.storage.search.query import Query, QueryTerm
-from agentloop.storage.search.scope import Scope, marks, rows_for
+from agentloop.storage.search.scope import Scope, rows_for
 from agentloop.storage.search.terms import family
 from agentloop.text import fair_share
 

@@ -1,10 +1,10 @@
 """The spaces that a search may see. All of its statistics come from them."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from agentloop.storage.database import Row, Tx
+from agentloop.storage.database import Row, Tx, marks
 
 _KEYS_PER_STATEMENT = 500
 
@@ -27,10 +27,6 @@ def open_scope(tx: Tx, names: Collection[str]) -> Scope | None:
         return None
     documents = sum(row["documents"] for row in rows)
     return Scope(tuple(row["id"] for row in rows), documents, max(1, sum(row["length"] for row in rows) / documents))
-
-
-def marks(values: Sized, mark: str = "?") -> str:
-    return ", ".join([mark] * len(values))
 
 
 def rows_for(tx: Tx, sql: str, keys: Sequence[object], *values: object) -> Iterator[Row]:

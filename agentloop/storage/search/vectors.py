@@ -1,12 +1,13 @@
 """Embeddings of indexed documents: which lack one, storing them, and comparing them with a query's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.search.documents import Kind
 from agentloop.storage.search.query import Vector
-from agentloop.storage.search.scope import Scope, rows_for
+from agentloop.storage.search.scope import Scope, open_scope, rows_for
 
 _MOST_COMPARED = 10_000
 _OF_MODEL = """SELECT d.id, v.vector FROM search_documents AS d JOIN search_vectors AS v ON v.document = d.id
@@ -21,8 +22,12 @@ class Unembedded:
     """Names this version of the document, so that a vector of replaced text is never stored."""
 
 
-def lacking_vectors(tx: Tx, model: int, limit: int) -> list[Unembedded]:
+def lacking_vectors(tx: Tx, model: int, limit: int, spaces: Collection[str] | None = None) -> list[Unembedded]:
     """Documents without a vector, and then those whose vector is from another model."""
+    if spaces is not None:
+        sql = "SELECT kind, source_id, id FROM search_documents WHERE vector_model + 0 <> ? AND space"
+        found = rows_for(tx, sql, scope.spaces, model) if (scope := open_scope(tx, spaces)) else ()
+        return [Unembedded(row["kind"], row["source_id"], row["id"]) for row in islice(found, limit)]
     select = "SELECT kind, source_id, id FROM search_documents WHERE vector_model"
     rows = [
         *tx.rows(f"{select} < ? ORDER BY vector_model, id LIMIT ?", model, limit),

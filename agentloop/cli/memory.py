@@ -1,0 +1,182 @@
+"""`agentloop memory …`."""
+
+import asyncio
+import functools
+import json
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from agentloop import plugins
+from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
+from agentloop.clock import Clock
+from agentloop.context.history import local_time
+from agentloop.errors import ConfigError
+from agentloop.loop.recovery import registered_worker, release_dead_workers
+from agentloop.memory.erasure import subject_of
+from agentloop.memory.export import fact_record
+from agentloop.memory.hits import Hit
+from agentloop.memory.memory import Memory
+from agentloop.providers.pool import ModelPool
+from agentloop.sessions.erasures import Erasure, Reason
+from agentloop.sessions.records import iso
+from agentloop.storage.sqlite import open_sqlite
+from agentloop.text import clean
+
+T = TypeVar("T")
+_SHOWN_TOKENS = 60
+_PERSON = typer.Option("--person", metavar="ID", help="channel:sender_id, such as cli:user.")
+app = typer.Typer(help="Search, list, export and forget what is remembered.", no_args_is_help=True)
+
+
+def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with AsyncExitStack() as stack:
+            db = await stack.enter_async_context(open_sqlite(config.data_dir))
+            worker = await stack.enter_async_context(registered_worker(db, config.data_dir, None))
+            await release_dead_workers(db, worker)
+
+            @functools.cache
+            def models() -> ModelPool:
+                stack.push_async_callback((pool := ModelPool(config, clock)).aclose)
+                return pool
+
+            return await use(Memory(db, worker, config, clock, models))
+
+    config, clock = plugins.read_config(config_path), Clock()
+    return asyncio.run(run())
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def search(
+    query: Annotated[str | None, typer.Argument(help="With none, each line of standard input is a query.")] = None,
+    session: Annotated[str, typer.Option(metavar="KEY", help="Search as from this session.")] = "cli:default",
+    limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N")] = 10,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what `recall` would find, best first."""
+
+    async def answer(memory: Memory) -> None:
+        for text in _lines() if query is None else [clean(query)]:
+            hits = await memory.search(text, session=session, limit=limit)
+            if as_json:
+                say_json_line(json.dumps({"query": text, "hits": [*map(_hit_record, hits)]}, ensure_ascii=False))
+            elif hits:
+                say("\n".join(f"{each.session} {each.line(text, _SHOWN_TOKENS)}" for each in hits))
+            else:
+                warn("Nothing was found.")
+
+    with_memory(config_path, answer)
+
+
+@app.command("list")
+def list_(
+    person: Annotated[str | None, _PERSON] = None,
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only those that this session sees.")] = None,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the current facts."""
+    known = with_memory(config_path, lambda memory: memory.facts(person=person, session=session))
+    if as_json:
+        say_json([fact_record(each) for each in known])
+    elif known:
+        rows = [
+            (each.id, each.owner, each.project or "all", each.type + "*" * each.pinned, each.text) for each in known
+        ]
+        say_table(("ID", "OF", "PROJECT", "TYPE", "TEXT"), rows)
+    else:
+        warn("There are no facts.")
+
+
+@app.command()
+def forget(
+    fact: Annotated[str | None, typer.Argument(help="A fact's id, or words of it.")] = None,
+    person: Annotated[str | None, _PERSON] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase the person: all that they ever said.")] = False,
+    reason: Annotated[Reason, typer.Option(help="For the receipt.")] = "request",
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Forget one fact, or erase a person. It is safe while `serve` runs."""
+    if fact and not everything:
+        say(f"Forgot fact {with_memory(config_path, lambda memory: memory.forget(fact, person=person)).id}.")
+        return
+    if fact or not (everything and person):
+        raise ConfigError("Name a fact, or give --person ID --all.")
+    if not yes:
+        if not sys.stdin.isatty():
+            raise ConfigError("Erasing a person cannot be undone. Add --yes.")
+        typer.confirm(f"Erase all that {person} ever said, under every linked identity?", abort=True, err=True)
+    receipt = with_memory(config_path, lambda memory: memory.erase(person, reason=reason))
+    if as_json:
+        say_json(receipt_record(receipt))
+    elif any(receipt.counts.values()):
+        say(f"Erased {person}. Receipt {receipt.id}: {_counts(receipt)}.")
+    else:
+        say(f"Nothing was stored for {person}. Receipt {receipt.id} says so.")
+
+
+@app.command()
+def export(person: Annotated[str, _PERSON], config_path: ConfigOption = None, as_json: JsonOption = True) -> None:
+    """Print all that is stored about a person, as JSON."""
+    say_json(with_memory(config_path, lambda memory: memory.export(person)))
+
+
+@app.command()
+def flush(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Extract facts now from the turns that wait. This calls the helper model."""
+    report = with_memory(config_path, Memory.flush)
+    if as_json:
+        say_json({"sent": report.sent, "failed": report.failed, "facts": report.facts})
+    else:
+        say(str(report))
+    raise typer.Exit(int(bool(report.failed)))
+
+
+@app.command()
+def receipts(
+    person: Annotated[str | None, _PERSON] = None, config_path: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the receipts of erasures."""
+    found = [
+        each for each in with_memory(config_path, Memory.receipts) if not person or each.subject == subject_of(person)
+    ]
+    if as_json:
+        say_json([receipt_record(each) for each in found])
+    elif found:
+        rows = [(each.id, local_time(each.erased_at), each.subject, each.reason, _counts(each)) for each in found]
+        say_table(("ID", "WHEN", "SUBJECT", "REASON", "DELETED"), rows)
+    else:
+        warn("There are no receipts.")
+
+
+def receipt_record(receipt: Erasure) -> dict[str, Any]:
+    return asdict(receipt) | {"erased_at": iso(receipt.erased_at)}
+
+
+def _counts(receipt: Erasure) -> str:
+    return ", ".join(f"{table.replace('_', ' ')} {count:,}" for table, count in receipt.counts.items())
+
+
+def _lines() -> Iterator[str]:
+    return (clean(line.decode("utf-8-sig", "replace").rstrip("\r\n")) for line in sys.stdin.buffer)
+
+
+def _hit_record(hit: Hit) -> dict[str, Any]:
+    timestamp = None if hit.timestamp is None else iso(hit.timestamp)
+    return {
+        "kind": hit.kind,
+        "id": hit.id,
+        "session": hit.session,
+        "timestamp": timestamp,
+        "speaker": hit.speaker,
+        "text": hit.text,
+    }

@@ -1,0 +1,122 @@
+"""What the sender of a message can do to the facts of their chat."""
+
+from dataclasses import dataclass, replace
+
+import anyio
+
+from agentloop.bus import inbox
+from agentloop.clock import Clock
+from agentloop.config import Role
+from agentloop.errors import NotFoundError, SessionError
+from agentloop.memory import facts
+from agentloop.memory.facts import Fact
+from agentloop.memory.gate import FactType, judge
+from agentloop.memory.scope import Scope, is_group, scope_of
+from agentloop.sessions import derived, open_threads, transcript
+from agentloop.sessions import session as sessions
+from agentloop.sessions.open_threads import KeptThread
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Database, Tx
+from agentloop.text import clean
+
+_LONGEST_CHARACTERS = 4000
+_CHECK_DELAY_SECONDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Notebook:
+    db: Database
+    clock: Clock
+    project: str
+    session: str
+    person: str
+    role: Role
+
+    async def known(self) -> list[Fact]:
+        """The most important first."""
+
+        def read(tx: Tx) -> list[Fact]:
+            return [facts.find(tx, each.id) or each for each in facts.in_scope(tx, self._scope(tx))]
+
+        return await self.db.read(read)
+
+    async def open_threads(self) -> list[KeptThread]:
+        def read(tx: Tx) -> list[KeptThread]:
+            people = self._scope(tx).people
+            return open_threads.of_people(tx, people, self.clock.now()) if people else []
+
+        return await self.db.read(read)
+
+    async def remember(self, text: str, *, in_turn: bool = False) -> Fact:
+        """Store it word for word. With `in_turn`, it rests on the messages that the running turn answers."""
+        new = self._new(text)
+        verdict = await anyio.to_thread.run_sync(judge, [Message("user", new.text)], "conservative")
+        if verdict.type == FactType.preference:
+            new = replace(new, type=verdict.type)
+
+        def store(tx: Tx) -> Fact:
+            sources = self._being_answered(tx) if in_turn else ()
+            fact = self._add(tx, replace(new, sources=sources))
+            if not in_turn:
+                # If it was known already, it no longer depends on the messages that it came from.
+                derived.detach(tx, facts.TABLE, [fact.id])
+            return fact
+
+        return await self.db.write(store)
+
+    async def correct(self, wanted: str, text: str) -> Fact:
+        def store(tx: Tx) -> Fact:
+            old = self._own(tx, wanted)
+            new = self._new(text)
+            stored = self._add(tx, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)))
+            if stored.id < old.id:
+                facts.forget(tx, old, new.said_at)
+            elif stored.id > old.id:
+                facts.settle_conflict(tx, replace(stored, said_at=max(stored.said_at, old.said_at)), old, new.said_at)
+            return stored
+
+        return await self.db.write(store)
+
+    async def pin(self, wanted: str, pinned: bool) -> Fact:
+        def store(tx: Tx) -> Fact:
+            facts.pin(tx, (fact := self._own(tx, wanted)).id, pinned)
+            return fact
+
+        return await self.db.write(store)
+
+    async def forget(self, wanted: str) -> Fact:
+        def remove(tx: Tx) -> Fact:
+            facts.forget(tx, fact := self._own(tx, wanted), self.clock.now())
+            return fact
+
+        return await self.db.write(remove)
+
+    def _scope(self, tx: Tx) -> Scope:
+        if (scope := scope_of(tx, sessions.require(tx, self.session), self.project)) is None:
+            raise SessionError("A conversation without a session has no memory.")
+        return scope
+
+    def _new(self, text: str) -> Fact:
+        if not 0 < len(text := clean(text).strip()) <= _LONGEST_CHARACTERS:
+            raise SessionError(f"A fact has 1 to {_LONGEST_CHARACTERS:,} characters, and this has {len(text):,}.")
+        return Fact(text, FactType.explicit, self.session, self.person, self.clock.now())
+
+    def _add(self, tx: Tx, new: Fact) -> Fact:
+        return facts.add(tx, self._scope(tx), new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS)
+
+    def _being_answered(self, tx: Tx) -> tuple[int, ...]:
+        turn, session = inbox.running_turn(tx, self.session).turn, sessions.require(tx, self.session)
+        last = transcript.last_turn(tx, session.id, 0)
+        calling = [each.id for each in last if each.tool_calls][-1:]
+        return (*(each.id for each in last if each.role == "user" and each.turn == turn), *calling)
+
+    def _own(self, tx: Tx, wanted: str) -> Fact:
+        """Another chat's fact is not found, exactly as one that does not exist."""
+        found = facts.matching(facts.in_scope(tx, self._scope(tx)), wanted)
+        if not found:
+            raise NotFoundError("No fact here matches that.")
+        if len(found) > 1:
+            raise SessionError(f"Several facts match. Name one: {', '.join(f'#{each.id}' for each in found[:20])}.")
+        if is_group(found[0].owner) and self.role != "owner" and found[0].person not in (None, self.person):
+            raise SessionError("Only the one who said it, or an owner, can change that fact.")
+        return found[0]
