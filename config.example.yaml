@@ -22,6 +22,7 @@ compaction:
 # memory:
 #   capture: balanced                 # off, conservative, balanced or aggressive
 #   semantic: false                   # true needs the extra `semantic`
+# experience: {enabled: false}        # keep cases of earlier work; `agentloop experience eval` measures the benefit
 # project: default                    # remembered decisions and conventions stay within it
 
 # agent:

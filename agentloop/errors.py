@@ -21,6 +21,14 @@ class NotFoundError(SessionError):
     """There is no such session or message."""
 
 
+class ExperienceError(SessionError):
+    """A step on a case or a pattern was refused. `code` names the cause, and starts the message."""
+
+    def __init__(self, code: str, explanation: str) -> None:
+        super().__init__(f"{code}: {explanation}")
+        self.code = code
+
+
 class ToolError(AgentLoopError):
     """Raised by a tool to give the model this message, as it is, as an error."""
 

@@ -125,13 +125,6 @@ def test_agentloop_model_renames_the_model(load, monkeypatch, name, keeps_endpoi
     assert (model.name, model.api_base is not None) == (name, keeps_endpoint)
 
 
-def test_a_reserved_key_is_passed_over_with_a_warning(load, logs):
-    assert load("experience: {enabled: true}\ncompaction: {min_tokens: 5}").compaction.min_tokens == 5
-    assert [line.split(": ", 1)[1] for line in logs] == [
-        "experience: this key has no effect in this version\n",
-    ]
-
-
 def test_a_mistyped_keyword_gets_a_suggestion_too():
     with pytest.raises(ConfigError, match="session_ttl_minutes"):
         Runtime("openai/x", ttl_minutes=3)

@@ -11,6 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
 from agentloop.sessions.attachments import Attachment
+from agentloop.sessions.session import Session
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -42,6 +43,10 @@ class Entry:
     crashes: int = 0
     strikes: int = 0
     id: int = 0
+
+    def on_behalf_of(self, session: Session) -> str:
+        """The sender. A message from the system channel is on behalf of the person whose chat it is."""
+        return (self.person.startswith("system:") and session.person) or self.person
 
 
 def add(tx: Tx, entry: Entry) -> Entry:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli import chat, doctor, init, memory, pair, people, serve, sessions, usage
+from agentloop.cli import chat, doctor, experience, init, memory, pair, people, serve, sessions, usage
 from agentloop.cli.console import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
 
@@ -21,6 +21,7 @@ for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")
+app.add_typer(experience.app, name="experience")
 app.add_typer(people.app, name="people")
 app.add_typer(pair.app, name="pair")
 

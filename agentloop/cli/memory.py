@@ -119,7 +119,7 @@ def forget(
     if as_json:
         say_json(receipt_record(receipt))
     elif any(receipt.counts.values()):
-        say(f"Erased {person}. Receipt {receipt.id}: {_counts(receipt)}.")
+        say(f"Erased {person}. {receipt_text(receipt)}")
     else:
         say(f"Nothing was stored for {person}. Receipt {receipt.id} says so.")
 
@@ -160,6 +160,10 @@ def receipts(
 
 def receipt_record(receipt: Erasure) -> dict[str, Any]:
     return asdict(receipt) | {"erased_at": iso(receipt.erased_at)}
+
+
+def receipt_text(receipt: Erasure) -> str:
+    return f"Receipt {receipt.id}: {_counts(receipt)}."
 
 
 def _counts(receipt: Erasure) -> str:

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from loguru import logger
-from pydantic.alias_generators import to_snake
 
 from agentloop.config.document import Document, read_document
 from agentloop.config.faults import checked, nearest
@@ -15,9 +13,6 @@ from agentloop.config.schema import Config, Section
 
 ChannelSections = Mapping[str, Callable[[], type[Section]]]
 """The installed channels by name, each with a way to load the shape of its settings."""
-
-# Names kept for features that this version lacks. They are passed over with a warning, not refused as typos.
-_RESERVED = {"experience"}
 
 
 def default_config_path() -> Path:
@@ -54,9 +49,6 @@ def with_settings(config: Config, settings: Mapping[str, Any], channels: Channel
 def _pass_over_reserved(document: Document) -> None:
     if document.data.get("database_url") or document.data.get("databaseUrl"):
         raise document.fault(("database_url",), "this version stores its data only in SQLite, in `data_dir`")
-    for key in [key for key in document.data if to_snake(key) in _RESERVED]:
-        del document.data[key]
-        logger.warning("{}: this key has no effect in this version", document.place((key,)))
 
 
 def _channel_settings(config: Config, channels: ChannelSections, document: Document) -> dict[str, Section]:

@@ -158,6 +158,17 @@ class MemorySettings(Section):
     embedding_model: Annotated[str, Field(min_length=1)] = "Xenova/all-MiniLM-L6-v2"
 
 
+class SharingSettings(Section):
+    intended_use: str = "The operator may review it as a candidate for common use by this agent."
+    attribution: str = "None: it would be used without your name."
+    compensation: str = "None."
+
+
+class ExperienceSettings(Section):
+    enabled: bool = False
+    sharing: SharingSettings = SharingSettings()
+
+
 class AgentSettings(Section):
     max_steps: Limit = 40
     max_concurrent_turns: Limit = 100
@@ -242,6 +253,7 @@ class Config(Section):
     session_ttl_minutes: Span = 0
     compaction: CompactionSettings = CompactionSettings()
     memory: MemorySettings = MemorySettings()
+    experience: ExperienceSettings = ExperienceSettings()
     agent: AgentSettings = AgentSettings()
     subagents: SubagentSettings = SubagentSettings()
     tools: PolicySettings = PolicySettings()

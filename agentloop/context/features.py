@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Reply
+from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window
+from agentloop.storage.database import Tx
+from agentloop.tools.tool import Tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,9 +20,15 @@ class Addition:
 
 
 class Feature:
+    def tools(self) -> list[Tool]:
+        return []
+
     async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> Addition | None:
         """Asked at the start of a turn, and with no `entry` for a report on the next one."""
         return None
+
+    def turn_ended(self, tx: Tx, session: Session, reply: Reply) -> None:
+        """Within the turn's last commit."""
 
     async def tick(self) -> None:
         """Start whatever is due in the background."""

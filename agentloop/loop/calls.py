@@ -60,7 +60,8 @@ class Calls:
         if asked_before:
             # The tool may have gone since, and then nothing has closed the request.
             await journal.commit(lambda tx: approvals.take(tx, CallKey(journal.entry.id, reply.id, call.id)))
-        await journal.record(Message("tool", result.text, name=call.name, tool_call_id=call.id), result.quotes)
+        message = Message("tool", result.text, name=call.name, tool_call_id=call.id, succeeded=not result.failed)
+        await journal.record(message, result.quotes)
         bus.emit(journal.receipt, ToolFinished(call.name, result.failed))
 
     async def _send(self, text: str) -> None:

@@ -11,6 +11,7 @@ from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.compaction.consolidator import Compaction
 from agentloop.config import Role
 from agentloop.errors import AgentLoopError, DailyLimitError, SessionError
+from agentloop.experience.casebook import Casebook
 from agentloop.logs import log_failure
 from agentloop.loop import last_turn, schedules, subagents
 from agentloop.loop.journal import STOPPED
@@ -106,6 +107,11 @@ class CommandContext:
     def memory(self) -> Notebook:
         """The facts of this chat, with the sender's rights."""
         return self._parts.memory.notebook(self.session, self.person, self.role)
+
+    @property
+    def experience(self) -> Casebook:
+        """The sender's cases that may be seen in this chat."""
+        return Casebook(self._parts.db, self._parts.config, self._parts.clock, self.person, self.session)
 
     async def status(self) -> SessionStatus:
         return await session_status(self._parts, self.session)

@@ -13,7 +13,9 @@ from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config
+from agentloop.context.features import Feature
 from agentloop.errors import StorageError
+from agentloop.experience.keeper import ExperienceKeeper
 from agentloop.loop.agent_loop import AgentLoop
 from agentloop.loop.hosting import Hosting
 from agentloop.loop.parts import Parts
@@ -22,7 +24,6 @@ from agentloop.loop.router import CommandRouter
 from agentloop.loop.toolbox import build_registry
 from agentloop.memory.keeper import MemoryKeeper
 from agentloop.memory.memory import Memory
-from agentloop.memory.tools import memory_tools
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.tools.tool import Tool
@@ -64,8 +65,11 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         consolidator = Consolidator(db, worker, models, config, clock)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
         memory = Memory(db, worker, config, clock, lambda: models)
-        features = [MemoryKeeper(memory, housekeeping)]
-        tools = build_registry(config, db, bus, clock, [*memory_tools(memory), *plan.tools], embedded=hosting.embedded)
+        features: list[Feature] = [MemoryKeeper(memory, housekeeping)]
+        if config.experience.enabled:
+            features.append(ExperienceKeeper(db, clock))
+        offered = [*(tool for each in features for tool in each.tools()), *plan.tools]
+        tools = build_registry(config, db, bus, clock, offered, embedded=hosting.embedded)
         parts = Parts(
             config, clock, db, worker, bus, models, tools, consolidator, auto, memory, features, hosting, plan.deps
         )

@@ -67,8 +67,7 @@ class Journal:
 
     @property
     def person(self) -> str:
-        """The sender. A message from the system channel is on behalf of the person whose chat it is."""
-        return (self.entry.person.startswith("system:") and self.window.session.person) or self.entry.person
+        return self.entry.on_behalf_of(self.window.session)
 
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
@@ -122,6 +121,8 @@ class Journal:
             answered = not (stopped or final.outcome.is_error)
             unseen = set_aside == "silent"
             sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
+            for feature in self._parts.features:
+                feature.turn_ended(tx, session, final)
             if session.parent:
                 return written, final, subagents.report_back(tx, entry, final, now)
             self._parts.bus.complete(tx, entry, session.address, final)

@@ -10,6 +10,7 @@ from agentloop.bus.messages import Outcome, Reply
 from agentloop.clock import Clock
 from agentloop.errors import ToolError
 from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
 from agentloop.sessions.session import SUBAGENT_CHANNEL, Address
 from agentloop.storage.database import Database, Row, Tx
 from agentloop.text import clean, clip
@@ -59,8 +60,10 @@ def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
         raise ToolError(f"this chat has {_MOST_UNFINISHED} tasks running already.")
     session = sessions.create(tx, address, now, instructions=_INSTRUCTIONS)
     sessions.make_child(tx, session, parent)
-    sql = "INSERT INTO tasks (parent, session, person, task, origin_id) VALUES (?, ?, ?, ?, ?) RETURNING id"
-    number = tx.value(sql, parent.key, session.key, ctx.person, task, entry.origin_id)
+    sql = """INSERT INTO tasks (parent, session, person, task, origin_id, message_id) VALUES (?, ?, ?, ?, ?, ?)
+             RETURNING id"""
+    reply = transcript.calling(tx, parent.id)[-1]
+    number = tx.value(sql, parent.key, session.key, ctx.person, task, entry.origin_id, reply.id)
     return number, inbox.add(tx, entry)
 
 

@@ -46,6 +46,9 @@ def stored_data(tx: Tx, person: str) -> Json:
             {"key": group.key, "messages": _messages(tx, _without_recalled(messages))}
             for group, messages in footprint.group_turns
         ],
+        "cases": theirs("cases", "id", "objective", "approach", "applies_to", "confidence", "status", "outcome"),
+        "patterns": theirs("patterns", "id", "seen", "applies_to", "expected_effect", "confidence"),
+        "offers": theirs("offers", "case_id", "intended_use", "attribution", "compensation", "confirmed_at"),
         "unanswered": theirs("inbox", "session", "content"),
         "schedules": theirs("schedules", "session", "prompt", "every_seconds", "cron", "timezone"),
         "access": theirs("members", "person", "name", "role"),

@@ -143,8 +143,7 @@ def _is_spoken(message: Message) -> bool:
 def _was_handled(turn: Sequence[Message]) -> bool:
     """The model has already stored, or removed, what the person asked for."""
     return any(
-        each.role == "tool" and (each.name == "forget" or (each.name == "remember" and "Error:" not in each.content))
-        for each in turn
+        each.role == "tool" and (each.name == "forget" or (each.name == "remember" and each.succeeded)) for each in turn
     )
 
 

@@ -10,9 +10,11 @@ from agentloop.bus.inbox import Entry
 from agentloop.context.features import Addition, Feature
 from agentloop.memory.memory import Memory
 from agentloop.memory.standing import memory_block
+from agentloop.memory.tools import memory_tools
 from agentloop.sessions import open_threads
 from agentloop.sessions.window import Window
 from agentloop.storage.database import Tx
+from agentloop.tools.tool import Tool
 
 _REST_AFTER_ERROR_SECONDS = 60
 _EXPIRE_EVERY_SECONDS = 3600
@@ -25,6 +27,9 @@ class MemoryKeeper(Feature):
         self._jobs = jobs
         self._running: Counter[str] = Counter()
         self._not_before = {"Expiring open threads": memory.clock.now() + 60}
+
+    def tools(self) -> list[Tool]:
+        return memory_tools(self._memory)
 
     async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> Addition | None:
         memory = self._memory

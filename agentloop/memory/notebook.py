@@ -105,10 +105,8 @@ class Notebook:
         return facts.add(tx, self._scope(tx), new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS)
 
     def _being_answered(self, tx: Tx) -> tuple[int, ...]:
-        turn, session = inbox.running_turn(tx, self.session).turn, sessions.require(tx, self.session)
-        last = transcript.last_turn(tx, session.id, 0)
-        calling = [each.id for each in last if each.tool_calls][-1:]
-        return (*(each.id for each in last if each.role == "user" and each.turn == turn), *calling)
+        inbox.running_turn(tx, self.session)
+        return tuple(each.id for each in transcript.calling(tx, sessions.require(tx, self.session).id))
 
     def _own(self, tx: Tx, wanted: str) -> Fact:
         """Another chat's fact is not found, exactly as one that does not exist."""

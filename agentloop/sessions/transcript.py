@@ -16,8 +16,8 @@ SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
-             provider_state, automatic, cut_short, set_aside, attachments, receipt)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+             provider_state, automatic, cut_short, set_aside, attachments, receipt, succeeded)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,8 @@ class Message:
     attachments: tuple[Attachment, ...] = ()
     receipt: str | None = None
     """How its channel names it when it is edited."""
+    succeeded: bool = False
+    """The runtime saw this result's call end without an error. An import cannot claim that."""
     level: int = 0
     """Its rung on the fidelity ladder."""
     rendition: str = ""
@@ -139,6 +141,12 @@ def last_turn(tx: Tx, session_id: int, after: int) -> list[Message]:
     return turn_of(tx, session_id, _message(row)) if row else []
 
 
+def calling(tx: Tx, session_id: int) -> list[Message]:
+    """What the calls that are running answer: the messages of their turn, and last the reply that made them."""
+    turn = last_turn(tx, session_id, 0)
+    return [*(each for each in turn if each.role == "user"), *[each for each in turn if each.tool_calls][-1:]]
+
+
 def end_of_turns(tx: Tx, session_id: int, after: int, turns: int) -> int | None:
     """The last message of the first so many turns `after` a message, if another turn follows them."""
     for _ in range(turns):
@@ -235,6 +243,7 @@ def _values(session_id: int, message: Message) -> tuple[object, ...]:
         message.set_aside,
         attachments.to_json(message.attachments),
         message.receipt,
+        int(message.succeeded),
     )
 
 
@@ -255,6 +264,7 @@ def _message(row: Row) -> Message:
         set_aside=row["set_aside"],
         attachments=attachments.from_json(row["attachments"]),
         receipt=row["receipt"],
+        succeeded=bool(row["succeeded"]),
         level=row["level"],
         id=row["id"],
     )

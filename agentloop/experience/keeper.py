@@ -1,0 +1,42 @@
+"""Experience's part in the loop. It is there only when `experience.enabled` is set."""
+
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Reply
+from agentloop.clock import Clock
+from agentloop.context.features import Addition, Feature
+from agentloop.experience import banks, tasks
+from agentloop.experience.cases import Viewer
+from agentloop.experience.tool import ExperienceTool
+from agentloop.sessions.session import Session
+from agentloop.sessions.window import Window
+from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.tools.policy import Kit
+from agentloop.tools.tool import Tool
+
+
+class ExperienceKeeper(Feature):
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+
+    def tools(self) -> list[Tool]:
+        return [Tool(ExperienceTool(self._db, self._clock).experience, Kit.MEMORY)]
+
+    async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> Addition | None:
+        session = window.session
+        if entry is None or entry.turn is None or session.is_temporary:
+            return None
+        turn = entry.turn
+        request = "\n".join(each.content for each in window.messages if each.turn == turn and each.role == "user")
+
+        def consult(tx: Tx) -> str:
+            if session.parent:
+                tasks.open_case(tx, session, self._clock.now())
+            return banks.for_turn(tx, Viewer.of(tx, entry.on_behalf_of(session), session.key), session, turn, request)
+
+        bank = await write_patiently(self._db, consult)
+        return Addition("Experience", this_turn=bank) if bank else None
+
+    def turn_ended(self, tx: Tx, session: Session, reply: Reply) -> None:
+        if session.parent:
+            tasks.close_case(tx, session, reply, self._clock.now())
