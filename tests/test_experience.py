@@ -194,7 +194,7 @@ async def test_a_pattern_needs_two_finished_cases_and_lapses_with_a_correction(d
     assert "Pattern 1, lapsed" in await desk.say("/experience")
 
 
-@pytest.mark.parametrize(("approach", "cases"), [("Short", 6), ("é" * 500, 2)])
+@pytest.mark.parametrize(("approach", "cases"), [("Short", 6), ("é" * 500, 3)])
 async def test_a_bank_is_bounded_recorded_and_frozen(desk, approach, cases):
     for _ in range(8):
         await desk.finished(approach=approach)

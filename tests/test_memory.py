@@ -91,7 +91,7 @@ async def test_a_flush_reports_by_type_and_a_failure_keeps_the_window(make, mode
             await agent.ask(text)
         report = await agent.memory.flush()
         assert (report.sent, report.failed) == ({"decision": 1}, {"preference": 1})
-        assert await agent.bus.collect(KEY) == []
+        assert await agent.bus.collect(KEY) == [] and (await agent.sessions.health()).failed_extractions == 1
     async with make(model, helper_model=helper) as agent:
         assert str(await agent.memory.flush()) == "Sent 1 window (preference 1), and got 1 fact."
         asked = len(helper.requests)
@@ -145,6 +145,10 @@ async def test_memory_does_not_feed_on_itself(agent, model, helper):
         ("Facts:\n- One\n- Two", ["One", "Two"]),
         ('```json\n["One", {"fact": "Two", "type": "nonsense"}]\n```', ["One", "Two"]),
         ("(nothing)", []),
+        ("There are no lasting facts in this conversation.", []),
+        ('{"lasting_facts": ["One"]}', ["One"]),
+        ('{"facts": ["One",]}', ["I prefer tabs"]),
+        ("I'm sorry, I can't help with that.", ["I prefer tabs"]),
         ('{"facts": null}', []),
         ("The password is Tr0ub4dor&3", []),
         (LLMResponse('{"facts": [{"te', finish_reason="length"), ["I prefer tabs"]),
@@ -200,6 +204,67 @@ async def test_a_newer_fact_supersedes_until_it_is_withdrawn(agent, helper):
     assert await known(agent) == ["My favourite colour is blue."]
     await agent.ask("/undo")
     assert await known(agent) == ["My favourite colour is red."]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "contradict"),
+    [
+        ("I live in Berlin", "I now live in Oslo", True),
+        ("My email is a@x.org", "Actually, my email is b@x.org", True),
+        ("My favorite color is red", "My favourite colour is blue", True),
+        ("I live in Berlin", "I live in a small flat", False),
+        ("I work at Acme", "I work at night", False),
+        ("My manager is Bo", "My manager is on leave until May", False),
+        ("Room 1 is free", "Room 2 is free", False),
+    ],
+)
+async def test_only_plain_contradictions_are_settled_without_the_helper(agent, first, second, contradict):
+    for text in (first, second):
+        await agent.ask(f"/remember {text}")
+    assert await known(agent) == [first, second][contradict:]
+
+
+async def test_a_member_cannot_remove_anothers_fact_by_contradicting_it(agent):
+    room = {"session": "room", "group": True}
+    await tell(agent, "/remember The port is 1", "/remember The host is A1", "/memory pin 1", person="ann", **room)
+    await tell(agent, "/remember The port is 2", "/remember The host is B2", person="bo", **room)
+    assert await known(agent) == ["The port is 1", "The port is 2", "The host is B2"]
+    await tell(agent, "/forget 3", "/forget 4", person="bo", **room)
+    assert await known(agent) == ["The port is 1", "The host is A1"]
+
+
+async def test_unlinking_gives_back_what_the_other_identity_had_superseded(agent, cli):
+    await agent.memory.link("app:a", "app:b")
+    for who in "ab":
+        await agent.ask(f"/remember My number is 1{who}", session=who)
+    assert await known(agent) == ["My number is 1b"]
+    cli.configure(None)
+    await cli("people", "unlink", "app:a")
+    assert await known(agent, session="app:a") == ["My number is 1a"]
+
+
+async def test_what_was_forgotten_or_refused_is_not_captured_again(agent):
+    await tell(agent, "I prefer tabs")
+    await tell(agent, "/forget 1", "/retry", "Please forget that I prefer tea", "Don't remember this: I prefer nights")
+    assert await known(agent) == []
+    await tell(agent, "Don't forget that I prefer coffee")
+    assert len(await known(agent)) == 1
+
+
+async def test_a_correction_is_kept_when_the_model_only_forgets(agent, model):
+    await tell(agent, "I prefer tabs")
+    model.steps.append(call("forget", fact=1))
+    await tell(agent, "Actually, it is spaces, not tabs")
+    assert await known(agent) == ["F: Actually, it is spaces, not tabs"]
+
+
+async def test_a_fact_outlasts_the_reply_to_it_but_not_its_session(agent):
+    await tell(agent, DECISION, "/remember The boat leaks")
+    await agent.sessions.delete_message(KEY, 2)
+    await agent.memory.flush()
+    assert len(await known(agent)) == 2
+    await agent.sessions.delete(KEY)
+    assert await known(agent) == []
 
 
 async def test_going_back_to_an_earlier_value_is_news(agent, helper):

@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from agentloop import Context, InboundMessage
+from agentloop.sessions.transcript import Message
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import bytes_under, said, transcript, until
 
@@ -77,6 +78,21 @@ async def test_linked_identities_share_their_memory_until_they_are_unlinked(cli,
     await cli("people", "unlink", "http:ann")
     assert "Nothing" in (await cli("-m", "/memory")).out
     assert "channel:sender_id" in (await cli("people", "link", "ann", "cli:user", code=2)).err
+
+
+async def test_an_erasure_reaches_imports_and_a_call_in_flight(start, clock, tmp_path):
+    agent = await start(ScriptedModel(default="OK."), helper_model=ScriptedModel(held := Hold("Likes zq1x")))
+    await agent.sessions.add("app:ann", [Message("user", "zq1x")])
+    await agent.sessions.add("app:old", [Message("user", "zq1x")], person="app:ann")
+    await agent.ask("I prefer zq1x", person="ann")
+    await agent.settle()
+    clock.advance(5)
+    await held.reached.wait()
+    assert (await agent.memory.erase("app:ann")).counts["sessions"] == 3
+    held.release()
+    await agent.settle()
+    assert b"zq1x" not in bytes_under(tmp_path / "data")
+    assert [person for person, _ in await agent.sessions.usage("person")] == [None]
 
 
 async def test_an_erasure_takes_a_person_out_of_a_group_and_leaves_the_others(start, tmp_path):

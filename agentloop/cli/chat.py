@@ -20,6 +20,7 @@ from agentloop.text import clean_id, decode
 
 TERMINAL_USER = "user"
 _HOUSEKEEPING_GRACE_SECONDS = 2
+_EXTRACTION_SECONDS = 10
 
 
 def chat(
@@ -82,8 +83,9 @@ async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: 
             warn("A background task is unfinished. It goes on when this session is next opened, or under `serve`.")
         # Nothing else will summarise this session if it has filled its window, or extract its facts.
         with anyio.move_on_after(agent.config.compaction.timeout_seconds + _HOUSEKEEPING_GRACE_SECONDS):
-            await agent.memory.flush(failed_too=False)
             await agent.settle(turns=False)
+        with anyio.move_on_after(_EXTRACTION_SECONDS):
+            await agent.memory.flush(failed_too=False)
     return 0
 
 

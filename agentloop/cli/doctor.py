@@ -139,6 +139,9 @@ async def _store(data_dir: Path) -> AsyncIterator[Finding]:
     if failed := health.failed_summaries:
         text = f"{counted(failed, 'summary', 'summaries')} failed, and excerpts stand in. Check the helper model."
         yield Finding("warning", "store", text)
+    if failed := health.failed_extractions:
+        text = f"facts could not be extracted from {counted(failed, 'turn')}. `agentloop memory flush` tries again."
+        yield Finding("warning", "memory", text)
     for fault in health.coverage_faults[:_MOST_FAULTS]:
         yield Finding("failed", "store", f"{fault}. Export that session, delete it and import it again.")
     if not health.coverage_faults:

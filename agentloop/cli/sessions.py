@@ -17,6 +17,7 @@ from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
 from agentloop.loop.archive import Archive, compact_alone, open_archive
+from agentloop.memory import people
 from agentloop.sessions.records import iso, read_transcript, to_record
 from agentloop.sessions.session import Session
 from agentloop.text import clean_id, counted
@@ -117,6 +118,9 @@ def export(key: Key, config_path: ConfigOption = None) -> None:
 def import_(
     key: Key,
     file: Annotated[Path, typer.Argument(help="JSON Lines or one JSON array; - reads standard input.")],
+    person: Annotated[
+        str | None, typer.Option(metavar="ID", help="Whose chat it is. Default: the first to speak.")
+    ] = None,
     config_path: ConfigOption = None,
 ) -> None:
     """Make a new session from a transcript."""
@@ -125,7 +129,7 @@ def import_(
     except OSError as error:
         raise TranscriptError(f"Cannot read {file}: {error.strerror}") from None
     messages = read_transcript(data, "standard input" if str(file) == "-" else str(file))
-    with_archive(config_path, lambda archive: archive.add(key, messages))
+    with_archive(config_path, lambda archive: archive.add(key, messages, person=person and people.checked(person)))
     if len(messages) <= _MOST_INDEXED_AT_ONCE:
         with_memory(config_path, lambda memory: memory.intake.catch_up(("s.key = ?", [clean_id(key)])))
     else:

@@ -1,6 +1,6 @@
 """Calls to the helper model. Each is checked against the daily limits first, and recorded afterwards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentloop.clock import Clock
 from agentloop.config import Config
@@ -9,9 +9,10 @@ from agentloop.providers.chain import Listener, ModelChain
 from agentloop.providers.model import LLMResponse, ModelRequest, Usage
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import limits, usage
+from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.usage import ModelCall
-from agentloop.storage.database import Database, write_patiently
+from agentloop.storage.database import Database, Tx, write_patiently
 
 _MOST_ATTEMPTS = 10
 _FIRST_RETRY_SECONDS = 5
@@ -60,13 +61,18 @@ class Helper:
         def count(model: str, used: Usage) -> None:
             calls.append(ModelCall(clock.now(), session.key, self._payer, request.purpose, model, used))
 
+        def record(tx: Tx) -> None:
+            """The session may have been erased meanwhile, with its person."""
+            is_kept = sessions.by_id(tx, session.id)
+            usage.record(tx, calls if is_kept else [replace(each, session="", person=None) for each in calls])
+
         try:
             with clock.move_on_after(self._config.compaction.timeout_seconds * min(2**attempts, 8)):
                 if (response := await self.model.complete(request, Listener(count))).content.strip():
                     return response
         finally:
             if calls:
-                await write_patiently(self._db, lambda tx: usage.record(tx, calls))
+                await write_patiently(self._db, record)
         raise ModelError("The helper model gave no text in time.", logged="no text in time")
 
     def setback(self, error: Exception, attempts: int) -> Setback:

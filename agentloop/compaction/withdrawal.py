@@ -74,6 +74,10 @@ def delete_session(tx: Tx, session: Session, now: float) -> Tally:
     tx.execute("DELETE FROM messages WHERE session_id = ?", session.id)
     for table, ids in held.items():
         gone += _follow(tx, table, ids, now) + Tally({table: len(ids)})
+    # What was stored by a command rests on no message.
+    gone += discard(
+        tx, "facts", [row["id"] for row in tx.rows("SELECT id FROM facts WHERE session = ?", session.key)], now
+    )
     sessions.delete(tx, session)
     return gone + Tally(sessions=1)
 
@@ -99,6 +103,8 @@ def delete_message(tx: Tx, key: str, message_id: int, now: float) -> int:
     removed, rewritten = _with_partner(turn, message)
     forget_answers(tx, session, message.turn)
     change(tx, session, now, removed=removed, rewritten=rewritten)
+    # What the rest of the turn said still holds, though it was derived together with what has gone.
+    transcript.note_again(tx, [each for each in turn if each.role == "user"])
     return len(removed)
 
 

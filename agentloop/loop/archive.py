@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentloop.bus import inbox
+from agentloop.bus.admission import check_access
 from agentloop.clock import Clock
 from agentloop.compaction import coverage, withdrawal
 from agentloop.compaction.consolidator import Compaction, Consolidator
@@ -13,6 +14,7 @@ from agentloop.config import Config
 from agentloop.errors import SessionError
 from agentloop.loop import subagents
 from agentloop.loop.recovery import registered_worker, release_dead_workers
+from agentloop.memory import captures
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, transcript, usage
@@ -39,6 +41,7 @@ class StoredSession:
 class Health:
     unanswered: int
     failed_summaries: int
+    failed_extractions: int
     sessions_with_turns_set_aside: list[str]
     coverage_faults: list[str]
 
@@ -60,8 +63,11 @@ class Archive:
 
         return await self._db.read(load)
 
-    async def add(self, key: str, messages: Sequence[Message]) -> None:
-        """A new session with this transcript. It is not due for compaction until it has had a turn."""
+    async def add(self, key: str, messages: Sequence[Message], *, person: str | None = None) -> None:
+        """A new session with this transcript: `person`'s, or else that of the first to speak in it.
+
+        It is not due for compaction until it has had a turn.
+        """
         address, now = Address.of_key(clean_id(key)), self._clock.now()
         dated, latest = [], next((each.timestamp for each in messages if each.timestamp is not None), now)
         for message in messages:
@@ -72,6 +78,10 @@ class Archive:
             session = sessions.find(tx, address.key) or sessions.create(tx, address, min(latest, now))
             if transcript.has_any(tx, session.id) or inbox.head(tx, address.key):
                 raise SessionError(f"The session {address.key} exists already. Choose another key, or delete it first.")
+            if person:
+                check_access(session, person)
+                if not session.is_group:
+                    sessions.adopt(tx, session, person)
             transcript.fill(tx, session.id, dated)
 
         await self._db.write(store)
@@ -111,6 +121,7 @@ class Archive:
             lambda tx: Health(
                 inbox.size(tx),
                 summaries.count_failed(tx),
+                captures.count_failed(tx),
                 transcript.sessions_with_turns_set_aside(tx),
                 coverage.faults(tx),
             )

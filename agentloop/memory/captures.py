@@ -90,5 +90,5 @@ def hurry(tx: Tx, now: float, *, failed_too: bool) -> None:
     tx.execute("UPDATE captures SET due_at = ? WHERE waits = 1 AND (attempts = 0 OR 1 = ?)", now, int(failed_too))
 
 
-def count_waiting(tx: Tx, *, only_failed: bool = False) -> int:
-    return int(tx.value("SELECT COUNT(*) FROM captures WHERE waits = 1 AND attempts >= ?", int(only_failed)))
+def count_failed(tx: Tx) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM captures WHERE waits = 1 AND attempts > 0"))

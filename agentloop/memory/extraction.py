@@ -22,6 +22,9 @@ _INSTRUCTION = (
     'them. Leave out passing matters and secrets. Answer in JSON: {"facts": [{"text": "...", "type": "..."}]}, '
     f"where type is one of {', '.join(FactType)}. If there are none, answer {NOTHING}."
 )
+_TEXT_KEYS = ("text", "fact", "content", "summary")
+_USELESS = re.compile(r"""(?i)```|\{|\[\s*[{"]|(?:i'?m |i am )?sorry\b|i (?:can'?t|cannot)\b""")
+_NO_FACTS = re.compile(r"(?i)\W*(?:none|nothing|n/a)\W*$|(?:there (?:are|is) )?no (?:\w+ )?facts?\b")
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+", re.MULTILINE)
 
 
@@ -40,15 +43,16 @@ def request_for(window: Sequence[Message], budget: int) -> ModelRequest:
 
 
 def read(answer: str, usual: FactType) -> list[Statement] | None:
-    """None where the helper only echoed its instruction."""
-    if _INSTRUCTION[:60] in answer:
-        return None
+    """None where the answer is of no use: an echo, a refusal or broken JSON."""
     found = json_in(answer)
+    if _INSTRUCTION[:60] in answer or (found is None and _USELESS.match(answer)):
+        return None
     if isinstance(found, dict):
-        found = found.get("facts", [found]) or []
-    elif found is None:
-        found = _BULLET.split(answer)[1:] or [answer]
-    return _storable([_statement(each, usual) for each in (found if isinstance(found, list) else [found])])
+        is_one_fact = any(key in found for key in _TEXT_KEYS)
+        found = [found] if is_one_fact else next((each for each in found.values() if isinstance(each, list)), [])
+    if not isinstance(found, list):
+        found = [] if _NO_FACTS.match(answer) else _BULLET.split(answer)[1:] or [answer]
+    return _storable([_statement(each, usual) for each in found])
 
 
 def own_words(said: Sequence[Message], usual: FactType) -> list[Statement]:
@@ -59,7 +63,7 @@ def own_words(said: Sequence[Message], usual: FactType) -> list[Statement]:
 def _statement(item: object, usual: FactType) -> Statement:
     if not isinstance(item, dict):
         return Statement(as_text(item), usual)
-    text = next((item[key] for key in ("text", "fact", "content", "summary") if key in item), None)
+    text = next((item[key] for key in _TEXT_KEYS if key in item), None)
     kind = next((each for each in FactType if each == as_text(item.get("type")).lower()), usual)
     return Statement(as_text(text), kind)
 

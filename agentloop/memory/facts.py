@@ -16,7 +16,7 @@ from agentloop.storage.database import Row, Tx, marks
 TABLE = "facts"
 _SUPERSEDED = "EXISTS (SELECT 1 FROM supersessions WHERE old_id = facts.id)"
 _SELECT = f"SELECT *, {_SUPERSEDED} AS superseded FROM facts"
-_MOST_IMPORTANT_FIRST = "pinned DESC, CASE type WHEN 'preference' THEN 0 WHEN 'goal' THEN 2 ELSE 1 END, id DESC"
+_MOST_IMPORTANT_FIRST = "pinned DESC, (type = 'preference') DESC, id DESC"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,8 @@ def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None) 
     for known in _current(tx, scope, "fingerprint = ?", mark):
         if known.text.casefold().strip(" .") == new.text.casefold().strip(" ."):
             return known
-    subject = (found := subject_of(new.text)) and speaker + found
+    if (subject := subject_of(new.text)) and not subject.startswith("the "):
+        subject = speaker + subject
     rivals = _current(tx, scope, "subject = ?", subject) if subject else []
     project = EVERY_PROJECT if new.type == FactType.preference else scope.project
     fact_id = tx.value(
@@ -62,6 +63,8 @@ def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None) 
 def settle_conflict(tx: Tx, one: Fact, other: Fact, now: float) -> None:
     """The one that was said later supersedes the other, and takes over its pin and its reach."""
     old, new = sorted((one, other), key=lambda fact: (fact.said_at, fact.id))
+    if old.pinned and _is_anothers(old, new):
+        return
     tx.execute_many(
         "INSERT INTO supersessions (old_id, new_id) VALUES (?, ?) ON CONFLICT DO NOTHING",
         [(each, newer) for each in (old.id, *_superseded_by(tx, old.id)) for newer in (new.id, *_newer(tx, new.id))],
@@ -76,8 +79,12 @@ def settle_conflict(tx: Tx, one: Fact, other: Fact, now: float) -> None:
 
 
 def forget(tx: Tx, fact: Fact, now: float) -> None:
-    """With those that it superseded, which would otherwise come back."""
-    withdrawal.discard(tx, TABLE, [fact.id, *_superseded_by(tx, fact.id)], now)
+    """With those that it superseded, unless they are another speaker's. Their messages yield no fact again."""
+    older = filter(None, (find(tx, each) for each in _superseded_by(tx, fact.id)))
+    ids = [fact.id, *(each.id for each in older if not _is_anothers(each, fact))]
+    sources = [(source,) for each in ids for source in derived.sources_of(tx, TABLE, each)]
+    tx.execute_many("UPDATE messages SET unwanted = 1 WHERE id = ?", sources)
+    withdrawal.discard(tx, TABLE, ids, now)
 
 
 def pin(tx: Tx, fact_id: int, pinned: bool) -> None:
@@ -121,6 +128,10 @@ def _current(tx: Tx, scope: Scope, rest: str, *values: object) -> list[Fact]:
     sql = f"{_SELECT} WHERE owner IN ({marks(scope.owners)}) AND project IN (?, ?) AND NOT {_SUPERSEDED} AND {rest}"
     rows = tx.rows(sql, *scope.owners, EVERY_PROJECT, scope.project, *values)
     return [_with_sources(row, [*filter(None, [row["message_id"]])]) for row in rows]
+
+
+def _is_anothers(one: Fact, other: Fact) -> bool:
+    return is_group(one.owner) and one.person != other.person
 
 
 def _superseded_by(tx: Tx, fact_id: int) -> list[int]:

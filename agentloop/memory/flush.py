@@ -37,7 +37,7 @@ class FlushReport:
         def by_type(windows: Counter[str]) -> str:
             return f" ({', '.join(f'{kind} {count}' for kind, count in sorted(windows.items()))})" if windows else ""
 
-        failures = f" {self.failed.total()} failed and will be tried again{by_type(self.failed)}." * bool(self.failed)
+        failures = f" {self.failed.total()} failed, and are kept{by_type(self.failed)}." * bool(self.failed)
         sent = counted(self.sent.total(), "window") + by_type(self.sent)
         return f"Sent {sent}, and got {counted(self.facts, 'fact')}.{failures}"
 

@@ -26,6 +26,9 @@ def footprint_of(tx: Tx, person: str) -> Footprint:
     scope = of_person(tx, person, EVERY_PROJECT)
     theirs, identities = f"person IN ({marks(scope.people)})", scope.people
     own = [each for identity in identities for each in sessions.of_person(tx, identity)]
+    # An import under a person's id is their chat, though they have not spoken in it yet.
+    unowned = filter(None, (sessions.find(tx, each) for each in identities))
+    own += [each for each in unowned if not (each.person or each.is_group)]
     tasks = tx.rows(
         f"SELECT session FROM tasks WHERE {theirs} AND parent IN (SELECT key FROM sessions WHERE is_group = 1)",
         *identities,

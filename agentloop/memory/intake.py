@@ -11,7 +11,7 @@ from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.memory import captures
 from agentloop.memory.captures import Flag
-from agentloop.memory.gate import Level, is_english, judge, screened
+from agentloop.memory.gate import FactType, Level, is_english, judge, screened
 from agentloop.memory.scope import file_under_owner, space
 from agentloop.sessions import derived, summaries, transcript
 from agentloop.sessions import session as sessions
@@ -141,20 +141,22 @@ def _is_spoken(message: Message) -> bool:
 
 
 def _was_handled(turn: Sequence[Message]) -> bool:
-    """The model has already stored, or removed, what the person asked for."""
-    return any(
-        each.role == "tool" and (each.name == "forget" or (each.name == "remember" and each.succeeded)) for each in turn
-    )
+    """The model has stored it already, or the person has had it forgotten."""
+    return any(each.unwanted or (each.succeeded and each.name == "remember") for each in turn)
+
+
+def _asked_to_forget(turn: Sequence[Message]) -> bool:
+    return any(each.role == "tool" and each.name == "forget" for each in turn)
 
 
 def _flag_turn(turn: Sequence[Message], level: Level, session: Session) -> Flag | None:
     if _was_handled(turn):
         return None
     verdict = judge(turn, level)
-    logger.trace(
-        "The gate's answer for turn {} of {!r}: {}, {}", turn[0].turn, session.key, verdict.action, verdict.reason
-    )
-    return Flag(verdict.type, turn, verdict.window) if verdict.action == "flag" else None
+    logger.trace("Turn {} of {!r}: the gate says {}, {}", turn[0].turn, session.key, verdict.action, verdict.reason)
+    if verdict.action != "flag" or (_asked_to_forget(turn) and verdict.type != FactType.correction):
+        return None
+    return Flag(verdict.type, turn, verdict.window)
 
 
 def _flag_other_languages(messages: Sequence[Message]) -> Flag | None:
@@ -162,7 +164,8 @@ def _flag_other_languages(messages: Sequence[Message]) -> Flag | None:
     unread = {
         turn[0].turn
         for turn in turns
-        if not _was_handled(turn) and any(_is_spoken(each) and not is_english(each.content) for each in turn)
+        if not (_was_handled(turn) or _asked_to_forget(turn))
+        and any(_is_spoken(each) and not is_english(each.content) for each in turn)
     }
     window = [each for each in screened(messages) if each.turn in unread] if unread else []
     return Flag(None, messages, window) if any(each.role == "user" for each in window) else None

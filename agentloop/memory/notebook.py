@@ -68,11 +68,18 @@ class Notebook:
         def store(tx: Tx) -> Fact:
             old = self._own(tx, wanted)
             new = self._new(text)
+            facts.pin(tx, old.id, False)
             stored = self._add(tx, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)))
             if stored.id < old.id:
                 facts.forget(tx, old, new.said_at)
             elif stored.id > old.id:
-                facts.settle_conflict(tx, replace(stored, said_at=max(stored.said_at, old.said_at)), old, new.said_at)
+                facts.settle_conflict(
+                    tx,
+                    replace(stored, said_at=max(stored.said_at, old.said_at)),
+                    replace(old, pinned=False),
+                    new.said_at,
+                )
+            facts.pin(tx, stored.id, old.pinned or stored.pinned)
             return stored
 
         return await self.db.write(store)
@@ -106,7 +113,9 @@ class Notebook:
 
     def _being_answered(self, tx: Tx) -> tuple[int, ...]:
         inbox.running_turn(tx, self.session)
-        return tuple(each.id for each in transcript.calling(tx, sessions.require(tx, self.session).id))
+        return tuple(
+            each.id for each in transcript.calling(tx, sessions.require(tx, self.session).id) if each.role == "user"
+        )
 
     def _own(self, tx: Tx, wanted: str) -> Fact:
         """Another chat's fact is not found, exactly as one that does not exist."""

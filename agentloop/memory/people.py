@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from agentloop.errors import ConfigError
-from agentloop.storage.database import Tx
+from agentloop.storage.database import Tx, marks
 from agentloop.text import clean_id
 
 
@@ -27,8 +27,14 @@ def link(tx: Tx, one: str, other: str) -> list[str]:
 
 
 def unlink(tx: Tx, person: str) -> bool:
-    """Each identity keeps what was said under it."""
+    """Each identity keeps what was said under it, even what the other had superseded."""
     rest = [each for each in identities(tx, person) if each != person]
+    theirs = "IN (SELECT id FROM facts WHERE person = ?)"
+    others = f"IN (SELECT id FROM facts WHERE person IN ({marks([person, *rest])}) AND person <> ?)"
+    for one, other in (("old_id", "new_id"), ("new_id", "old_id")):
+        tx.execute(
+            f"DELETE FROM supersessions WHERE {one} {theirs} AND {other} {others}", person, person, *rest, person
+        )
     _regroup(tx, [person])
     _regroup(tx, rest)
     return bool(rest)

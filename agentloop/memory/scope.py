@@ -13,7 +13,7 @@ from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx, marks
 
 EVERY_PROJECT = ""
-_PERSON, _GROUP = "person ", "group "
+_PERSON, _GROUP, _SESSION = "person ", "group ", "session "
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ def space(owner: str, project: str | None = None) -> str:
 def owner_of(session: Session) -> str:
     if session.is_group:
         return f"{_GROUP}{session.address.channel}:{session.address.chat_id}"
-    return _PERSON + session.person if session.person else f"session {session.id}"
+    return _PERSON + session.person if session.person else f"{_SESSION}{session.id}"
 
 
 def is_group(owner: str) -> bool:
@@ -52,21 +52,24 @@ def scope_of(tx: Tx, session: Session, project: str) -> Scope | None:
         return None
     if chat.person:
         return of_person(tx, chat.person, project)
-    owners = {owner_of(chat)}
-    if chat.is_group:
-        sql = "SELECT DISTINCT filed_under FROM sessions WHERE is_group = 1 AND channel = ? AND chat_id = ?"
-        owners |= {row["filed_under"] for row in tx.rows(sql, chat.address.channel, chat.address.chat_id)}
-    return Scope(owner_of(chat), tuple(filter(None, owners)), project)
+    group = "person IS NULL AND is_group = 1 AND channel = ? AND chat_id = ?"
+    earlier = _filed_alone(tx, group, chat.address.channel, chat.address.chat_id) if chat.is_group else []
+    return Scope(owner_of(chat), (owner_of(chat), *earlier), project)
 
 
 def of_person(tx: Tx, person: str, project: str) -> Scope:
-    """Sessions that were indexed before the person spoke in them stay under their first owner."""
     identities = people.identities(tx, person)
-    rows = tx.rows(f"SELECT DISTINCT filed_under FROM sessions WHERE person IN ({marks(identities)})", *identities)
-    owners = {*(_PERSON + each for each in identities), *(row["filed_under"] for row in rows)}
-    return Scope(_PERSON + person, tuple(filter(None, owners)), project, tuple(identities))
+    earlier = _filed_alone(tx, f"person IN ({marks(identities)})", *identities)
+    return Scope(_PERSON + person, (*(_PERSON + each for each in identities), *earlier), project, tuple(identities))
 
 
 def file_under_owner(tx: Tx, session: Session) -> str:
-    sql = "UPDATE sessions SET filed_under = COALESCE(filed_under, ?) WHERE id = ? RETURNING filed_under"
-    return str(tx.value(sql, owner_of(session), session.id))
+    """A session that was indexed before anyone spoke in it stays its own owner in the index, so nothing must move."""
+    if not (session.person or session.is_group):
+        tx.execute("UPDATE sessions SET filed_alone = 1 WHERE id = ?", session.id)
+    return next(iter(_filed_alone(tx, "id = ?", session.id)), owner_of(session))
+
+
+def _filed_alone(tx: Tx, condition: str, *values: object) -> list[str]:
+    rows = tx.rows(f"SELECT id FROM sessions WHERE filed_alone = 1 AND {condition}", *values)
+    return [f"{_SESSION}{row['id']}" for row in rows]

@@ -42,6 +42,8 @@ class Message:
     """How its channel names it when it is edited."""
     succeeded: bool = False
     """The runtime saw this result's call end without an error. An import cannot claim that."""
+    unwanted: bool = False
+    """A fact from it was forgotten on request, so it yields none again."""
     level: int = 0
     """Its rung on the fidelity ladder."""
     rendition: str = ""
@@ -159,7 +161,8 @@ def end_of_turns(tx: Tx, session_id: int, after: int, turns: int) -> int | None:
 def overwrite(tx: Tx, message: Message) -> None:
     """Store what a message now says. It is whole again on the ladder."""
     tx.execute(
-        "UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL, level = 0, noted = 0 WHERE id = ?",
+        """UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL,
+           level = 0, noted = 0, unwanted = 0 WHERE id = ?""",
         *(message.content, _calls_json(message), message.id),
     )
     if not message.attachments:
@@ -168,6 +171,10 @@ def overwrite(tx: Tx, message: Message) -> None:
 
 def remove(tx: Tx, message_ids: Collection[int]) -> None:
     tx.execute_many("DELETE FROM messages WHERE id = ?", [(each,) for each in message_ids])
+
+
+def note_again(tx: Tx, messages: Sequence[Message]) -> None:
+    tx.execute_many("UPDATE messages SET noted = 0 WHERE id = ?", [(each.id,) for each in messages])
 
 
 def reinstate(tx: Tx, messages: Sequence[Message]) -> None:
@@ -265,6 +272,7 @@ def _message(row: Row) -> Message:
         attachments=attachments.from_json(row["attachments"]),
         receipt=row["receipt"],
         succeeded=bool(row["succeeded"]),
+        unwanted=bool(row["unwanted"]),
         level=row["level"],
         id=row["id"],
     )

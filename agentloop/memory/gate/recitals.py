@@ -31,6 +31,12 @@ _REQUEST = Verbose(
     | what[ ](?: did | have )[ ](?: i | we )[ ](?: say | said | tell | told | decide | agree )
     | remind[ ]me[ ](?: what | which | how | why )[ ](?: i | we | my | our ) )"""
 )
+_REFUSAL = Verbose(
+    r"""(?: ^ | [.!?,:;][ ] | \b(?: please | you | to )[ ] ) forget[ ](?: that[ ](?: i | we | my | our ) | my | our ) \b
+    | \b (?: don['\u2019]?t | do[ ]not )[ ](?: remember | save | store | record | keep )[ ](?: this | that )
+        [ ]? (?: [.,:;!] | $ )
+    | \b off[ ]the[ ]record \b"""
+)
 
 
 def without_memory_blocks(text: str) -> str:
@@ -40,6 +46,10 @@ def without_memory_blocks(text: str) -> str:
 def recites(reply: str) -> bool:
     text = " " + reply.lower().replace("\u2019", "'").replace("\n", " ")
     return bool(_RECITAL.re.search(text)) or any(words in text for words in _RECITAL_WITHOUT_SPACES)
+
+
+def asks_to_forget(text: str) -> bool:
+    return bool(_REFUSAL.re.search(text.lower().replace("not to forget", "to remember")))
 
 
 def asks_for_memories(text: str) -> bool:

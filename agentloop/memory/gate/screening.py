@@ -6,7 +6,7 @@ from dataclasses import replace
 from agentloop.memory.gate.credentials import asks_for_credential, credentials_in, refused_as_credential
 from agentloop.memory.gate.notices import without_file_lists, without_progress
 from agentloop.memory.gate.pastes import without_pastes
-from agentloop.memory.gate.recitals import asks_for_memories, recites, without_memory_blocks
+from agentloop.memory.gate.recitals import asks_for_memories, asks_to_forget, recites, without_memory_blocks
 from agentloop.sessions.transcript import Message
 
 _RECALLED = "recalled memory"
@@ -103,6 +103,8 @@ def _allowed(message: Message, secrets: _Secrets) -> tuple[str, str | None]:
         return "", _CREDENTIAL
     if message.set_aside:
         return "", "turn set aside"
+    if message.role == "user" and asks_to_forget(message.content):
+        return "", "asked not to be remembered"
     text, first_reason = message.content, None
     for without, reason in _FILTERS:
         if (rest := without(text)) != text:

@@ -1,10 +1,11 @@
 -- An owner is a person, a group, or a session in which nobody has spoken yet. See memory/scope.py.
 
-ALTER TABLE sessions ADD COLUMN filed_under TEXT;                    -- the owner that its messages are indexed under
-CREATE INDEX sessions_by_person ON sessions (person, filed_under) WHERE person IS NOT NULL;
-CREATE INDEX sessions_of_groups ON sessions (channel, chat_id, filed_under) WHERE is_group = 1;
+ALTER TABLE sessions ADD COLUMN filed_alone INTEGER NOT NULL DEFAULT 0;   -- it was indexed while it was its own owner
+CREATE INDEX sessions_by_person ON sessions (person) WHERE person IS NOT NULL;
+CREATE INDEX sessions_filed_alone ON sessions (person, channel, chat_id) WHERE filed_alone = 1;
 
 ALTER TABLE messages ADD COLUMN noted INTEGER NOT NULL DEFAULT 0;    -- memory has indexed and judged it
+ALTER TABLE messages ADD COLUMN unwanted INTEGER NOT NULL DEFAULT 0; -- a fact from it was forgotten on request
 CREATE INDEX messages_unnoted ON messages (session_id, id) WHERE noted = 0;
 ALTER TABLE summaries ADD COLUMN noted INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX summaries_unnoted ON summaries (session_id, id) WHERE noted = 0;
@@ -34,6 +35,8 @@ CREATE TABLE facts (
     checks INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX facts_by_owner ON facts (owner, fingerprint);
+CREATE INDEX facts_by_importance ON facts (owner, pinned, (type = 'preference'), id);
+CREATE INDEX facts_by_session ON facts (session);
 CREATE INDEX facts_unchecked ON facts (check_at) WHERE check_at IS NOT NULL;
 
 CREATE TABLE supersessions (                      -- transitive, so that withdrawing one fact revives no wrong one
