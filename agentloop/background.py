@@ -6,6 +6,7 @@ from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
+from loguru import logger
 
 from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
@@ -31,7 +32,9 @@ class Background:
 
         async def run() -> None:
             try:
-                await job(*args)
+                # It would otherwise be logged as part of the turn that happened to start it.
+                with logger.contextualize(session=None, turn=None):
+                    await job(*args)
             except Exception as error:
                 log_failure(f"{what} failed", error)
             finally:

@@ -24,6 +24,7 @@ from agentloop.loop.hosting import Hosting
 from agentloop.loop.router import Command, CommandRouter
 from agentloop.loop.status import SessionStatus, session_status
 from agentloop.memory.memory import Memory
+from agentloop.metrics import Metrics
 from agentloop.providers.model import Model
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Address
@@ -209,8 +210,11 @@ class Runtime:
             if self._is_temporary:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentloop-"))
                 config = config.model_copy(update={"data_dir": Path(folder)})
-            models = ModelPool(config, self._clock, self._own_models.get("model"), self._own_models.get("helper_model"))
-            blueprint = Blueprint(config, self._clock, models, self._tools, self._router, self._deps, self.hosting)
+            own, metrics = self._own_models, Metrics()
+            models = ModelPool(config, self._clock, own.get("model"), own.get("helper_model"), metrics)
+            blueprint = Blueprint(
+                config, self._clock, metrics, models, self._tools, self._router, self._deps, self.hosting
+            )
             async with running_engine(blueprint) as engine:
                 self._running = engine
                 started.set()

@@ -20,6 +20,7 @@ from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import ConfigError, NotRunningError
 from agentloop.logs import log_failure
+from agentloop.metrics import Metrics
 from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address, Session
@@ -34,11 +35,14 @@ _EXPIRE_EVERY_SECONDS = 3600
 
 
 class MessageBus:
-    def __init__(self, db: Database, worker: Worker, clock: Clock, config: Config, sending: Background) -> None:
+    def __init__(
+        self, db: Database, worker: Worker, clock: Clock, config: Config, sending: Background, metrics: Metrics
+    ) -> None:
         self._db = db
         self._worker = worker
         self._clock = clock
         self._config = config
+        self.metrics = metrics
         self.reception = Reception(db, worker.id, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
         self._exchanges: dict[int, list[Exchange]] = {}
@@ -93,6 +97,9 @@ class MessageBus:
         return await self._db.write(
             lambda tx: reviser.delete_message(tx, _own(tx, session, person).key, message_id, now)
         )
+
+    async def queue_depths(self) -> dict[str, int]:
+        return await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})
 
     # For the runtime and the loop.
 

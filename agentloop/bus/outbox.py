@@ -48,6 +48,10 @@ def claim_next(tx: Tx, session: str, worker: str, now: float) -> Parcel | None:
     return _parcel(row) if row else None
 
 
+def size(tx: Tx) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM outbox"))
+
+
 def waiting(tx: Tx, session: str) -> int:
     return int(tx.value("SELECT COUNT(*) FROM outbox WHERE session = ?", session))
 

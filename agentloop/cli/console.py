@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from loguru import logger
@@ -14,6 +14,9 @@ from agentloop import plugins
 from agentloop.storage.database import Tx
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.text import printable
+
+if TYPE_CHECKING:
+    from loguru import Message
 
 T = TypeVar("T")
 _WIDEST_COLUMN = 48
@@ -36,6 +39,17 @@ def in_store(config_path: Path | None, work: Callable[[Tx], T]) -> T:
 
 def log_to_stderr(level: str) -> None:
     log_to(sys.stderr.write, level, "{time:YYYY-MM-DD HH:mm:ss} {level: <7} {message}")
+
+
+def log_json_to_stderr(level: str) -> None:
+    def write(message: "Message") -> None:
+        record = message.record
+        about = {name: record["extra"].get(name) for name in ("session", "turn")}
+        line = {"time": record["time"].isoformat(), "level": record["level"].name.lower(), "message": record["message"]}
+        print(json.dumps(line | about), file=sys.stderr)
+
+    logger.remove()
+    logger.add(write, level=level.upper(), diagnose=False)
 
 
 def log_to(sink: Callable[[str], object], level: str, layout: str) -> None:

@@ -3,7 +3,7 @@
 from loguru import logger
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, log_to_stderr
+from agentloop.cli.console import ConfigOption, log_json_to_stderr, log_to_stderr
 from agentloop.cli.exposure import spending_risks
 from agentloop.cli.process import Supervisor, mention_embedded_model
 from agentloop.runtime import Runtime
@@ -13,7 +13,7 @@ def serve(config_path: ConfigOption = None) -> None:
     """Run every configured channel until stopped."""
     config = plugins.read_config(config_path)
     channels = plugins.configured_channels(config)
-    log_to_stderr(config.log_level)
+    (log_json_to_stderr if config.log_format == "json" else log_to_stderr)(config.log_level)
     for risk in spending_risks(config):
         logger.warning("{}", risk)
     agent = Runtime(config=config)

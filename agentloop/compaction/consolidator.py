@@ -19,6 +19,7 @@ from agentloop.config import Config
 from agentloop.context.digest import digest_limit
 from agentloop.errors import SessionError
 from agentloop.logs import log_failure
+from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
@@ -49,13 +50,16 @@ class Compaction:
 
 
 class Consolidator:
-    def __init__(self, db: Database, worker: Worker, models: ModelPool, config: Config, clock: Clock) -> None:
+    def __init__(
+        self, db: Database, worker: Worker, models: ModelPool, config: Config, clock: Clock, metrics: Metrics
+    ) -> None:
         self._db = db
         self._worker = worker
         self._models = models
         self._config = config
         self._settings = config.compaction
         self._clock = clock
+        self._metrics = metrics
         self._renderer = Renderer(db, clock)
         self._tending: dict[str, anyio.CancelScope] = {}
 
@@ -135,7 +139,8 @@ class Consolidator:
         try:
             helper = Helper(self._db, self._models, self._config, self._clock, session, payer)
             keeps_threads = self._config.memory.capture != "off"
-            yield session, Summariser(helper, digest_limit(self._budget(session)), keeps_threads=keeps_threads)
+            with logger.contextualize(session=key, turn=None):
+                yield session, Summariser(helper, digest_limit(self._budget(session)), keeps_threads=keeps_threads)
         finally:
             await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
@@ -187,7 +192,10 @@ class Consolidator:
             after = summary.last_id
         if cleared:
             logger.info("Compacted {!r} ({}): {} messages left the live window", session.key, plan.reason, cleared)
-        return Compaction(cleared or 0, summary_failed=bool(summary and summary.is_owed))
+        done = Compaction(cleared or 0, summary_failed=bool(summary and summary.is_owed))
+        if cleared or (summary and cleared is not None):
+            self._metrics.compacted(plan.reason, failed=done.summary_failed)
+        return done
 
     async def _retry(self, session: Session, excerpt: Summary, summariser: Summariser) -> bool:
         """Replace an excerpt with summaries, piece by piece. Returns whether the helper delivered."""

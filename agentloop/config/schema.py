@@ -263,6 +263,7 @@ class Config(Section):
     inbox: InboxSettings = InboxSettings()
     limits: LimitSettings = LimitSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""
     _source: Path | None = PrivateAttr(None)
@@ -292,7 +293,7 @@ class Config(Section):
             raise ValueError("`workspace` cannot be `data_dir` itself, or tools could read every session")
         return self
 
-    @field_validator("log_level", mode="before")
+    @field_validator("log_level", "log_format", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value

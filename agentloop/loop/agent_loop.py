@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import anyio
+from loguru import logger
 
 from agentloop.background import Background
 from agentloop.bus import inbox
@@ -86,9 +87,10 @@ class AgentLoop:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)
 
     async def _serve(self, claim: Claim, stop: anyio.CancelScope, place: Place) -> Entry | None:
-        if claim.entry.kind == "command":
-            return await self._commands.run(claim.entry, claim.window.session, stop)
-        return await Turn(self._parts, claim, place).run(stop)
+        with logger.contextualize(session=claim.entry.session, turn=claim.entry.turn):
+            if claim.entry.kind == "command":
+                return await self._commands.run(claim.entry, claim.window.session, stop)
+            return await Turn(self._parts, claim, place).run(stop)
 
     async def _run_priority(self, entry: Entry) -> None:
         def claim(tx: Tx) -> tuple[Entry, Session] | None:
@@ -97,6 +99,7 @@ class AgentLoop:
 
         try:
             if claimed := await self._parts.db.write(claim):
-                await self._commands.run(*claimed, anyio.CancelScope())
+                with logger.contextualize(session=entry.session):
+                    await self._commands.run(*claimed, anyio.CancelScope())
         finally:
             self._priority_running.discard(entry.id)

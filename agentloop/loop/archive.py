@@ -15,6 +15,7 @@ from agentloop.errors import SessionError
 from agentloop.loop import subagents
 from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.memory import captures
+from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, transcript, usage
@@ -141,4 +142,4 @@ async def compact_alone(config: Config, key: str) -> Compaction:
         await db.read(sessions.require, clean_id(key))
         await release_dead_workers(db, worker)
         async with aclosing(ModelPool(config, clock)) as models:
-            return await Consolidator(db, worker, models, config, clock).compact(clean_id(key))
+            return await Consolidator(db, worker, models, config, clock, Metrics()).compact(clean_id(key))

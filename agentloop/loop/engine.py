@@ -24,6 +24,7 @@ from agentloop.loop.router import CommandRouter
 from agentloop.loop.toolbox import build_registry
 from agentloop.memory.keeper import MemoryKeeper
 from agentloop.memory.memory import Memory
+from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.tools.tool import Tool
@@ -33,6 +34,7 @@ from agentloop.tools.tool import Tool
 class Blueprint:
     config: Config
     clock: Clock
+    metrics: Metrics
     models: ModelPool
     tools: list[Tool]
     router: CommandRouter
@@ -61,8 +63,8 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         anyio.create_task_group() as tasks,
     ):
         work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
-        bus = MessageBus(db, worker, clock, config, sending)
-        consolidator = Consolidator(db, worker, models, config, clock)
+        bus = MessageBus(db, worker, clock, config, sending, plan.metrics)
+        consolidator = Consolidator(db, worker, models, config, clock, plan.metrics)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
         memory = Memory(db, worker, config, clock, lambda: models)
         features: list[Feature] = [MemoryKeeper(memory, housekeeping)]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import anyio
+from loguru import logger
 
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import (
@@ -60,7 +61,7 @@ class Turn:
 
     async def run(self, stop: anyio.CancelScope) -> Entry | None:
         """Run to the end, or until `stop` is cancelled. Returns the entry that is due next."""
-        journal = self._journal
+        journal, started = self._journal, anyio.current_time()
         reply = refusal_to_run(journal.entry)
         if reply is None:
             with stop, nullcontext() if self._may_stay_silent else self._parts.bus.drafting(journal.receipt):
@@ -76,6 +77,8 @@ class Turn:
             replace(reply or STOPPED, notices=tuple(self._calls.notices)), self._answer, self._set_aside
         )
         self._emit(reply)
+        self._parts.bus.metrics.turn_ended(reply.outcome, seconds := anyio.current_time() - started)
+        logger.trace("A turn ended as {} after {:.3f} s", reply.outcome, seconds)
         if self._prompt_tokens:
             tokens = self._prompt_tokens + (weight(self._answer) if self._answer else 0)
             self._parts.auto_compact.turn_ended(journal.window, tokens, self._model.prompt_budget)

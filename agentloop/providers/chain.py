@@ -10,6 +10,7 @@ from loguru import logger
 from agentloop.clock import Clock
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
+from agentloop.metrics import Metrics
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, ToolCall, Usage
 from agentloop.text import clean, clean_id, estimate_tokens
 
@@ -28,10 +29,11 @@ class Listener:
 
 
 class ModelChain:
-    def __init__(self, models: Sequence[Model], clock: Clock) -> None:
+    def __init__(self, models: Sequence[Model], clock: Clock, metrics: Metrics | None = None) -> None:
         self.models = models
         self.first = models[0]
         self._clock = clock
+        self._metrics = metrics or Metrics()
         self._stated_window: int | None = None
 
     @property
@@ -83,6 +85,7 @@ class ModelChain:
                 return await self._attempt(model, request, listener)
             except ModelError as error:
                 log_failure(f"A call to {model.name} failed", error)
+                self._metrics.model_failed(model.name, error.status)
                 backoff = min(0.5 * 2**failures, 8) * random.uniform(0.75, 1)
                 wait = backoff if error.retry_after is None else error.retry_after
                 failures += 1
@@ -115,7 +118,11 @@ class ModelChain:
         finally:
             # A reply that was cut or stopped is billed too, though the provider never says how much.
             if response or streamed:
-                listener.on_usage(model.name, _usage(model, request, response or LLMResponse("".join(streamed))))
+                used = _usage(model, request, response or LLMResponse("".join(streamed)))
+                listener.on_usage(model.name, used)
+                self._metrics.model_used(
+                    model.name, used.cost, input=used.input_tokens, cached=used.cached_tokens, output=used.output_tokens
+                )
         return _storable(response, model)
 
 

@@ -4,6 +4,7 @@ from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings
 from agentloop.errors import AgentLoopError, ConfigError
 from agentloop.logs import log_failure
+from agentloop.metrics import Metrics
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.endpoints import light_endpoint
 from agentloop.providers.model import Model
@@ -24,11 +25,19 @@ def build_model(settings: ModelSettings) -> Model:
 
 
 class ModelPool:
-    def __init__(self, config: Config, clock: Clock, main: Model | None = None, helper: Model | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        main: Model | None = None,
+        helper: Model | None = None,
+        metrics: Metrics | None = None,
+    ) -> None:
         self._config = config
         self._clock = clock
-        self.main = ModelChain([main], clock) if main else self._chain(config.model)
-        self._helper = ModelChain([helper], clock) if helper else None
+        self._metrics = metrics
+        self.main = ModelChain([main], clock, metrics) if main else self._chain(config.model)
+        self._helper = ModelChain([helper], clock, metrics) if helper else None
         if helper is None and config.separate_helper:
             self._helper = self._chain(config.separate_helper)
         self._chosen = {self.main.first.name: self.main}
@@ -74,4 +83,4 @@ class ModelPool:
 
     def _chain(self, settings: ModelSettings) -> ModelChain:
         fallbacks = [fallback.beside(settings) for fallback in settings.fallbacks]
-        return ModelChain([build_model(each) for each in (settings, *fallbacks)], self._clock)
+        return ModelChain([build_model(each) for each in (settings, *fallbacks)], self._clock, self._metrics)

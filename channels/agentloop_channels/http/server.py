@@ -55,6 +55,7 @@ class _Api:
     def application(self) -> web.Application:
         application = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._guard])
         application.router.add_get("/health", self._health)
+        application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/v1/models", self._models)
         application.router.add_post("/v1/chat/completions", self._chat)
         application.router.add_post("/v1/outbox/collect", self._collect)
@@ -89,6 +90,10 @@ class _Api:
         if not self._bus.accepting:
             raise Refusal(503, "shutting_down", "Shutting down.")
         return web.json_response({"status": "ok"})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        body = self._bus.metrics.exposition(await self._bus.queue_depths())
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _models(self, request: web.Request) -> web.Response:
         model = {"id": responses.MODEL, "object": "model", "created": 0, "owned_by": "agentloop"}
