@@ -11,7 +11,7 @@ import pytest
 from agentloop import InboundMessage, ToolCall
 from agentloop.errors import ToolError
 from agentloop.experience import trials
-from agentloop.testing import ScriptedModel, call
+from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import bytes_under, use
 
 ON = {"experience": {"enabled": True}}
@@ -24,6 +24,10 @@ async def deploy(works: bool = True) -> str:
     if not works:
         raise ToolError("the disk is full.")
     return "Deployed."
+
+
+async def look() -> str:
+    return "Nothing new."
 
 
 class Desk:
@@ -62,10 +66,12 @@ class Desk:
 
 @pytest.fixture
 def open_desk(start, tmp_path):
-    async def opened(**settings):
-        model, policy = ScriptedModel(default="OK."), {"owner": {"shell": "allow"}}
+    async def opened(window=None, **settings):
+        model, policy = ScriptedModel(default="OK.", context_window=window), {"owner": {"shell": "allow"}}
         return Desk(
-            await start(model, tools=[deploy], policy=policy, helper_model="off", **settings), model, tmp_path / "data"
+            await start(model, tools=[deploy, look], policy=policy, helper_model="off", **settings),
+            model,
+            tmp_path / "data",
         )
 
     return opened
@@ -140,13 +146,16 @@ async def test_a_receipt_is_from_this_conversation_or_its_subagent_while_the_cas
     assert "is succeeded" in await succeed()
 
 
-@pytest.mark.parametrize(("calls", "status"), [([False, True], "succeeded"), ([True, False], "failed"), ([], "failed")])
+@pytest.mark.parametrize(
+    ("calls", "status"),
+    [([False, True], "succeeded"), ([True, False], "failed"), ([False, "look"], "failed"), ([], "failed")],
+)
 async def test_a_subagents_task_opens_and_closes_a_case(desk, calls, status):
     steps = iter(calls)
 
     def work(request):
         works = next(steps, None) if "You are a subagent" in request.text else None
-        return "It worked!" if works is None else call("deploy", works=works)
+        return "It worked!" if works is None else call("look") if works == "look" else call("deploy", works=works)
 
     desk.model.default = work
     desk.model.steps.append(call("spawn", task="Deploy the billing service"))
@@ -187,7 +196,10 @@ async def test_a_pattern_needs_two_finished_cases_and_lapses_with_a_correction(d
     await pattern(desk, [1, await desk.finished("fail")])
     assert "Pattern 1, from cases 1, 3" in await desk.bank()
     assert "field_too_large" in await desk.say("/experience correct 1 " + "x" * 700)
-    assert await desk.say("/experience correct 1 Back up first") == "Case 1 is corrected. Case 4 supersedes it."
+    assert await desk.say("/experience correct 1 Back up first") == (
+        "Case 1 is corrected. Case 4 supersedes it, and is consulted once it has been tried."
+    )
+    assert "Case 4 is requested, at generation 1. Objective: Deploy" in await desk.step("list")
     assert re.findall(r"(?:Case|Pattern) \d", await desk.bank()) == ["Case 3"]
     new = (await desk.export())["cases"][0]
     assert (new["status"], new["supersedes"], new["approach"]) == ("requested", 1, "Back up first")
@@ -210,6 +222,40 @@ async def test_a_bank_is_bounded_recorded_and_frozen(desk, approach, cases):
     recorded = (await desk.export())["banks"][-1]
     assert (recorded["turn"], recorded["digest"]) == (asked.turn, hashlib.sha256(shown.encode()).hexdigest())
     assert recorded["references"][2:4] == ["pattern 2", "case 8"]
+
+
+async def test_in_a_small_window_the_bank_shrinks_and_the_history_stays(open_desk):
+    desk = await open_desk(3000, **ON)
+    for _ in range(6):
+        await desk.finished()
+    await desk.say("My name is Zed", session="new", person="default")
+    assert (await desk.bank(session="new", person="default")).count("- Case") == 3
+    assert "Zed" in desk.model.requests[-1].text
+
+
+async def test_a_stopped_task_teaches_nothing_and_one_that_ended_while_it_was_off_is_dropped(open_desk):
+    desk = await open_desk(**ON)
+    for number in (1, 2):
+        held = Hold()
+        desk.model.default = lambda request, held=held: held if "You are a subagent" in request.text else "OK."
+        desk.model.steps.append(call("spawn", task="Deploy the billing service"))
+        await desk.say("Go")
+        await held.reached.wait()
+        if number == 1:
+            await desk.say("/stop")
+    assert [each["status"] for each in (await desk.export())["cases"]] == ["running", "failed"]
+    assert await desk.bank() == ""
+    await desk.agent.__aexit__()
+    await (await open_desk()).agent.settle()
+    assert [each["status"] for each in (await (await open_desk(**ON)).export())["cases"]] == ["failed"]
+
+
+async def test_in_a_group_each_person_has_their_own_cases(desk):
+    desk.model.steps.append(call("experience", action="start", **PLAN))
+    await desk.say("Go", person="ann", group=True)
+    desk.model.steps.append(call("experience", action="fail", id=1, generation=2))
+    await desk.say("Go", person="ann", group=True)
+    assert [bool(await desk.bank(person=each, group=True)) for each in ("ann", "bo")] == [True, False]
 
 
 async def test_a_deletion_takes_all_that_rests_on_the_case_and_leaves_one_receipt(desk):
@@ -281,15 +327,16 @@ async def test_the_evaluation_shows_the_steps_that_a_learner_saves(cli, model_se
     tasks = {each.request: each for pair in trials.pairs(30) for each in pair}
 
     def learner(request):
-        """It gets a form right once it has read that form's rule."""
+        """It gets a form right once it has read that form's rule, and gives up on vouchers."""
         task = next(each for text, each in tasks.items() if request.messages[1].content.endswith(text))
-        if request.messages[-1].content == "Accepted.":
+        if request.messages[-1].content == "Accepted." or task.form.name == "voucher":
             return "Done."
         return call("enter", form=task.form.name, value=task.expected if task.form.rule in request.text else "?")
 
     cli.configure(await model_server(default=learner))
     report = json.loads((await cli("experience", "eval", "--json")).out)
-    assert (report["pairs"], report["with_a_bank"], report["success"]["without"]["mean"]) == (30, 30, 1)
-    assert report["steps"]["difference"] == {"mean": -1, "low": -1, "high": -1}
+    assert (report["pairs"], report["with_a_bank"], report["success"]["without"]["mean"]) == (30, 30, 0.9)
+    assert report["steps"]["difference"] == {"mean": -0.9, "low": -1, "high": -0.7}
+    assert report["success"]["difference"]["low"] < -0.1 and len({b.request for _, b in trials.pairs(80)}) == 80
     tokens = report["tokens"]["difference"]
     assert tokens["low"] < tokens["mean"] < tokens["high"]

@@ -17,6 +17,7 @@ from agentloop.experience.trials import Estimate, Task
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink, ToolCall, Usage
 from agentloop.providers.pool import build_model
 from agentloop.runtime import Runtime
+from agentloop.text import counted
 
 _MOST_STEPS = 4
 _SYSTEM = "Do what is asked with the tool `enter`. If a value is refused, correct it and call `enter` again."
@@ -36,12 +37,8 @@ class Attempt:
     def success(self) -> bool:
         return self.entered == self.task.expected
 
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    without: Estimate
-    with_experience: Estimate
-    difference: Estimate
+    def __str__(self) -> str:
+        return f"{'right' if self.success else 'wrong'} after {counted(self.steps, 'step')}"
 
 
 class _Metered(Model):
@@ -71,7 +68,7 @@ class _Metered(Model):
 
 
 def eval_(
-    pairs: Annotated[int, typer.Option(min=30, max=1000, help="Each costs up to 12 model calls.")] = 30,
+    pairs: Annotated[int, typer.Option(min=30, max=trials.MOST_PAIRS, help="Each costs up to 12 model calls.")] = 30,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Another model than the configured one.")] = None,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
@@ -79,16 +76,19 @@ def eval_(
     """Measure whether experience helps. This calls the model."""
     config = plugins.read_config(config_path).with_model(model)
     without, helped = asyncio.run(_run(config, pairs))
+    arms = without, helped
     results = {
-        measure: _compare([getattr(each, measure) for each in without], [getattr(each, measure) for each in helped])
-        for measure in ("success", "steps", "tokens")
+        "success": trials.compare_shares(*([each.success for each in arm] for arm in arms)),
+        "steps": trials.compare_means(*([each.steps for each in arm] for arm in arms)),
+        "tokens": trials.compare_means(*([each.tokens for each in arm] for arm in arms)),
     }
-    banks, errors = sum(each.had_bank for each in helped), sum(len(each.errors) for each in (*without, *helped))
+    banks, errors = sum(each.had_bank for each in helped), [sum(len(each.errors) for each in arm) for arm in arms]
     if as_json:
         about = {"model": config.model.name, "pairs": pairs, "with_a_bank": banks, "failed_calls": errors}
         say_json(about | {measure: asdict(each) for measure, each in results.items()})
         return
-    say(f"{config.model.name}, {pairs} pairs. {banks} had a bank, and {errors} calls failed. Intervals are 95%.")
+    say(f"{config.model.name}, {pairs} pairs. {banks} had a bank. Intervals are 95%.")
+    say(f"Model calls that failed: {errors[0]} without experience, and {errors[1]} with it.")
     rows = [
         (measure, *map(_cell, (each.without, each.with_experience, each.difference)))
         for measure, each in results.items()
@@ -111,10 +111,10 @@ async def _run(config: Config, count: int) -> tuple[list[Attempt], list[Attempt]
             without.append(await _attempt(real, second, after=None))
             if not without[0].steps:
                 raise without[0].errors[-1] if without[0].errors else ModelError("The model did not answer.")
-            warn(f"Without experience: {number} of {count}")
+            warn(f"Without experience, {number} of {count}: {without[-1]}")
         for number, (first, second) in enumerate(pairs, 1):
             helped.append(await _attempt(real, second, after=first))
-            warn(f"With experience: {number} of {count}")
+            warn(f"With experience, {number} of {count}: {helped[-1]}")
     finally:
         await real.aclose()
     return without, helped
@@ -151,15 +151,10 @@ async def _attempt(real: Model, task: Task, *, after: Task | None) -> Attempt:
         if after:
             await agent.ask(_DELEGATE + after.request, session="first", person="tester", role="owner")
             await agent.settle()
-            metered.attempt = Attempt(task)
+            metered.attempt = Attempt(task, errors=metered.attempt.errors)
         with suppress(TurnError):
             await agent.ask(task.request, session="second", person="tester")
     return metered.attempt
-
-
-def _compare(without: list[float], helped: list[float]) -> Comparison:
-    differences = [after - before for before, after in zip(without, helped, strict=True)]
-    return Comparison(*map(trials.estimate, (without, helped, differences)))
 
 
 def _cell(estimate: Estimate) -> str:

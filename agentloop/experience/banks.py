@@ -10,8 +10,8 @@ from agentloop.experience.cases import Case, Viewer
 from agentloop.experience.patterns import Pattern
 from agentloop.sessions import derived
 from agentloop.sessions.session import Session
-from agentloop.storage.database import Row, Tx
-from agentloop.text import byte_length
+from agentloop.storage.database import Row, Tx, marks
+from agentloop.text import BYTES_PER_TOKEN, byte_length
 
 _MOST_PATTERNS, _MOST_CASES, _MOST_BYTES = 3, 6, 4000
 _NEWEST_COMPARED = 1000
@@ -36,15 +36,15 @@ class _Item:
     text: str
 
 
-def for_turn(tx: Tx, viewer: Viewer, session: Session, turn: int, request: str) -> str:
+def for_turn(tx: Tx, viewer: Viewer, session: Session, turn: int, request: str, budget: int) -> str:
     """The turn's frozen bank. A new one is chosen only if it has none, or that one is invalid."""
     bank = tx.row("SELECT * FROM banks WHERE session_id = ? AND turn = ? ORDER BY id DESC LIMIT 1", session.id, turn)
     if bank and len(kept := _items(tx, bank)) == bank["size"]:
         return _block([row["text"] for row in kept])
-    chosen = _choose(tx, viewer, relevance.terms_of(request))
+    chosen = _choose(tx, viewer, relevance.terms_of(request), min(_MOST_BYTES, budget // 8 * BYTES_PER_TOKEN))
     block = _block([each.text for each in chosen])
-    sql = "INSERT INTO banks (session_id, turn, size, digest) VALUES (?, ?, ?, ?) RETURNING id"
-    bank_id = tx.value(sql, session.id, turn, len(chosen), hashlib.sha256(block.encode()).hexdigest())
+    sql = "INSERT INTO banks (session_id, turn, person, size, digest) VALUES (?, ?, ?, ?, ?) RETURNING id"
+    bank_id = tx.value(sql, session.id, turn, viewer.person, len(chosen), hashlib.sha256(block.encode()).hexdigest())
     for item in chosen:
         sql = "INSERT INTO bank_items (bank_id, reference, text) VALUES (?, ?, ?) RETURNING id"
         item_id = tx.value(sql, bank_id, f"{item.table.removesuffix('s')} {item.id}", item.text)
@@ -52,11 +52,18 @@ def for_turn(tx: Tx, viewer: Viewer, session: Session, turn: int, request: str) 
     return block
 
 
-def of_session(tx: Tx, session: Session) -> list[Bank]:
+def seen_by(tx: Tx, viewer: Viewer) -> list[Bank]:
+    """Those that held anything. In a group, only that group's."""
+    rows = tx.rows(
+        f"""SELECT b.*, COALESCE(s.parent, s.key) AS chat FROM banks b JOIN sessions s ON s.id = b.session_id
+            WHERE b.person IN ({marks(viewer.identities)}) AND size > 0 ORDER BY b.id""",
+        *viewer.identities,
+    )
     found = []
-    for row in tx.rows("SELECT * FROM banks WHERE session_id = ? ORDER BY id", session.id):
-        references = [item["reference"] for item in _items(tx, row)]
-        found.append(Bank(session.key, row["turn"], references, row["digest"], len(references) == row["size"]))
+    for row in rows:
+        if not (viewer.chat and viewer.chat.is_group and row["chat"] != viewer.chat.key):
+            references = [item["reference"] for item in _items(tx, row)]
+            found.append(Bank(row["chat"], row["turn"], references, row["digest"], len(references) == row["size"]))
     return found
 
 
@@ -68,13 +75,13 @@ def _block(lines: Sequence[str]) -> str:
     return "\n".join([_OPENING, *lines, _CLOSING]) if lines else ""
 
 
-def _choose(tx: Tx, viewer: Viewer, request: frozenset[int]) -> list[_Item]:
+def _choose(tx: Tx, viewer: Viewer, request: frozenset[int], most_bytes: float) -> list[_Item]:
     chosen: list[_Item] = []
 
     def take(items: Iterable[_Item], most: int) -> None:
         room = len(chosen) + most
         for item in items:
-            if byte_length(_block([each.text for each in (*chosen, item)])) <= _MOST_BYTES:
+            if byte_length(_block([each.text for each in (*chosen, item)])) <= most_bytes:
                 chosen.append(item)
             if len(chosen) == room:
                 return

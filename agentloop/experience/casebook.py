@@ -67,7 +67,7 @@ class Casebook:
         await self._on(case_id, lambda step, case: offers.withdraw(step.tx, case))
 
     async def export(self, scope: str | None = None) -> dict[str, Any]:
-        """`scope` is a person's id or a direct chat's key, and must be their own."""
+        """`scope` is a person's id or a conversation's key, and must be their own."""
 
         def read(tx: Tx) -> dict[str, Any]:
             viewer = self._viewer(tx)
@@ -76,18 +76,13 @@ class Casebook:
             found = [each for each in cases.seen_by(tx, viewer) if is_whole or each.session == scope]
             if not (is_whole or found or scope in [each.key for each in chats]):
                 raise ExperienceError("not_your_scope", f"{self.person} can export only their own cases.")
-            in_group = viewer.chat is not None and viewer.chat.is_group
+            ids = {each.id for each in found}
+            held = [each for each in patterns.seen_by(tx, viewer) if is_whole or ids.intersection(each.cases)]
             return {
                 "person": self.person,
                 "cases": [case_record(each, offers.confirmed(tx, each)) for each in found],
-                "patterns": [asdict(each) | {"has_lapsed": each.has_lapsed} for each in patterns.seen_by(tx, viewer)],
-                "banks": [
-                    asdict(bank)
-                    for chat in chats
-                    if not in_group and (is_whole or chat.key == scope)
-                    for bank in banks.of_session(tx, chat)
-                    if bank.references or not bank.is_valid
-                ],
+                "patterns": [asdict(each) | {"has_lapsed": each.has_lapsed} for each in held],
+                "banks": [asdict(each) for each in banks.seen_by(tx, viewer) if is_whole or each.session == scope],
             }
 
         return await self.db.read(read)

@@ -18,6 +18,7 @@ class ExperienceKeeper(Feature):
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db = db
         self._clock = clock
+        self._has_tidied = False
 
     def tools(self) -> list[Tool]:
         return [Tool(ExperienceTool(self._db, self._clock).experience, Kit.MEMORY)]
@@ -32,10 +33,17 @@ class ExperienceKeeper(Feature):
         def consult(tx: Tx) -> str:
             if session.parent:
                 tasks.open_case(tx, session, self._clock.now())
-            return banks.for_turn(tx, Viewer.of(tx, entry.on_behalf_of(session), session.key), session, turn, request)
+            return banks.for_turn(
+                tx, Viewer.of(tx, entry.on_behalf_of(session), session.key), session, turn, request, budget
+            )
 
         bank = await write_patiently(self._db, consult)
         return Addition("Experience", this_turn=bank) if bank else None
+
+    async def tick(self) -> None:
+        if not self._has_tidied:
+            await self._db.write(tasks.discard_unclosed, self._clock.now())
+            self._has_tidied = True
 
     def turn_ended(self, tx: Tx, session: Session, reply: Reply) -> None:
         if session.parent:

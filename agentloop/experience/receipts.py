@@ -7,8 +7,8 @@ from agentloop.experience.cases import Case, Receipt
 from agentloop.memory.intake import MEMORY_TOOLS
 from agentloop.storage.database import Row, Tx
 
-NOT_WORK = (*MEMORY_TOOLS, "spawn")
-"""Starting a subagent proves nothing, but the subagent's own calls do."""
+NOT_WORK = (*MEMORY_TOOLS, "load_skill", "schedule", "spawn")
+"""Arranging for work proves nothing, but the subagent's own calls do."""
 _MOST_NAMED = 8
 
 

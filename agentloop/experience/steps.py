@@ -66,7 +66,8 @@ class Step:
 
     def correct(self, old: Case, generation: int, plan: Plan) -> Case:
         """Returns the requested case that supersedes it, in this chat or else in the old one's."""
-        self._move(old, generation, FINISHED, "corrected")
+        has_successor = self.tx.row("SELECT id FROM evidence WHERE kind = 'supersedes' AND reference = ?", old.id)
+        self._move(old, generation, FINISHED if has_successor else (*FINISHED, "corrected"), "corrected")
         new = self.request(self.viewer.chat or sessions.require(self.tx, old.session), plan)
         self.tx.execute("INSERT INTO evidence (case_id, kind, reference) VALUES (?, 'supersedes', ?)", new.id, old.id)
         self.tx.execute("DELETE FROM offers WHERE case_id = ?", old.id)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from agentloop.bus.messages import Outcome, Reply
-from agentloop.experience import cases, fields
+from agentloop.compaction import withdrawal
+from agentloop.experience import cases, fields, relevance
 from agentloop.experience.cases import Receipt, Viewer
 from agentloop.experience.receipts import NOT_WORK
 from agentloop.experience.steps import Plan, Step
@@ -17,7 +18,7 @@ from agentloop.storage.database import Tx
 _CONFIDENCE = 0.5
 _MOST_CALLS_TOLD, _CALL_CHARACTERS, _ERROR_CHARACTERS = 3, 90, 90
 _APPLIES_TO, _NO_APPROACH = "a subagent", "Left to a subagent."
-_UNPROVEN = "It reported back, but its work did not end in a call that succeeded."
+_UNPROVEN = "It reported back, but no tool, or not every tool that it used, succeeded in the end."
 
 
 def open_case(tx: Tx, subagent: Session, now: float) -> None:
@@ -33,7 +34,8 @@ def open_case(tx: Tx, subagent: Session, now: float) -> None:
     step = Step(tx, Viewer.of(tx, task["person"], chat.key), now, [*asked, reply.id])
     case = step.request(chat, Plan(objective, _NO_APPROACH, _APPLIES_TO, _CONFIDENCE))
     step.start(case, case.generation)
-    tx.execute("UPDATE cases SET subagent = ? WHERE id = ?", subagent.key, case.id)
+    sql = "UPDATE cases SET subagent = ?, terms = ? WHERE id = ?"
+    tx.execute(sql, subagent.key, relevance.packed(objective), case.id)
 
 
 def close_case(tx: Tx, subagent: Session, reply: Reply, now: float) -> None:
@@ -42,12 +44,25 @@ def close_case(tx: Tx, subagent: Session, reply: Reply, now: float) -> None:
         return
     messages = transcript.whole(tx, subagent.id)
     work = [each for each in messages if each.role == "tool" and each.name not in NOT_WORK]
-    is_proven = reply.outcome == Outcome.ANSWERED and bool(work) and work[-1].succeeded
+    latest = {each.name: each.succeeded for each in work}
+    is_proven = reply.outcome == Outcome.ANSWERED and bool(work) and all(latest.values())
     receipts = [Receipt(each.id, each.name or "") for each in work if each.succeeded and is_proven]
     outcome = "" if is_proven else _UNPROVEN if reply.outcome == Outcome.ANSWERED else f"It ended as {reply.outcome}."
     step = Step(tx, Viewer.of(tx, row["person"], None), now, [each.id for each in messages])
     case = cases.require(tx, step.viewer, row["id"])
     step.finish(case, case.generation, receipts[-_MOST_CALLS_TOLD:], outcome, _approach(messages, work))
+    if reply.outcome == Outcome.STOPPED or reply.outcome.is_error:
+        # A stop or an outage says nothing of the approach, so no request is to match it.
+        tx.execute("UPDATE cases SET terms = ? WHERE id = ?", b"", case.id)
+
+
+def discard_unclosed(tx: Tx, now: float) -> None:
+    """Those whose task ended while experience was off."""
+    rows = tx.rows(
+        """SELECT cases.id FROM cases JOIN tasks ON tasks.session = subagent
+           WHERE status = 'running' AND tasks.outcome IS NOT NULL"""
+    )
+    withdrawal.discard(tx, cases.TABLE, [row["id"] for row in rows], now)
 
 
 def _approach(messages: Sequence[Message], work: Sequence[Message]) -> str:

@@ -13,11 +13,14 @@ from agentloop.experience.patterns import Pattern
 from agentloop.experience.steps import Plan, Step, check_step
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
+from agentloop.sessions.derived import Quote
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Database, Tx
 from agentloop.tools.context import Context
+from agentloop.tools.tool import Recalled
 
 _USUAL_CONFIDENCE = 0.5
+_NEWEST_LISTED = 50
 
 
 class ExperienceTool:
@@ -28,7 +31,7 @@ class ExperienceTool:
     async def experience(
         self,
         ctx: Context,
-        action: Literal["request", "start", "succeed", "fail", "correct", "pattern"],
+        action: Literal["request", "start", "succeed", "fail", "correct", "pattern", "list"],
         id: int = 0,
         generation: int = 0,
         objective: str = "",
@@ -41,16 +44,18 @@ class ExperienceTool:
         seen: str = "",
         expected_effect: str = "",
         case_ids: tuple[int, ...] = (),
-    ) -> str:
+    ) -> str | Recalled:
         """Record notable work as a case, for similar requests later. Before the work: start, with objective, approach
         and applies_to. Later steps name id and generation. succeed needs receipt: names or call ids of tools that
         succeeded since the start. correct replaces a finished case. pattern takes seen, applies_to, expected_effect
-        and two or more case_ids."""
+        and two or more case_ids. list shows this chat's open cases."""
 
-        def take(tx: Tx) -> str:
+        def take(tx: Tx) -> str | Recalled:
             inbox.running_turn(tx, ctx.session)
             chat = sessions.require(tx, ctx.session)
             step = Step(tx, Viewer.of(tx, ctx.person, chat.key), self._clock.now(), _sources(tx, chat, sources))
+            if action == "list":
+                return _open_cases(tx, step.viewer, chat)
             if action == "pattern":
                 new = Pattern(seen, applies_to, expected_effect, confidence, case_ids)
                 return f"Recorded pattern {patterns.add(step, chat, new)}."
@@ -83,6 +88,14 @@ def _sources(tx: Tx, chat: Session, handles: Sequence[str]) -> list[int]:
             raise ExperienceError("dangling_reference", f"this conversation has no message {handle!r:.80}.")
         found.append(int(match[1]))
     return found
+
+
+def _open_cases(tx: Tx, viewer: Viewer, chat: Session) -> Recalled:
+    recent = cases.seen_by(tx, viewer, _NEWEST_LISTED)
+    found = [each for each in recent if each.session == chat.key and each.status in ("requested", "running")]
+    lines = [f"{_report(each)} Objective: {each.objective} | Approach: {each.approach}" for each in found]
+    quotes = tuple(Quote(cases.TABLE, each.id, "objective", each.objective) for each in found)
+    return Recalled("\n".join(lines) or "No case is open here.", quotes)
 
 
 def _report(case: Case) -> str:

@@ -4,13 +4,17 @@ Each form wants its value in a format that only a refusal reveals. The second ta
 same form, so experience of the first can help with it but never holds its answer.
 """
 
+import itertools
+import math
 import random
 import re
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
+MOST_PAIRS = 80
 _RESAMPLES = 10_000
+_Z = 1.96
 _MONTHS = ("January", "February", "March", "April", "May", "June", "July", "August", "September")
 _WORDS = ("maple", "harbor", "violet", "copper", "meadow", "falcon", "winter", "garden", "silver")
 
@@ -39,6 +43,14 @@ class Estimate:
     mean: float
     low: float
     high: float
+    """The ends of a 95% interval."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    without: Estimate
+    with_experience: Estimate
+    difference: Estimate
 
 
 FORMS = (
@@ -66,19 +78,51 @@ FORMS = (
 
 
 def pairs(count: int) -> list[tuple[Task, Task]]:
-    """The same in every run."""
-    chance, found = random.Random(0), []
-    for number in range(count):
-        form, (a, b, c, d) = FORMS[number % len(FORMS)], chance.sample(range(1, 10), 4)
-        found.append((_task(form, a, b), _task(form, c, d)))
-    return found
-
-
-def estimate(values: Sequence[float]) -> Estimate:
-    """The mean, with a seeded 95% bootstrap interval."""
+    """The same in every run. Pair `n` has form `n % len(FORMS)`, and no two have the same second task."""
     chance = random.Random(0)
-    means = sorted(statistics.fmean(chance.choices(values, k=len(values))) for _ in range(_RESAMPLES))
-    return Estimate(statistics.fmean(values), means[_RESAMPLES // 40], means[-_RESAMPLES // 40 - 1])
+    by_form = []
+    for form in FORMS:
+        tasks = {task.expected: task for a, b in itertools.permutations(range(1, 10), 2) if (task := _task(form, a, b))}
+        unspoilt = [task for expected, task in tasks.items() if expected not in form.rule]
+        by_form.append(chance.sample(unspoilt, len(unspoilt)))
+    rounds = [(by_form[number % len(FORMS)], number // len(FORMS)) for number in range(count)]
+    return [(tasks[index - 1], tasks[index]) for tasks, index in rounds]
+
+
+def compare_means(without: Sequence[float], helped: Sequence[float]) -> Comparison:
+    differences = [after - before for before, after in zip(without, helped, strict=True)]
+    return Comparison(*map(_bootstrap, (without, helped, differences)))
+
+
+def compare_shares(without: Sequence[bool], helped: Sequence[bool]) -> Comparison:
+    """A bootstrap is too sure of a share near 0 or 1, so each interval is widened to Wilson's or Newcombe's."""
+    before, after = _wilson(without), _wilson(helped)
+    gain = after.mean - before.mean
+    low = gain - math.hypot(after.mean - after.low, before.high - before.mean)
+    high = gain + math.hypot(after.high - after.mean, before.mean - before.low)
+    resampled = compare_means(without, helped)
+    return Comparison(
+        _widest(resampled.without, before),
+        _widest(resampled.with_experience, after),
+        _widest(resampled.difference, Estimate(gain, low, high)),
+    )
+
+
+def _bootstrap(values: Sequence[float]) -> Estimate:
+    """Whole forms are resampled, since the tasks of one form stand or fall together."""
+    chance, forms = random.Random(0), [values[start :: len(FORMS)] for start in range(len(FORMS))]
+    means = sorted(fmean(itertools.chain(*chance.choices(forms, k=len(forms)))) for _ in range(_RESAMPLES))
+    return Estimate(fmean(values), means[_RESAMPLES // 40], means[-_RESAMPLES // 40 - 1])
+
+
+def _wilson(values: Sequence[bool]) -> Estimate:
+    share, spread = fmean(values), _Z**2 / len(values)
+    reach = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    return Estimate(share, *(min(1, max(0, (share + spread / 2 + each) / (1 + spread))) for each in (-reach, reach)))
+
+
+def _widest(one: Estimate, other: Estimate) -> Estimate:
+    return Estimate(one.mean, min(one.low, other.low), max(one.high, other.high))
 
 
 def _task(form: Form, a: int, b: int) -> Task:

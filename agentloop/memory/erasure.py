@@ -65,7 +65,7 @@ def _erase(tx: Tx, person: str, reason: Reason, now: float) -> Erasure:
     identities, (entries, values) = footprint.identities, _their_entries(footprint.identities)
     theirs = f"person IN ({marks(identities)})"
     gone = Tally(inbox=tx.execute(f"DELETE FROM inbox WHERE {entries}", *values))
-    for table in ("outbox", "schedules", "tasks", "strangers", "links"):
+    for table in ("outbox", "schedules", "tasks", "strangers", "links", "banks"):
         gone[table] = tx.execute(f"DELETE FROM {table} WHERE {theirs}", *identities)
     gone += withdrawal.discard(tx, facts.TABLE, [each.id for each in footprint.facts], now)
     for session in footprint.sessions:

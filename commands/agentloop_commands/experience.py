@@ -25,9 +25,11 @@ async def _experience(context: CommandContext) -> str:
         case "show", False:
             return case_text(*await book.show(number))
         case "correct", True:
-            return f"Case {number} is corrected. Case {(await book.correct(number, rest)).id} supersedes it."
+            new = await book.correct(number, rest)
+            return f"Case {number} is corrected. Case {new.id} supersedes it, and is consulted once it has been tried."
         case "delete", False:
-            return f"Deleted case {number}, with receipt {(await book.delete(number)).id}. Its messages stay."
+            receipt = await book.delete(number)
+            return f"Deleted case {number} (receipt {receipt.id}). Its messages stay, and so does any case that superseded it."
         case "share", False:
             return await _terms(context, number)
         case "share", True:

@@ -46,10 +46,12 @@ CREATE TABLE banks (                              -- invalid once it has fewer i
     id SERIAL_KEY,
     session_id BIGINT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
     turn BIGINT NOT NULL,
+    person TEXT NOT NULL,
     size INTEGER NOT NULL,
     digest TEXT NOT NULL
 );
 CREATE INDEX banks_by_turn ON banks (session_id, turn);
+CREATE INDEX banks_by_person ON banks (person);
 
 CREATE TABLE bank_items (
     id SERIAL_KEY,
