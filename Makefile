@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat test lint bench constraints
+.PHONY: chat test test-postgres lint bench bench-fleet constraints
 
 chat: .venv/chat.installed
 	@$(BIN)/agentloop chat
 
 test: .venv/test.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+test-postgres: .venv/test.installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --store postgres
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -23,6 +26,9 @@ bench: .venv/test.installed build/nanobot/bin/nanobot
 	$(BIN)/python -m benchmarks.gate
 	$(BIN)/python -m benchmarks.recall ../shared/data/locomo --latency
 
+bench-fleet: .venv/test.installed
+	$(BIN)/python -m benchmarks.fleet
+
 build/nanobot/bin/nanobot:
 	$(PYTHON) -m venv build/nanobot
 	build/nanobot/bin/python -m pip install --quiet nanobot-ai==0.3.5 aiohttp
@@ -37,11 +43,11 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/test.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local,semantic,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[local,postgres,semantic,dev]'
 	@touch $@ .venv/chat.installed
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/python -m pip install --quiet --no-compile '.[local,semantic,dev]'
+	build/pins/bin/python -m pip install --quiet --no-compile '.[local,postgres,semantic,dev]'
 	build/pins/bin/python -m pip list --format=freeze --exclude agentloop-runtime --exclude pip --exclude setuptools > constraints.txt

@@ -92,7 +92,7 @@ class Runtime:
 
     @property
     def sessions(self) -> Archive:
-        return Archive(self._engine.parts.db, self._engine.parts.worker, self._clock)
+        return Archive(self._engine.parts.db, self._engine.parts.config.data_dir, self._clock)
 
     @property
     def memory(self) -> Memory:
@@ -233,7 +233,7 @@ class Runtime:
         engine = self._engine
         engine.parts.bus.accepting = False
         engine.parts.auto_compact.paused = True
-        engine.loop.fires_schedules = False
+        engine.loop.wind_down()
         with anyio.move_on_after(self._drain_seconds):
             await engine.work.idle()
         with anyio.move_on_after(_LAST_DELIVERY_SECONDS):

@@ -8,7 +8,20 @@ from loguru import logger
 from agentloop import Runtime
 from agentloop.testing import ModelServer, MovableClock
 from tests.platforms import Slack, Telegram
+from tests.postgres import Postgres, find_programs
 from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, is_provider_variable, serving, until
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store", choices=["sqlite", "postgres"], default="sqlite", help="What the tests keep their data in"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("store") == "postgres":
+        uses_store = [each for each in items if "database_url" in each.fixturenames]
+        items[:] = [each for each in uses_store if not each.get_closest_marker("sqlite_only")]
 
 
 def pytest_configure(config):
@@ -44,16 +57,36 @@ def logs():
     logger.remove(sink)
 
 
+@pytest.fixture(scope="session")
+def postgres(pytestconfig):
+    if not find_programs():
+        (pytest.fail if pytestconfig.getoption("store") == "postgres" else pytest.skip)("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server
+
+
 @pytest.fixture
-async def stack():
+def database_url(request):
+    """None for SQLite."""
+    if request.config.getoption("store") == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    yield (url := server.new_database())
+    server.drop_database(url)
+
+
+@pytest.fixture
+async def stack(database_url):
     async with AsyncExitStack() as opened:
         yield opened
 
 
 @pytest.fixture
-def make(tmp_path, clock):
+def make(tmp_path, clock, database_url):
     """Builds a runtime on this test's store and clock. Without a policy, it offers only the test's own tools."""
     defaults = {"data_dir": tmp_path / "data", "clock": clock, "policy": OWN_TOOLS_ONLY, "limits": NO_LIMITS}
+    defaults["database_url"] = database_url
     return lambda model, **settings: Runtime(model, **(defaults | settings))
 
 
@@ -68,8 +101,8 @@ def model_server(stack):
 
 
 @pytest.fixture
-def cli(tmp_path, stack):
-    return Cli(tmp_path, stack)
+def cli(tmp_path, stack, database_url):
+    return Cli(tmp_path, stack, database_url)
 
 
 @pytest.fixture(params=[Telegram, Slack])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import anyio
 
 from agentloop.loop.archive import open_archive
+from agentloop.plugins import read_config
 from agentloop.testing import ModelServer
 from tests.support import NO_LIMITS, until
 
@@ -50,7 +51,7 @@ async def under_kills(platform, cli, *, messages, chats, kills, seed=1):
             while any(_unanswered(platform, user, texts) for user, texts in sent.items()):
                 await anyio.sleep(0.1)
     tally = Tally()
-    async with open_archive(cli.data) as archive:
+    async with open_archive(read_config(cli.config)) as archive:
         for user, texts in sent.items():
             stored = [each.content for each in (await archive.read(platform.key(user))).messages if each.role == "user"]
             tally.chats_with_wrong_transcript += stored != texts

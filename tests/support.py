@@ -204,7 +204,8 @@ class Result:
 class Cli:
     """The installed command, in real processes."""
 
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, database_url=None):
+        self.database_url = database_url
         self.config = folder / "config.yaml"
         self.data = folder / "data"
         self.port = free_port()
@@ -212,6 +213,7 @@ class Cli:
 
     def configure(self, server, http=None, **settings):
         base = {"data_dir": str(self.data), "channels": {"http": {"port": self.port, **(http or {})}}}
+        base |= {"database_url": self.database_url} if self.database_url else {}
         self.config.write_text(yaml.safe_dump(base | ({"model": server.settings} if server else {}) | settings))
 
     async def spawn(self, *command, **options):
@@ -242,6 +244,11 @@ class Cli:
         api = Api(self.port, self._stack)
         await until(api.healthy)
         return process, api
+
+    def beside(self, name):
+        """Another worker on the same database, with a folder and a port of its own."""
+        (folder := self.config.parent / name).mkdir()
+        return Cli(folder, self._stack, self.database_url)
 
     async def export(self, key):
         return [json.loads(line) for line in (await self("sessions", "export", key)).out.splitlines()]

@@ -97,7 +97,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         ("tools: {member: {shell: yes}}", "'allow', 'ask' or 'deny'"),
         ("data_dir: x\nworkspace: x", "cannot be `data_dir`"),
         ("- a list", "`key: value`"),
-        ("database_url: postgresql://user:SECRET@db", "only in SQLite"),
+        ("database_url: mysql://user:SECRET@db", "starts with postgresql://"),
         (b"\nsystem_prompt: caf\xe9", "line 2: this is not UTF-8"),
     ],
 )

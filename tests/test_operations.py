@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentloop import LLMResponse, Usage
@@ -12,6 +13,7 @@ from agentloop.testing import Hold
 from tests.support import NO_LIMITS, echo, until
 
 
+@pytest.mark.sqlite_only
 async def test_a_backup_under_load_is_a_whole_store_that_resumes(cli, model_server, tmp_path):
     cli.configure(server := await model_server(held := Hold(), default=echo), limits=NO_LIMITS)
     assert "no store" in (await cli("backup", tmp_path, code=1)).err

@@ -123,6 +123,7 @@ async def test_an_erasure_takes_a_person_out_of_a_group_and_leaves_the_others(st
     assert len(await agent.memory.facts()) == 1 and (await agent.sessions.health()).coverage_faults == []
 
 
+@pytest.mark.sqlite_only
 async def test_a_person_is_erased_to_the_last_byte_while_serve_runs(cli, model_server):
     server = await model_server(default=lambda request: "Heard " + " ".join(MARKER.findall(request.text)[-1:]))
     cli.configure(server, tools={"member": {"write_file": "allow"}}, limits={"messages_per_minute": None})

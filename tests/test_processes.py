@@ -272,6 +272,7 @@ async def test_processes_that_start_together_share_one_new_store(cli, model_serv
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="changes another process's limit on file size")
+@pytest.mark.sqlite_only
 async def test_a_full_disk_refuses_and_a_running_turn_waits_for_room(cli, model_server):
     server = await model_server("Before.", held := Hold("Held."), default=echo)
     cli.configure(server)
@@ -292,6 +293,7 @@ async def test_a_full_disk_refuses_and_a_running_turn_waits_for_room(cli, model_
     assert stored == ["before", "Before.", "running", "Held.", "after", "re: after"]
 
 
+@pytest.mark.sqlite_only
 async def test_a_store_from_a_newer_version_is_refused_untouched(cli, model_server):
     cli.configure(await model_server("OK."))
     await cli("chat", "-m", "hi")

@@ -392,6 +392,7 @@ async def test_messages_are_deleted_over_http_and_from_the_command_line(cli, mod
         ("UPDATE summaries SET rolled_into = 99 WHERE id = 1", "missing from the digest"),
     ],
 )
+@pytest.mark.sqlite_only
 async def test_broken_coverage_is_found(blocks_of_two, tmp_path, cli, model_server, damage, fault):
     agent = await blocks_of_two()
     await chat(agent, range(1, 6))

@@ -13,6 +13,7 @@ from agentloop.errors import ConfigError
 from agentloop.storage import search
 from agentloop.storage.search import Document, Vector
 from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.store import open_store
 from tests.support import bytes_under
 
 NOW = datetime(2025, 6, 18, 12, tzinfo=UTC)
@@ -59,8 +60,8 @@ class Index:
 
 
 @pytest.fixture
-async def index(tmp_path):
-    async with open_sqlite(tmp_path / "data") as db:
+async def index(tmp_path, database_url):
+    async with open_store(tmp_path / "data", database_url) as db:
         yield Index(db)
 
 

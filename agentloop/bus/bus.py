@@ -43,7 +43,7 @@ class MessageBus:
         self._clock = clock
         self._config = config
         self.metrics = metrics
-        self.reception = Reception(db, worker.id, config, clock, self)
+        self.reception = Reception(db, worker, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
         self._exchanges: dict[int, list[Exchange]] = {}
         self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
@@ -68,7 +68,7 @@ class MessageBus:
         exchange = Exchange(receipt, entry.receipt, self._leave)
         self._exchanges.setdefault(receipt.id, []).append(exchange)
         if receipt.duplicate:
-            await self._answer_from_receipt(exchange)
+            await self._answer_from_store(exchange)
         return exchange
 
     async def publish_outbound(self, message: OutboundMessage, *, person: str | None = None) -> None:
@@ -160,7 +160,7 @@ class MessageBus:
 
     def announce(self, entry: Entry) -> None:
         """Start on an entry that the runtime itself has stored, without waiting for a tick."""
-        if self._consumer:
+        if self._consumer and entry.worker:
             self._consumer.take(entry)
 
     def deliver(self, session: str) -> None:
@@ -185,6 +185,11 @@ class MessageBus:
         if ends and not exchanges:
             self._delivery.wake(about.address.key)
 
+    def expect_answers_from_elsewhere(self) -> None:
+        for group in self._exchanges.values():
+            for exchange in group:
+                exchange.is_answered_elsewhere = True
+
     def abandon(self, entry_id: int, error: Exception) -> None:
         """Tell those who wait for a message that its answer will not come now."""
         for exchange in self._exchanges.pop(entry_id, ()):
@@ -206,16 +211,17 @@ class MessageBus:
             and reply.outcome != Outcome.STOPPED
             and not self._floods(tx, entry)
         ):
-            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now(), entry.person)
+            # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
+            sender = self._worker.id if self.messenger(address.channel) else None
+            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now(), entry.person, sender)
         if (session := sessions.find(tx, entry.session)) and session.is_temporary:
             outbox.clear(tx, session.key)
             sessions.delete(tx, session)
 
     async def tick(self) -> None:
         await self._delivery.tick()
-        # Another process may be the one that answers a repeated request.
-        for exchange in [each for group in self._exchanges.values() for each in group if each.receipt.duplicate]:
-            await self._answer_from_receipt(exchange)
+        for exchange in [each for group in self._exchanges.values() for each in group if each.is_answered_elsewhere]:
+            await self._answer_from_store(exchange)
         if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
@@ -233,8 +239,10 @@ class MessageBus:
         message = admission.cleaned(message)
         kind = self.kind_of(message)
         ours = awaited or self._worker.only_session in (None, admission.address_of(message).key)
-        worker = self._worker.id if ours else None
-        entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=worker)
+        worker = self._worker.id if awaited or kind == "priority" else self._worker.keeper
+        entry = admission.entry_for(
+            message, kind, awaited=awaited, now=self._clock.now(), worker=worker if ours else None
+        )
         receipt = await self._db.write(admission.admit, message, entry, self._config)
         if awaited and self._consumer is None:
             raise NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
@@ -242,10 +250,14 @@ class MessageBus:
             self.announce(replace(entry, id=receipt.id))
         return receipt, entry
 
-    async def _answer_from_receipt(self, exchange: Exchange) -> None:
-        if exchange.stored_as and (
-            reply := await self._db.read(receipts.kept_reply, exchange.stored_as, exchange.receipt.id)
-        ):
+    async def _answer_from_store(self, exchange: Exchange) -> None:
+        entry_id, reply = exchange.receipt.id, None
+        if exchange.stored_as:
+            reply = await self._db.read(receipts.kept_reply, exchange.stored_as, entry_id)
+        elif not await self._db.read(inbox.holds, entry_id) and entry_id in self._exchanges:
+            text = await self._db.write(outbox.take_reply, exchange.receipt.address.key, entry_id)
+            reply = receipts.GONE if text is None else Reply(text)
+        if reply:
             exchange.put(reply)
             self._leave(exchange)
 

@@ -71,6 +71,8 @@ def add(tx: Tx, entry: Entry) -> Entry:
         attachments.to_json(entry.attachments),
         entry.album,
     )
+    if entry.worker is None:
+        tx.hand_out(entry.session)
     return _entry(row)
 
 
@@ -205,26 +207,34 @@ class Runnable:
     person: str
     stop_requested: bool
     crashes: int
+    is_held: bool
 
 
 def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
     """The oldest entry of each session, where it is this worker's or nobody's. Likely culprits of a crash are first."""
     scope, values = worker.scope("session")
     rows = tx.rows(
-        f"""SELECT id, session, person, stopped_by, crashes FROM inbox
+        f"""SELECT id, session, person, stopped_by, crashes, worker FROM inbox
             WHERE id IN (SELECT MIN(id) FROM inbox WHERE kind <> 'priority' GROUP BY session)
             AND (worker = ? OR (worker IS NULL AND {scope}))
             ORDER BY strikes DESC, COALESCE(started_at, 0) DESC, id""",
         worker.id,
         *values,
     )
-    return [Runnable(row["id"], row["session"], row["person"], bool(row["stopped_by"]), row["crashes"]) for row in rows]
+    return [
+        Runnable(row["id"], row["session"], row["person"], bool(row["stopped_by"]), row["crashes"], bool(row["worker"]))
+        for row in rows
+    ]
 
 
 def priority_entries(tx: Tx, worker: Worker) -> list[Entry]:
     scope, values = worker.scope("session")
     sql = f"SELECT * FROM inbox WHERE kind = 'priority' AND (worker = ? OR (worker IS NULL AND {scope})) ORDER BY id"
     return [_entry(row) for row in tx.rows(sql, worker.id, *values)]
+
+
+def sessions_held_by(tx: Tx, worker: str) -> list[str]:
+    return [row["session"] for row in tx.rows("SELECT DISTINCT session FROM inbox WHERE worker = ?", worker)]
 
 
 def running_in(tx: Tx, worker: str) -> list[Entry]:

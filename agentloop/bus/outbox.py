@@ -9,6 +9,7 @@ from agentloop.bus.messages import Button, File, OutboundMessage
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
+_HELD = "id = ? AND worker = ?"
 _DUE = """retry_at <= ? AND (worker IS NULL OR worker = ?) AND NOT EXISTS (
           SELECT 1 FROM chats c WHERE c.channel = outbox.channel AND c.chat_id = outbox.chat_id AND paused_until > ?)"""
 
@@ -18,18 +19,20 @@ class Parcel:
     id: int
     message: OutboundMessage
     attempts: int
+    worker: str | None
+    """A worker that has lost it can no longer change it."""
 
 
-def add(tx: Tx, message: OutboundMessage, now: float, person: str | None = None) -> None:
+def add(tx: Tx, message: OutboundMessage, now: float, person: str | None = None, worker: str | None = None) -> None:
     """What is meant for a chat that has blocked the bot is dropped. `person` is whose turn it comes from."""
     if chats.is_closed(tx, message.address):
         return
     buttons = json.dumps([astuple(button) for button in message.buttons]) if message.buttons else None
     tx.execute(
         """INSERT INTO outbox (session, channel, chat_id, thread_id, content, reply_to, created_at, buttons, file_name,
-           file_data, person) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+           file_data, person, worker) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         *(message.address.key, message.channel, message.chat_id, message.thread_id, message.content, message.reply_to),
-        *(now, buttons, message.file and message.file.name, message.file and message.file.data, person),
+        *(now, buttons, message.file and message.file.name, message.file and message.file.data, person, worker),
     )
 
 
@@ -63,19 +66,26 @@ def has_reply(tx: Tx, session: str, entry_id: int) -> bool:
 def keep_only(tx: Tx, parcel: Parcel, rest: str) -> None:
     """Leave `rest` to be sent in the parcel's place, or nothing."""
     if rest.strip():
-        sql = "UPDATE outbox SET content = ?, attempts = 0, file_name = NULL, file_data = NULL WHERE id = ?"
-        tx.execute(sql, rest, parcel.id)
+        sql = f"UPDATE outbox SET content = ?, attempts = 0, file_name = NULL, file_data = NULL WHERE {_HELD}"
+        tx.execute(sql, rest, parcel.id, parcel.worker)
     else:
-        tx.execute("DELETE FROM outbox WHERE id = ?", parcel.id)
+        tx.execute(f"DELETE FROM outbox WHERE {_HELD}", parcel.id, parcel.worker)
 
 
 def postpone(tx: Tx, parcel: Parcel, until: float) -> None:
-    tx.execute("UPDATE outbox SET worker = NULL, attempts = attempts + 1, retry_at = ? WHERE id = ?", until, parcel.id)
+    sql = f"UPDATE outbox SET worker = NULL, attempts = attempts + 1, retry_at = ? WHERE {_HELD}"
+    tx.execute(sql, until, parcel.id, parcel.worker)
 
 
 def take_all(tx: Tx, session: str) -> list[OutboundMessage]:
     rows = tx.rows("DELETE FROM outbox WHERE session = ? AND worker IS NULL RETURNING *", session)
     return [_parcel(row).message for row in sorted(rows, key=lambda row: row["id"])]
+
+
+def take_reply(tx: Tx, session: str, entry_id: int) -> str | None:
+    sql = "DELETE FROM outbox WHERE session = ? AND reply_to = ? AND worker IS NULL RETURNING content"
+    text: str | None = tx.value(sql, session, entry_id)
+    return text
 
 
 def clear(tx: Tx, session: str) -> None:
@@ -101,4 +111,4 @@ def _parcel(row: Row) -> Parcel:
         buttons=tuple(Button(*each) for each in json.loads(row["buttons"] or "[]")),
         file=None if row["file_name"] is None else File(row["file_name"], bytes(row["file_data"])),
     )
-    return Parcel(row["id"], message, row["attempts"])
+    return Parcel(row["id"], message, row["attempts"], row["worker"])

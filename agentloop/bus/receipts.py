@@ -11,7 +11,7 @@ from agentloop.bus.messages import InboundMessage, Outcome, Reply
 from agentloop.providers.model import Usage
 from agentloop.storage.database import Tx
 
-_GONE = Reply("This message was taken before, and its answer is no longer kept.", Outcome.FAILED)
+GONE = Reply("This message was taken before, and its answer is no longer kept.", Outcome.FAILED)
 
 
 def receipt_id(message: InboundMessage) -> str | None:
@@ -46,7 +46,7 @@ def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
     if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
         reply = json.loads(kept)
         return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
-    return None if inbox.holds(tx, entry_id) else _GONE
+    return None if inbox.holds(tx, entry_id) else GONE
 
 
 def forget_replies(tx: Tx, session: str) -> None:

@@ -14,7 +14,9 @@ from agentloop.errors import InboxFullError, MessageRefusedError, RateLimitError
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Address
+from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx
+from agentloop.storage.workers import Worker
 from agentloop.text import clean
 
 
@@ -32,7 +34,7 @@ class Door(Protocol):
 
 
 class Reception:
-    def __init__(self, db: Database, worker: str, config: Config, clock: Clock, door: Door) -> None:
+    def __init__(self, db: Database, worker: Worker, config: Config, clock: Clock, door: Door) -> None:
         self._db = db
         self._worker = worker
         self._config = config
@@ -52,6 +54,11 @@ class Reception:
     async def guard(self, channel: str, allowed: Collection[str], owners: Collection[str]) -> None:
         await self._db.write(members.guard, channel, allowed, owners)
         self.channels.add(channel)
+
+    async def has_duty(self, duty: str) -> bool:
+        """Whether this is the one process that does it. It takes over from one that has gone."""
+        holder = await self._db.read(workers.holder_of, duty)
+        return holder == self._worker.id if holder else await self._db.write(workers.take_on, duty, self._worker.id)
 
     async def role_of(self, channel: str, sender_id: str) -> Role | None:
         return await self._db.read(members.role_of, f"{channel}:{sender_id}")
@@ -110,7 +117,8 @@ class Reception:
         return address
 
     def _admit(self, tx: Tx, message: InboundMessage, kind: Kind, now: float) -> Entry | None:
-        entry = admission.entry_for(message, kind, awaited=False, now=now, worker=self._worker)
+        worker = self._worker.id if kind == "priority" else self._worker.keeper
+        entry = admission.entry_for(message, kind, awaited=False, now=now, worker=worker)
         receipt = admission.admit(tx, message, entry, self._config)
         return None if receipt.duplicate else replace(entry, id=receipt.id)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli import backup, chat, doctor, experience, init, memory, pair, people, serve, sessions, usage
+from agentloop.cli import backup, chat, doctor, experience, init, memory, move, pair, people, serve, sessions, usage
 from agentloop.cli.console import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage, backup.backup):
+for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage, backup.backup, move.move):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")

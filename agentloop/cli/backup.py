@@ -20,6 +20,8 @@ def backup(
 ) -> None:
     """Copy the store, also while `serve` runs. Prints the copy's path."""
     config = plugins.read_config(config_path)
+    if config.database_url:
+        raise ConfigError("This copies only a SQLite store. For PostgreSQL, use pg_dump.")
     if not (store := config.data_dir / STORE_FILE).exists():
         raise StorageError(f"There is no store at {store}.")
     if target.is_dir():

@@ -12,7 +12,7 @@ from loguru import logger
 
 from agentloop import plugins
 from agentloop.storage.database import Tx
-from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.store import open_store
 from agentloop.text import printable
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ def in_store(config_path: Path | None, work: Callable[[Tx], T]) -> T:
     """One transaction, which is safe beside running processes."""
 
     async def run() -> T:
-        async with open_sqlite(data_dir) as db:
+        async with open_store(config.data_dir, config.database_url) as db:
             return await db.write(work)
 
-    data_dir = plugins.read_config(config_path).data_dir
+    config = plugins.read_config(config_path)
     return asyncio.run(run())
 
 

@@ -25,6 +25,7 @@ from agentloop.providers.chain import ASSUMED_WINDOW, Listener, ModelChain
 from agentloop.providers.litellm_client import LiteLLMModel
 from agentloop.providers.model import ChatMessage, Model, ModelRequest
 from agentloop.providers.pool import build_model
+from agentloop.storage.sqlite import STORE_FILE
 from agentloop.text import counted
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.mcp import McpServer
@@ -65,7 +66,7 @@ def doctor(
 
 async def _findings(config: Config, path: Path | None, call: bool) -> AsyncIterator[Finding]:
     yield Finding("ok", "configuration", str(path or "none, so the defaults apply. `agentloop init` writes one."))
-    async for finding in _store(config.data_dir):
+    async for finding in _store(config):
         yield finding
     roles = [("model", config.model)]
     if config.separate_helper:
@@ -126,15 +127,23 @@ async def _mcp(server: McpServer) -> Finding:
     return Finding("ok", "MCP", f"{server.name}, with {counted(len(server.tools), 'tool')}")
 
 
-async def _store(data_dir: Path) -> AsyncIterator[Finding]:
+async def _store(config: Config) -> AsyncIterator[Finding]:
+    data_dir, in_postgres = config.data_dir, config.database_url is not None
     try:
-        async with open_archive(data_dir) as archive:
+        async with open_archive(config) as archive:
             health = await archive.health()
     except AgentLoopError as error:
-        yield Finding("failed", "store", f"{error} (`data_dir` chooses the folder)")
+        yield Finding("failed", "store", f"{error} (`{'database_url' if in_postgres else 'data_dir'}` chooses it)")
         return
-    yield Finding("ok", "store", f"{data_dir}, with {counted(health.unanswered, 'message')} waiting")
-    if (free := shutil.disk_usage(data_dir).free) < _LOW_DISK_BYTES:
+    yield Finding(
+        "ok",
+        "store",
+        f"{'PostgreSQL' if in_postgres else data_dir}, with {counted(health.unanswered, 'message')} waiting",
+    )
+    if in_postgres and (data_dir / STORE_FILE).exists():
+        text = f"{data_dir / STORE_FILE} is not used. Copy it over with `agentloop move`, or delete it if you have."
+        yield Finding("warning", "store", text)
+    if not in_postgres and (free := shutil.disk_usage(data_dir).free) < _LOW_DISK_BYTES:
         yield Finding("warning", "store", f"only {free // 1_000_000} MB is free. A full disk means refused messages.")
     if failed := health.failed_summaries:
         text = f"{counted(failed, 'summary', 'summaries')} failed, and excerpts stand in. Check the helper model."

@@ -42,7 +42,7 @@ class Attempt:
 
 
 class _Metered(Model):
-    """Counts the real model's calls. It answers the turns around a subagent's task itself, at no cost."""
+    """Counts the real model's calls. It spawns the first task itself, and ends a task once a value is accepted."""
 
     def __init__(self, real: Model, attempt: Attempt) -> None:
         self.name, self.context_window, self.retries = real.name, real.context_window, real.retries
@@ -55,6 +55,8 @@ class _Metered(Model):
         if _DELEGATE in request.text:
             spawn = ToolCall("", "spawn", json.dumps({"task": attempt.task.request}))
             return LLMResponse(tool_calls=(spawn,)) if len(request.messages) == 2 else LLMResponse("Done.")
+        if attempt.entered is not None:
+            return LLMResponse("Done.")
         try:
             response = await self._real.complete(request, on_text)
         except ModelError as error:

@@ -14,7 +14,7 @@ from agentloop.cli.memory import receipt_record, receipt_text
 from agentloop.clock import Clock
 from agentloop.experience.casebook import Casebook, case_record, case_text
 from agentloop.memory import people
-from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.store import open_store
 from agentloop.text import clean_id
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ app = typer.Typer(help="Read, correct and delete a person's cases, and measure t
 
 def _with_casebook(config_path: Path | None, person: str, use: Callable[[Casebook], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with open_sqlite(config.data_dir) as db:
+        async with open_store(config.data_dir, config.database_url) as db:
             return await use(Casebook(db, config, Clock(), people.checked(person)))
 
     config = plugins.read_config(config_path)

@@ -25,7 +25,7 @@ from agentloop.memory.memory import Memory
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.sessions.records import iso
-from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.store import open_store
 from agentloop.text import clean
 
 T = TypeVar("T")
@@ -37,8 +37,8 @@ app = typer.Typer(help="Search, list, export and forget what is remembered.", no
 def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]]) -> T:
     async def run() -> T:
         async with AsyncExitStack() as stack:
-            db = await stack.enter_async_context(open_sqlite(config.data_dir))
-            worker = await stack.enter_async_context(registered_worker(db, config.data_dir, None))
+            db = await stack.enter_async_context(open_store(config.data_dir, config.database_url))
+            worker = await stack.enter_async_context(registered_worker(db, None))
             await release_dead_workers(db, worker)
 
             @functools.cache

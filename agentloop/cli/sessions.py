@@ -30,10 +30,10 @@ app = typer.Typer(help="List, read, compact, delete, export and import sessions.
 
 def with_archive(config_path: Path | None, use: Callable[[Archive], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with open_archive(data_dir) as archive:
+        async with open_archive(config) as archive:
             return await use(archive)
 
-    data_dir = plugins.read_config(config_path).data_dir
+    config = plugins.read_config(config_path)
     return asyncio.run(run())
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import anyio
+
 from agentloop.background import Background
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
@@ -17,6 +19,7 @@ from agentloop.storage.workers import Worker
 
 _REST_AFTER_ERROR_SECONDS = 30
 _MOST_PRESSED = 1000
+_QUIET_AFTER_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +46,13 @@ class AutoCompact:
         self._running: set[str] = set()
         self._pressed: dict[str, _Job] = {}
         self._resting_until: dict[str, float] = {}
+        self._quiet_from = 0.0
         self.paused = False
 
     def turn_ended(self, window: Window, tokens: int, budget: int) -> None:
         """Have the session tended, if its last prompt of `tokens` or its length calls for that."""
         session, block = window.session, self._settings.block_turns
+        self._quiet_from = anyio.current_time() + _QUIET_AFTER_SECONDS
         if session.is_temporary or session.parent or not window.messages or len(self._pressed) >= _MOST_PRESSED:
             return
         unsettled = len({each.turn for each in window.messages if each.id > session.summarised_to})
@@ -113,4 +118,6 @@ class AutoCompact:
             raise
         finally:
             self._running.discard(job.key)
-        await self.tick()
+        # While people are talking, a backlog is worked off at the pace of the ticks, and not as fast as it can be.
+        if self._pressed or anyio.current_time() >= self._quiet_from:
+            await self.tick()

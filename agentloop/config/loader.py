@@ -28,7 +28,6 @@ def find_config(path: str | Path | None = None) -> Path | None:
 
 def load_config(path: Path | None, channels: ChannelSections) -> Config:
     document = read_document(path) if path else Document("the default configuration")
-    _pass_over_reserved(document)
     if name := os.environ.get("AGENTLOOP_MODEL", "").strip():
         model = document.data.get("model")
         if isinstance(model, dict) and model.get("name") is None:
@@ -44,11 +43,6 @@ def with_settings(config: Config, settings: Mapping[str, Any], channels: Channel
     changed = checked(Config, document.data, document)
     updates = {key: getattr(changed, key) for key in changed.model_fields_set}
     return config.model_copy(update=updates | {"channels": _channel_settings(changed, channels, document)})
-
-
-def _pass_over_reserved(document: Document) -> None:
-    if document.data.get("database_url") or document.data.get("databaseUrl"):
-        raise document.fault(("database_url",), "this version stores its data only in SQLite, in `data_dir`")
 
 
 def _channel_settings(config: Config, channels: ChannelSections, document: Document) -> dict[str, Section]:

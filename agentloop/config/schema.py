@@ -57,6 +57,13 @@ def _web_address(value: str) -> str:
     return value
 
 
+def _database_url(value: str) -> str:
+    if not value.strip().startswith(("postgresql://", "postgres://")):
+        raise ValueError("this needs an address that starts with postgresql://. Leave it out to use SQLite")
+    return value.strip()
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 Key = Annotated[SecretStr | None, BeforeValidator(_as_key)]
 Token = Annotated[SecretStr, BeforeValidator(_as_key)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
@@ -246,6 +253,7 @@ class LimitSettings(Section):
 class Config(Section):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("agentloop", appauthor=False))
     workspace: Location | None = None
+    database_url: Annotated[DatabaseUrl | None, BeforeValidator(lambda url: url or None), Field(repr=False)] = None
     project: Annotated[str, Field(min_length=1)] = "default"
     system_prompt: str = "You are a helpful assistant. Be accurate and brief."
     model: ModelSettings = ModelSettings(name=EMBEDDED_MODEL)

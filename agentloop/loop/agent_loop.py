@@ -24,7 +24,9 @@ from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx
 
-TICK_SECONDS = 0.25
+_SWEEP_SECONDS, _MOST_SWEPT = 10, 200
+_TICK_SECONDS = 0.25
+_TICK_SECONDS_AMONG_WORKERS = 0.1  # A tick is how a worker learns of a /stop that another one took.
 
 
 class AgentLoop:
@@ -36,7 +38,9 @@ class AgentLoop:
         self._commands = CommandRunner(parts, router, self._lanes.interrupt)
         self.reviser: Reviser = withdrawal
         self._priority_running: set[int] = set()
-        self.fires_schedules = not parts.hosting.unattended
+        self._taking = anyio.CancelScope()
+        self._next_sweep = 0.0
+        self._fires_schedules = not parts.hosting.unattended
 
     @property
     def commands(self) -> Mapping[str, str]:
@@ -56,32 +60,65 @@ class AgentLoop:
         """Tick until cancelled, on a timer that traffic cannot starve."""
         trouble = ""
         while True:
-            await anyio.sleep(TICK_SECONDS)
+            await anyio.sleep(_TICK_SECONDS_AMONG_WORKERS if self._parts.config.database_url else _TICK_SECONDS)
             try:
-                await self.tick()
+                await self.tick(leave_unheld=self._parts.worker.shares_work)
                 trouble = ""
             except Exception as error:
                 if describe(error) != trouble:
                     log_failure("A tick failed", error)
                 trouble = describe(error)
 
-    async def tick(self) -> None:
+    async def take_handed_out(self) -> None:
+        with self._taking:
+            await self._parts.db.take_sessions(self._run_handed_out, 2 * self._parts.config.agent.max_concurrent_turns)
+
+    def wind_down(self) -> None:
+        """Finish what has been taken, and take nothing more."""
+        self._fires_schedules = False
+        self._taking.cancel()
+
+    async def tick(self, *, leave_unheld: bool = False) -> None:
         """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping."""
         parts = self._parts
-        await release_dead_workers(parts.db, parts.worker)
+        if await release_dead_workers(parts.db, parts.worker):
+            logger.warning("This worker was silent for too long, and others have taken over its work")
+            parts.bus.expect_answers_from_elsewhere()
         priority, runnable = await parts.db.read(self._pending)
         for entry in priority:
             self.take(entry)
         for each in runnable:
-            self._lanes.resume(each)
-        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self.fires_schedules else []
+            if each.is_held or not leave_unheld:
+                self._lanes.resume(each)
+        if leave_unheld:
+            await self._hand_out_again([each.session for each in runnable if not each.is_held])
+        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self._fires_schedules else []
         if due:
             for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now()):
-                self.take(entry)
+                if entry.worker:
+                    self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()
         for feature in parts.features:
             await feature.tick()
+
+    async def _run_handed_out(self, key: str) -> bool:
+        db = self._parts.db
+        if (head := await db.read(inbox.head, key)) and head.worker is None:
+            await self._lanes.run_through(inbox.Runnable(head.id, key, head.person, False, head.crashes, False))
+            return (left := await db.read(inbox.head, key)) is None or left.id != head.id or left.worker is not None
+        return True  # Whoever holds the session goes on to the messages behind.
+
+    async def _hand_out_again(self, keys: list[str]) -> None:
+        """A job can be lost, as when the message before it was erased."""
+
+        def hand_out(tx: Tx) -> None:
+            for key in keys[:_MOST_SWEPT]:
+                tx.hand_out(key)
+
+        if keys and anyio.current_time() >= self._next_sweep:
+            self._next_sweep = anyio.current_time() + _SWEEP_SECONDS
+            await self._parts.db.write(hand_out)
 
     def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)

@@ -25,8 +25,7 @@ from agentloop.sessions.transcript import Message
 from agentloop.sessions.usage import Grouping, Totals
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
-from agentloop.storage.sqlite import open_sqlite
-from agentloop.storage.workers import Worker, living_worker
+from agentloop.storage.store import open_store
 from agentloop.text import clean, clean_id
 
 
@@ -48,9 +47,9 @@ class Health:
 
 
 class Archive:
-    def __init__(self, db: Database, worker: Worker, clock: Clock) -> None:
+    def __init__(self, db: Database, data_dir: Path, clock: Clock) -> None:
         self._db = db
-        self._worker = worker
+        self._data_dir = data_dir
         self._clock = clock
 
     async def overviews(self) -> list[Overview]:
@@ -90,9 +89,9 @@ class Archive:
     async def delete(self, key: str) -> None:
         """With all that was derived from it, and its tasks and schedules. The record of its cost stays."""
         now = self._clock.now()
-        await release_dead_workers(self._db, self._worker)
+        await release_dead_workers(self._db)
         await self._db.write(lambda tx: withdrawal.delete_session(tx, sessions.require(tx, clean_id(key)), now))
-        history_file(self._worker.data_dir, clean_id(key)).unlink(missing_ok=True)
+        history_file(self._data_dir, clean_id(key)).unlink(missing_ok=True)
 
     async def delete_message(self, key: str, message_id: int) -> int:
         """With all that was derived from it. Returns how many messages went: a call and its result go together."""
@@ -130,15 +129,14 @@ class Archive:
 
 
 @asynccontextmanager
-async def open_archive(data_dir: Path) -> AsyncIterator[Archive]:
-    async with open_sqlite(data_dir) as db:
-        with living_worker(data_dir, None) as worker:
-            yield Archive(db, worker, Clock())
+async def open_archive(config: Config) -> AsyncIterator[Archive]:
+    async with open_store(config.data_dir, config.database_url) as db:
+        yield Archive(db, config.data_dir, Clock())
 
 
 async def compact_alone(config: Config, key: str) -> Compaction:
     clock = Clock()
-    async with open_sqlite(config.data_dir) as db, registered_worker(db, config.data_dir, key) as worker:
+    async with open_store(config.data_dir, config.database_url) as db, registered_worker(db, key) as worker:
         await db.read(sessions.require, clean_id(key))
         await release_dead_workers(db, worker)
         async with aclosing(ModelPool(config, clock)) as models:

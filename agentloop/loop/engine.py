@@ -26,7 +26,7 @@ from agentloop.memory.keeper import MemoryKeeper
 from agentloop.memory.memory import Memory
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
-from agentloop.storage.sqlite import open_sqlite
+from agentloop.storage.store import open_store
 from agentloop.tools.tool import Tool
 
 
@@ -56,9 +56,10 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
     """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
     config, clock, models, hosting = plan.config, plan.clock, plan.models, plan.hosting
     attended = not (hosting.embedded or hosting.unattended)
+    shares_work = config.database_url is not None and hosting.only_session is None
     async with (
-        open_sqlite(config.data_dir) as db,
-        registered_worker(db, config.data_dir, hosting.only_session, attended=attended) as worker,
+        open_store(config.data_dir, config.database_url) as db,
+        registered_worker(db, hosting.only_session, attended=attended, shares_work=shares_work) as worker,
         aclosing(models),
         anyio.create_task_group() as tasks,
     ):
@@ -82,6 +83,8 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             await bus.reception.start()
             await loop.tick()
             tasks.start_soon(loop.run)
+            if shares_work:
+                tasks.start_soon(loop.take_handed_out)
             bus.open(loop)
             yield Engine(parts, loop, work, sending, housekeeping)
         finally:

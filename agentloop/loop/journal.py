@@ -136,7 +136,6 @@ class Journal:
         calls, self._unsaved_calls = self._unsaved_calls, []
 
         def save(tx: Tx) -> Sequence[Message] | Window:
-            inbox.still_held(tx, self.entry)
             usage.record(tx, calls)
             added = add(tx)
             # A message that was removed or changed meanwhile must not reach the model again.
@@ -152,7 +151,11 @@ class Journal:
         def tell_caller(error: StorageError) -> None:
             self._parts.bus.abandon(self.entry.id, StorageError(f"{error} The turn will go on once it can be saved."))
 
-        return await write_patiently(self._parts.db, work, tell_caller)
+        def fenced(tx: Tx) -> T:
+            inbox.still_held(tx, self.entry)
+            return work(tx)
+
+        return await write_patiently(self._parts.db, fenced, tell_caller)
 
     def _append(self, tx: Tx, message: Message, quotes: Sequence[Quote] = ()) -> Message:
         stamped = replace(message, turn=self.turn, timestamp=self._parts.clock.now())

@@ -30,6 +30,7 @@ class _Lane:
     """None while the lane waits for its place."""
     interrupt: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     entry_ended: anyio.Event = field(default_factory=anyio.Event)
+    closed: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Lanes:
@@ -58,6 +59,12 @@ class Lanes:
         elif entry.stop_requested:
             self.interrupt(entry.session, entry.id)
 
+    async def run_through(self, entry: Runnable) -> None:
+        """Until the session has nothing left that this worker may run."""
+        self.resume(entry)
+        self.wake(entry.session, entry.person)
+        await self._lanes[entry.session].closed.wait()
+
     def interrupt(self, key: str, entry_id: int) -> anyio.Event | None:
         """Cancel an entry that is marked as stopped, if it is here. The event is set once it has ended."""
         lane = self._lanes.get(key)
@@ -80,6 +87,7 @@ class Lanes:
             raise
         finally:
             del self._lanes[key]
+            lane.closed.set()
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
         parts = self._parts

@@ -7,10 +7,10 @@ started last before a crash goes first.
 """
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import anyio
 
@@ -44,10 +44,11 @@ def refusal_to_run(entry: Entry) -> Reply | None:
 
 @asynccontextmanager
 async def registered_worker(
-    db: Database, data_dir: Path, only_session: str | None, *, attended: bool = False
+    db: Database, only_session: str | None, *, attended: bool = False, shares_work: bool = False
 ) -> AsyncIterator[Worker]:
-    with workers.living_worker(data_dir, only_session) as worker:
-        await db.write(workers.register, worker.id, only_session if attended else None)
+    worker = Worker(uuid.uuid4().hex, only_session, only_session if attended else None, shares_work)
+    async with db.presence(worker.id):
+        await db.write(workers.register, worker)
         try:
             yield worker
         finally:
@@ -55,10 +56,24 @@ async def registered_worker(
                 await db.write(_release_worker, worker.id, crashed=False)
 
 
-async def release_dead_workers(db: Database, worker: Worker) -> None:
-    for other in await db.read(workers.others, worker.id):
-        if not worker.sees_alive(other):
-            await db.write(_release_worker, other, crashed=True)
+async def release_dead_workers(db: Database, own: Worker | None = None) -> bool:
+    """True if `own` had itself been given up for dead, as after a freeze. It then joins again, holding nothing."""
+
+    def look(tx: Tx) -> tuple[bool, list[str]]:
+        known = workers.registered(tx)
+        dead = [each for each in known if not (own and each == own.id) and not db.is_present(tx, each)]
+        return own is not None and own.id not in known, dead
+
+    def release(tx: Tx) -> None:
+        for each in look(tx)[1]:
+            _release_worker(tx, each, crashed=True)
+        if own:
+            workers.register(tx, own)
+
+    was_given_up, dead = await db.read(look)
+    if was_given_up or dead:
+        await db.write(release)
+    return was_given_up
 
 
 def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
@@ -73,6 +88,8 @@ def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
         # A suspect that crashes late is joined by fresh traffic, which must not shield it for ever.
         only_suspect = entry.crashes >= SUSPECT_AFTER_CRASHES and not any(other.crashes for other in beside)
         inbox.suspend(tx, entry, crashed=crashed, strike=crashed and (not beside or only_suspect))
+    for session in inbox.sessions_held_by(tx, worker):
+        tx.hand_out(session)
     workers.unregister(tx, worker)
 
 

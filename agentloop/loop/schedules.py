@@ -98,7 +98,7 @@ def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> list
             each.role if role == "owner" else "member",
             text,
             now,
-            worker.id,
+            worker.keeper,
             "schedule",
             automatic=True,
             schedule_id=each.id,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import anyio
 
-from agentloop.bus import inbox, outbox
+from agentloop.bus import outbox
 from agentloop.bus.messages import OutboundMessage
 from agentloop.bus.messenger import RefusedError, cause
 from agentloop.errors import ModelError
@@ -107,7 +107,6 @@ class Uploads:
         journal, now = self._journal, self._parts.clock.now()
 
         def store(tx: Tx) -> Message:
-            inbox.still_held(tx, journal.entry)
             # Its sender may have edited or deleted it during the download.
             message = transcript.find(tx, journal.window.session.id, original.id) or replace(original, attachments=())
             if not message.attachments:

@@ -1,6 +1,7 @@
 """What features ask of a database. Their SQL keeps to what SQLite and PostgreSQL both accept, with `?` for values."""
 
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Sized
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import anyio
@@ -33,6 +34,9 @@ class Tx(Protocol):
     def scrub(self) -> None:
         """Ask that what this transaction deletes also leaves the database's log files soon."""
 
+    def hand_out(self, session: str) -> None:
+        """Have some worker look at a session once this transaction has committed."""
+
 
 class Database(Protocol):
     """A transaction is a plain function of a `Tx`. It runs off the event loop, and may be run again after a rollback.
@@ -43,6 +47,14 @@ class Database(Protocol):
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    def presence(self, worker: str) -> AbstractAsyncContextManager[None]:
+        """Within this, every process that shares the store finds the worker present, for as long as it lives."""
+
+    def is_present(self, tx: Tx, worker: str) -> bool: ...
+
+    async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
+        """Pass the sessions that are handed out to `serve`, until cancelled. It returns False to ask for a retry."""
 
     async def purge(self) -> None:
         """Leave no trace in the database's files of what has been deleted. Writers wait meanwhile."""

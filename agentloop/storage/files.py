@@ -2,7 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 def private_folder(path: Path) -> Path:
@@ -20,6 +24,27 @@ def private_file(path: Path) -> Path:
     elif path.stat().st_mode & 0o077:
         path.chmod(0o600)
     return path
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The file is there only while it is locked."""
+    lock = FileLock(path, mode=0o600, thread_local=False)
+    lock.acquire(blocking=False)
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            path.unlink()
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with locked(path):
+            return False
+    except Timeout:
+        return True
 
 
 def _user(path: Path) -> int:

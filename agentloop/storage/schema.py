@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentloop.errors import StorageError
+
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 FORMAT_VERSION = len(MIGRATIONS)
 
@@ -19,6 +21,15 @@ class Dialect:
     """The table option, if there is one, that keeps rows inside the primary key's index."""
     never_change: tuple[str, ...]
     """The statements that make `{table}` refuse to change or lose a row."""
+
+
+def known(version: int, store: str) -> int:
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"The store {store} was written by a newer version of agentloop (format {version}; this one reads up to "
+            f"{FORMAT_VERSION}). It was not changed. Upgrade agentloop to use it."
+        )
+    return version
 
 
 def statements_after(version: int, dialect: Dialect) -> list[str]:

@@ -1,22 +1,19 @@
-"""SQLite, on a thread of its own. Writes that arrive together share one commit."""
+"""SQLite, for the processes of one machine."""
 
-import asyncio
-import queue
 import sqlite3
-import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any
 
 import anyio
 
 from agentloop.errors import StorageError
-from agentloop.storage.database import Database, P, Row, T, Tx
-from agentloop.storage.files import private_file, private_folder
-from agentloop.storage.schema import FORMAT_VERSION, Dialect, statements_after
+from agentloop.storage.batching import Batching, Job, UnavailableError
+from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.files import is_locked, locked, private_file, private_folder
+from agentloop.storage.schema import FORMAT_VERSION, Dialect, known, statements_after
 
 STORE_FILE = "agentloop.db"
 _REFUSE = "BEGIN SELECT RAISE(ABORT, 'rows of {table} never change'); END"
@@ -30,6 +27,7 @@ DIALECT = Dialect(
         "CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN NEW.id IN (SELECT id FROM {table}) " + _REFUSE,
     ),
 )
+_WORKERS = "workers"
 _LOCK_WAIT_SECONDS = 30
 _SCRUB_DELAY_SECONDS = 0.25
 
@@ -41,12 +39,8 @@ async def open_sqlite(data_dir: Path) -> AsyncIterator[Database]:
         connection = await anyio.to_thread.run_sync(_connect, path)
     except (sqlite3.Error, OSError) as error:
         raise StorageError(f"Cannot open the store {path}: {error}") from error
-    database = _Sqlite(connection, path)
-    try:
+    async with _Sqlite(connection, path).running() as database:
         yield database
-    finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(database.close)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -91,12 +85,7 @@ def _use_wal(connection: sqlite3.Connection) -> None:
 
 def _known_version(connection: sqlite3.Connection, path: Path) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version > FORMAT_VERSION:
-        raise StorageError(
-            f"The store {path} was written by a newer version of agentloop (format {version}; this one reads up to "
-            f"{FORMAT_VERSION}). It was not changed. Upgrade agentloop to use it."
-        )
-    return version
+    return known(version, str(path))
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
@@ -132,76 +121,45 @@ class _Tx:
     def scrub(self) -> None:
         self.scrub_at = self.scrub_at or time.monotonic() + _SCRUB_DELAY_SECONDS
 
-
-@dataclass(slots=True)
-class _Job:
-    work: Callable[[Tx], Any]
-    writes: bool
-    future: asyncio.Future[Any]
-    result: Any = None
-    error: Exception | None = None
+    def hand_out(self, session: str) -> None:
+        """A tick finds it."""
 
 
-class _Sqlite:
+class _Sqlite(Batching):
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        super().__init__()
         self._connection = connection
         self._path = path
         self._tx = _Tx(connection)
-        self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="agentloop-sqlite", daemon=True)
-        self._thread.start()
 
-    async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=False)
+    @asynccontextmanager
+    async def presence(self, worker: str) -> AsyncIterator[None]:
+        """A lock on a file of its own. The system drops it when the process dies, so there is no lease to wait out."""
+        folder = self._path.parent / _WORKERS
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(private_folder(folder) / worker))
+            except OSError as error:
+                raise StorageError(f"Cannot write in {folder}: {error.strerror}") from error
+            yield
 
-    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=True)
+    def is_present(self, tx: Tx, worker: str) -> bool:
+        return is_locked(self._path.parent / _WORKERS / worker)
+
+    async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
+        """Nothing is handed out."""
 
     async def purge(self) -> None:
         try:
             await anyio.to_thread.run_sync(_rewrite, self._path)
         except sqlite3.Error as error:
-            raise _explained(error) from error
+            raise StorageError(_explained(error)) from error
 
-    def close(self) -> None:
-        self._closed = True
-        self._jobs.put(None)
-        self._thread.join()
-        self._connection.close()
-
-    async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
-        if self._closed:
-            raise StorageError("The store is closed.")
-        future: asyncio.Future[T] = self._loop.create_future()
-        self._jobs.put(_Job(work, writes, future))
-        with anyio.CancelScope(shield=True):
-            await future
-        return future.result()
-
-    def _serve(self) -> None:
-        while True:
-            waiting = [self._jobs.get()]
-            while not self._jobs.empty():
-                waiting.append(self._jobs.get())
-            for writes in (False, True):
-                if batch := [job for job in waiting if job and job.writes == writes]:
-                    self._run(batch)
-                    self._loop.call_soon_threadsafe(_report, batch)
-            closing_down = None in waiting
-            if self._tx.scrub_at and (closing_down or time.monotonic() >= self._tx.scrub_at):
-                self._empty_log()
-            if closing_down:
-                return
-
-    def _run(self, batch: list[_Job]) -> None:
+    def transact(self, batch: Sequence[Job]) -> None:
         try:
             self._connection.execute("BEGIN IMMEDIATE" if batch[0].writes else "BEGIN")
         except sqlite3.Error as error:
-            for job in batch:
-                job.error = _explained(error)
-            return
+            raise UnavailableError(_explained(error)) from None
         try:
             for job in batch:
                 job.result = job.work(self._tx)
@@ -209,12 +167,16 @@ class _Sqlite:
         except Exception as error:
             with suppress(sqlite3.Error):
                 self._connection.rollback()
-            if len(batch) == 1:
-                batch[0].error = _explained(error)
-                return
-            # Failures are rare, so finding the culprit this way costs less than a savepoint around every job.
-            for job in batch:
-                self._run([job])
+            if isinstance(error, sqlite3.Error):
+                raise StorageError(_explained(error)) from None
+            raise
+
+    def between(self, *, idle: bool) -> None:
+        if self._tx.scrub_at and (self.is_closed or time.monotonic() >= self._tx.scrub_at):
+            self._empty_log()
+
+    def disconnect(self) -> None:
+        self._connection.close()
 
     def _empty_log(self) -> None:
         self._tx.scrub_at = None
@@ -239,18 +201,6 @@ def _rewrite(path: Path) -> None:
             time.sleep(0.05)
 
 
-def _explained(error: Exception) -> Exception:
-    if not isinstance(error, sqlite3.Error):
-        return error
+def _explained(error: sqlite3.Error) -> str:
     hint = ". Is the disk full?" if "disk I/O" in str(error) else "."
-    return StorageError(f"The store failed: {error}{hint}")
-
-
-def _report(batch: list[_Job]) -> None:
-    for job in batch:
-        if job.future.cancelled():
-            continue
-        if job.error:
-            job.future.set_exception(job.error)
-        else:
-            job.future.set_result(job.result)
+    return f"The store failed: {error}{hint}"

@@ -1,39 +1,24 @@
-"""The processes that share a store.
+"""The processes that share a store. All that a worker claims refers to its row, and is free once that row goes."""
 
-Each holds a lock on a file of its own for as long as it lives. The system drops that lock when the process dies, so
-the others know at once, with no lease to wait out.
-"""
-
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
-
-from agentloop.errors import StorageError
 from agentloop.storage.database import Tx
-from agentloop.storage.files import private_folder
 
 
 @dataclass(frozen=True, slots=True)
 class Worker:
     id: str
-    data_dir: Path
-    only_session: str | None
+    only_session: str | None = None
     """The one session that this process may run, deliver to and compact, with its subagents. None means any."""
+    attended_session: str | None = None
+    """Where someone sits at its terminal."""
+    shares_work: bool = False
+    """Messages that no caller waits for here are handed out to any worker."""
 
     @property
-    def folder(self) -> Path:
-        return self.data_dir / "workers"
-
-    def sees_alive(self, other: str) -> bool:
-        try:
-            with _holding(self.folder / other):
-                return False
-        except Timeout:
-            return True
+    def keeper(self) -> str | None:
+        """Who holds such a message when it is stored."""
+        return None if self.shares_work else self.id
 
     def scope(self, column: str) -> tuple[str, tuple[str, ...]]:
         """A condition, and its values, that keeps a query to this worker's sessions."""
@@ -42,48 +27,25 @@ class Worker:
         return f"({column} = ? OR {column} IN (SELECT key FROM sessions WHERE parent = ?))", (self.only_session,) * 2
 
 
-@contextmanager
-def living_worker(data_dir: Path, only_session: str | None) -> Iterator[Worker]:
-    worker = Worker(uuid.uuid4().hex, data_dir, only_session)
-    try:
-        lock = _acquire(private_folder(worker.folder) / worker.id)
-    except OSError as error:
-        raise StorageError(f"Cannot write in {worker.folder}: {error.strerror}") from error
-    try:
-        yield worker
-    finally:
-        _release(lock)
+def register(tx: Tx, worker: Worker) -> None:
+    sql = "INSERT INTO workers (id, attended_session) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.execute(sql, worker.id, worker.attended_session)
 
 
-def register(tx: Tx, worker: str, attended_session: str | None) -> None:
-    tx.execute("INSERT INTO workers (id, attended_session) VALUES (?, ?)", worker, attended_session)
-
-
-def others(tx: Tx, worker: str) -> list[str]:
-    return [row["id"] for row in tx.rows("SELECT id FROM workers WHERE id <> ?", worker)]
+def registered(tx: Tx) -> list[str]:
+    return [row["id"] for row in tx.rows("SELECT id FROM workers")]
 
 
 def unregister(tx: Tx, worker: str) -> None:
-    """Foreign keys free all that the worker had claimed."""
     tx.execute("DELETE FROM workers WHERE id = ?", worker)
 
 
-@contextmanager
-def _holding(path: Path) -> Iterator[None]:
-    lock = _acquire(path)
-    try:
-        yield
-    finally:
-        _release(lock)
+def holder_of(tx: Tx, duty: str) -> str | None:
+    found: str | None = tx.value("SELECT worker FROM duties WHERE name = ?", duty)
+    return found
 
 
-def _acquire(path: Path) -> BaseFileLock:
-    lock = FileLock(path, mode=0o600, thread_local=False)
-    lock.acquire(blocking=False)
-    return lock
-
-
-def _release(lock: BaseFileLock) -> None:
-    lock.release()
-    with suppress(OSError):
-        Path(lock.lock_file).unlink()
+def take_on(tx: Tx, duty: str, worker: str) -> bool:
+    """False while another worker has it."""
+    tx.execute("INSERT INTO duties (name, worker) VALUES (?, ?) ON CONFLICT DO NOTHING", duty, worker)
+    return holder_of(tx, duty) == worker

@@ -29,7 +29,7 @@ async def _experience(context: CommandContext) -> str:
             return f"Case {number} is corrected. Case {new.id} supersedes it, and is consulted once it has been tried."
         case "delete", False:
             receipt = await book.delete(number)
-            return f"Deleted case {number} (receipt {receipt.id}). Its messages stay, and so does any case that superseded it."
+            return f"Deleted case {number} (receipt {receipt.id}). Its messages, and any successor, stay."
         case "share", False:
             return await _terms(context, number)
         case "share", True:

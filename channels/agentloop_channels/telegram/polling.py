@@ -22,6 +22,7 @@ from agentloop_channels.telegram.updates import Message, Press, Update, User
 _POLL_SECONDS = 30
 _SHORTEST_POLL_SECONDS = 0.1
 _DRAINING_POLL_SECONDS = 0.5
+_STANDBY_SECONDS = 0.5
 _ALBUMS_REMEMBERED = 200
 
 
@@ -51,6 +52,11 @@ class _Poller:
         # No offset outlives the poll that confirms it: after a quiet week, ids start again at random.
         offset = None
         while True:
+            if not await self._reception.has_duty(f"{CHANNEL} {self._me.id}"):
+                offset = None
+                on_working()
+                await anyio.sleep(_STANDBY_SECONDS)
+                continue
             started = anyio.current_time()
             batch = await self._api.updates(offset, _POLL_SECONDS)
             if not await self._take_all(filter(None, map(_parsed, batch))):

@@ -1,0 +1,32 @@
+"""`agentloop move`."""
+
+import asyncio
+
+from agentloop import plugins
+from agentloop.cli.console import ConfigOption, say, warn
+from agentloop.errors import ConfigError, StorageError
+from agentloop.loop.recovery import release_dead_workers
+from agentloop.storage.sqlite import STORE_FILE
+from agentloop.storage.store import open_store
+from agentloop.text import counted
+
+
+def move(config_path: ConfigOption = None) -> None:
+    """Copy the SQLite store in `data_dir` to the empty database at `database_url`, and verify the copy."""
+    config = plugins.read_config(config_path)
+    if config.database_url is None:
+        raise ConfigError("Set `database_url` to the PostgreSQL database to move to.")
+    if not (store := config.data_dir / STORE_FILE).exists():
+        raise StorageError(f"There is no store at {store}.")
+
+    async def prepare() -> None:
+        for url in (None, config.database_url):
+            async with open_store(config.data_dir, url) as db:
+                await release_dead_workers(db)
+
+    asyncio.run(prepare())
+    from agentloop.storage import moving
+
+    total = moving.move(store, config.database_url, lambda table, rows: warn(f"{table}: {rows:,}") if rows else None)
+    say(f"Moved and verified {counted(total, 'row')}.")
+    warn(f"{store} is no longer used. Delete it once you are content: erasing a person does not reach into it.")

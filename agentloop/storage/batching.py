@@ -1,0 +1,117 @@
+"""Runs transactions on a thread of their own. Those that arrive together share one commit."""
+
+import asyncio
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Concatenate, Self
+
+import anyio
+
+from agentloop.errors import StorageError
+from agentloop.storage.database import P, T, Tx
+
+_IDLE_SECONDS = 1
+
+
+@dataclass(slots=True)
+class Job:
+    work: Callable[[Tx], Any]
+    writes: bool
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Batching(ABC):
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.is_closed = False
+
+    @abstractmethod
+    def transact(self, batch: Sequence[Job]) -> None:
+        """Give each job its result in one transaction, or roll back and raise."""
+
+    @abstractmethod
+    def between(self, *, idle: bool) -> None:
+        """Called after each round of batches, and each second while there are none."""
+
+    @abstractmethod
+    def disconnect(self) -> None: ...
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        thread = threading.Thread(
+            target=self._serve, args=[asyncio.get_running_loop()], name="agentloop-store", daemon=True
+        )
+        thread.start()
+        try:
+            yield self
+        finally:
+            self.is_closed = True
+            self._jobs.put(None)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(thread.join)
+
+    async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=False)
+
+    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
+        if self.is_closed:
+            raise StorageError("The store is closed.")
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put(Job(work, writes, future))
+        with anyio.CancelScope(shield=True):
+            await future
+        return future.result()
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        waiting: list[Job | None] = []
+        while None not in waiting:
+            waiting = self._take_waiting()
+            for writes in (False, True):
+                if batch := [job for job in waiting if job and job.writes == writes]:
+                    self._run(batch)
+                    loop.call_soon_threadsafe(_report, batch)
+            self.between(idle=not waiting)
+        self.disconnect()
+
+    def _take_waiting(self) -> list[Job | None]:
+        try:
+            waiting = [self._jobs.get(timeout=_IDLE_SECONDS)]
+        except queue.Empty:
+            return []
+        while not self._jobs.empty():
+            waiting.append(self._jobs.get())
+        return waiting
+
+    def _run(self, batch: Sequence[Job]) -> None:
+        try:
+            self.transact(batch)
+        except Exception as error:
+            # Failures are rare, so finding the culprit this way costs less than a savepoint around every job.
+            for job in batch:
+                if len(batch) == 1 or isinstance(error, UnavailableError):
+                    job.error = error
+                else:
+                    self._run([job])
+
+
+class UnavailableError(StorageError):
+    """No job is to blame, so none is tried alone."""
+
+
+def _report(batch: Sequence[Job]) -> None:
+    for job in batch:
+        if job.future.cancelled():
+            continue
+        if job.error:
+            job.future.set_exception(job.error)
+        else:
+            job.future.set_result(job.result)

@@ -1,0 +1,117 @@
+"""PgQueuer hands sessions out to workers. A job says only "look at this session": the inbox is the truth."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any
+
+import anyio
+import psycopg
+from loguru import logger
+from pgqueuer import Job, PsycopgDriver, Queries, QueueManager
+from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment, QueryQueueBuilder
+from pgqueuer.errors import RetryRequested
+
+from agentloop.errors import StorageError
+from agentloop.storage.database import Database, Tx
+
+_ENTRYPOINT = "agentloop_session"
+_TABLES = QueryQueueBuilder().qualified
+_ENQUEUE = QueryQueueBuilder().build_enqueue_query("skip")
+_SECOND = timedelta(seconds=1)
+_HEARTBEAT_TIMEOUT = 8 * _SECOND
+_BATCH = 10
+_CLOSING_SECONDS = 0.2
+_PRUNE_EVERY_SECONDS = 60
+Serve = Callable[[str], Awaitable[bool]]
+"""Runs a session until it has nothing left for this worker. False asks for a retry."""
+
+
+def install(connection: psycopg.Connection[Any]) -> None:
+    if not connection.execute("SELECT 1 WHERE to_regclass(%s) IS NOT NULL", [_TABLES.queue_table]).fetchone():
+        connection.execute(QueryBuilderEnvironment().build_install_query())
+
+
+def enqueue(connection: psycopg.Connection[Any], session: str) -> None:
+    """Within the caller's transaction. A session has one job that waits, at most."""
+    values = [0], [_ENTRYPOINT], [session.encode()], [timedelta()], [session], [None]
+    psycopg.RawCursor(connection).execute(_ENQUEUE, values)
+
+
+async def take_jobs(db: Database, options: dict[str, Any], serve: Serve, most_at_once: int) -> None:
+    """Until cancelled, and across restarts of the database."""
+    while True:
+        try:
+            async with AsyncExitStack() as stack:
+                driver = _Driver(await _connect(stack, options), await _connect(stack, options))
+                await _manage(db, driver, serve, most_at_once)
+        except (psycopg.Error, StorageError) as error:
+            logger.trace("The job queue will be reopened: {}", error)
+        await anyio.sleep(1)
+
+
+async def _connect(stack: AsyncExitStack, options: dict[str, Any]) -> psycopg.AsyncConnection:
+    connection = await psycopg.AsyncConnection.connect(autocommit=True, **options)
+    stack.push_async_callback(connection.close)
+    return connection
+
+
+class _Driver(PsycopgDriver):
+    """A psycopg connection that waits for notifications runs no query meanwhile, so queries get another."""
+
+    def __init__(self, listening: psycopg.AsyncConnection, querying: psycopg.AsyncConnection) -> None:
+        super().__init__(listening)
+        self._queries = PsycopgDriver(querying)
+        self._connections = listening, querying
+
+    @property
+    def is_lost(self) -> bool:
+        return any(each.closed for each in self._connections)
+
+    async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
+        return await self._queries.fetch(query, *args)
+
+    async def execute(self, query: str, *args: object) -> str:
+        return await self._queries.execute(query, *args)
+
+
+async def _manage(db: Database, driver: _Driver, serve: Serve, most_at_once: int) -> None:
+    manager = QueueManager(Queries(driver))
+
+    @manager.entrypoint(_ENTRYPOINT)
+    async def handle(job: Job) -> None:
+        # From here on a new message gets a job of its own, so none can arrive too late for this one and be left.
+        await db.write(
+            lambda tx: tx.execute(f"UPDATE {_TABLES.queue_table} SET dedupe_key = NULL WHERE id = ?", job.id)
+        )
+        with manager.get_context(job.id).cancellation:
+            if not await serve((job.payload or b"").decode()):
+                raise RetryRequested(_SECOND)
+
+    running = asyncio.create_task(
+        manager.run(
+            _SECOND, _BATCH, max_concurrent_tasks=most_at_once + 2 * _BATCH, heartbeat_timeout=_HEARTBEAT_TIMEOUT
+        )
+    )
+    try:
+        for seconds in itertools.count():
+            if (await asyncio.wait([running], timeout=1))[0] or driver.is_lost:
+                return
+            if seconds % _PRUNE_EVERY_SECONDS == 0:
+                await db.write(_prune)
+    finally:
+        manager.shutdown.set()
+        driver.shutdown.set()
+        for context in manager.job_context.values():
+            context.cancellation.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([running], timeout=_CLOSING_SECONDS)
+        running.cancel()
+        running.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+
+def _prune(tx: Tx) -> None:
+    for table in (_TABLES.queue_table_log, _TABLES.statistics_table):
+        tx.execute(f"DELETE FROM {table} WHERE created < now() - interval '10 minutes'")

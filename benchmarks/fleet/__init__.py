@@ -1,0 +1,1 @@
+"""Real `serve` processes on one store, under faults and under load."""

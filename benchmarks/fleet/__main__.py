@@ -1,0 +1,43 @@
+"""python -m benchmarks.fleet [PART ...]"""
+
+import asyncio
+import os
+import sys
+
+from benchmarks.fleet import load
+from benchmarks.fleet.faults import BROKEN_BUILD, under_faults
+from tests.support import is_provider_variable
+
+FULL_SIZE = {"messages": 20_000, "sessions": 1000}
+
+
+async def postgres() -> None:
+    assert (await under_faults(workers=3, on_postgres=True, **FULL_SIZE)).is_sound
+
+
+async def sqlite() -> None:
+    assert (await under_faults(workers=1, on_postgres=False, **FULL_SIZE)).is_sound
+
+
+async def broken() -> None:
+    assert not (
+        await under_faults(workers=1, on_postgres=False, messages=2000, sessions=100, build=BROKEN_BUILD)
+    ).is_sound
+
+
+async def timings() -> None:
+    await load.takeover_and_stop()
+    for size in (1, 2):
+        await load.throughput(size)
+    for on_postgres in (False, True):
+        await load.falling_due(on_postgres=on_postgres)
+
+
+PARTS = {each.__name__: each for each in (postgres, sqlite, broken, timings, load.soak)}
+
+if __name__ == "__main__":
+    for name in filter(is_provider_variable, list(os.environ)):
+        del os.environ[name]
+    for part in sys.argv[1:] or PARTS:
+        print(f"## {part}", flush=True)
+        asyncio.run(PARTS[part]())

@@ -1,0 +1,110 @@
+"""Starts workers, talks to them, and does them harm."""
+
+import asyncio
+import resource
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import psutil
+import yaml
+
+from benchmarks.fleet.model import FaultyModel
+from benchmarks.subjects import bare_environment, free_port
+from tests.postgres import Postgres
+from tests.stand_ins.telegram import TelegramServer
+
+SOUND_BUILD = ("-m", "agentloop")
+
+
+class Worker:
+    def __init__(self, home: Path, settings: dict, http: aiohttp.ClientSession, build: Sequence[str]) -> None:
+        self._port, self._http, self._build = free_port(), http, build
+        self.config = home / f"{self._port}.yaml"
+        channels = settings["channels"] | {"http": {"port": self._port}}
+        self.config.write_text(yaml.safe_dump(settings | {"channels": channels}))
+
+    async def start(self) -> None:
+        self.process = await asyncio.create_subprocess_exec(
+            *(sys.executable, *self._build, "serve", "-c", str(self.config)),
+            env=bare_environment(self.config.parent),
+            stderr=asyncio.subprocess.DEVNULL,
+        )
+        async with asyncio.timeout(120):
+            while self.process.returncode is None:
+                with suppress(aiohttp.ClientError):
+                    async with self._http.get(f"http://127.0.0.1:{self._port}/health") as response:
+                        if response.ok:
+                            return
+                await asyncio.sleep(0.1)
+        raise RuntimeError(f"A worker did not start. Try: agentloop serve -c {self.config}")
+
+    async def ask(self, session: str, text: str, key: str | None = None) -> int:
+        """Returns the status."""
+        body = {"session_id": session, "messages": [{"role": "user", "content": text}]}
+        headers = {"Idempotency-Key": key} if key else {}
+        async with self._http.post(
+            f"http://127.0.0.1:{self._port}/v1/chat/completions", json=body, headers=headers
+        ) as got:
+            await got.read()
+            return got.status
+
+    @property
+    def megabytes(self) -> float:
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    async def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        await self.process.wait()
+
+    @asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        yield
+        self.process.send_signal(signal.SIGCONT)
+
+    @asynccontextmanager
+    async def out_of_disk(self) -> AsyncIterator[None]:
+        process = psutil.Process(self.process.pid)
+        process.rlimit(resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+        yield
+        process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workers: list[Worker]
+    model: FaultyModel
+    telegram: TelegramServer
+    postgres: Postgres | None
+
+
+@asynccontextmanager
+async def fleet(
+    size: int, *, on_postgres: bool, failure_share: float = 0, build: Sequence[str] = SOUND_BUILD, **settings: object
+) -> AsyncIterator[Fleet]:
+    async with AsyncExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = stack.enter_context(Postgres(durable=True)) if on_postgres else None
+        model = await stack.enter_async_context(FaultyModel(failure_share))
+        telegram = await stack.enter_async_context(TelegramServer())
+        http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        shared = {
+            "data_dir": str(home / "data"),
+            "database_url": postgres and postgres.new_database(),
+            "model": {"name": "openai/gpt-4o-mini", "api_base": f"{model.url}/v1", "api_key": "unused"},
+            "limits": {"messages_per_minute": None},
+            "web_fetch": {"allow": ["127.0.0.1"]},
+            "channels": {"telegram": {"token": telegram.token, "api_base": telegram.url, "allow_from": ["*"]}},
+        }
+        workers = [Worker(home, shared | settings, http, build) for _ in range(size)]
+        for worker in workers:
+            stack.push_async_callback(worker.kill)
+        await asyncio.gather(*(each.start() for each in workers))
+        yield Fleet(workers, model, telegram, postgres)

@@ -1,0 +1,65 @@
+"""A throwaway PostgreSQL on loopback."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from tests.support import free_port
+
+
+def find_programs():
+    on_path = [Path(found).resolve() for found in [shutil.which("initdb")] if found]
+    return next((each.parent for each in [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), *on_path]), None)
+
+
+class Postgres:
+    def __init__(self, *, durable=False):
+        self._programs, self._port = find_programs(), free_port()
+        self._folder, self._numbers = Path(tempfile.mkdtemp(prefix="agentloop-pg-")), itertools.count()
+        self._options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync={'on' if durable else 'off'}"
+        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+
+    def __enter__(self):
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C")
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "-o", self._options)
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--mode", "immediate")
+
+    @property
+    def cpu_seconds(self):
+        server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+        return sum(sum(each.cpu_times()[:4]) for each in (server, *server.children()))
+
+    def new_database(self):
+        name = f"store{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def drop_database(self, url):
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _url(self, name):
+        return f"postgresql://test@127.0.0.1:{self._port}/{name}"
+
+    def _run(self, program, *words):
+        command = [self._programs / program, "--pgdata", self._folder / "data", *words]
+        subprocess.run(command, check=True, user=self._user, cwd=self._folder, stdout=subprocess.DEVNULL)

@@ -1,0 +1,175 @@
+"""Several real `serve` processes on one real PostgreSQL."""
+
+import asyncio
+import signal
+
+import psycopg
+import pytest
+
+from agentloop.errors import StorageError
+from agentloop.storage.store import open_store
+from agentloop.testing import Hold, ScriptedModel, call
+from tests.platforms import Telegram
+from tests.postgres import Postgres
+from tests.support import NO_LIMITS, echo, said, transcript, until
+
+
+@pytest.fixture
+def database_url(postgres):
+    yield (url := postgres.new_database())
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def workers(cli):
+    def start(server, **settings):
+        clis = [cli, cli.beside("second")]
+        for each in clis:
+            each.configure(server, limits=NO_LIMITS, **settings)
+        return asyncio.gather(*(each.serve() for each in clis))
+
+    return start
+
+
+async def test_workers_migrate_once_keep_a_session_in_order_and_pass_on_stops_and_approvals(
+    cli, workers, model_server, database_url
+):
+    server = await model_server(default=echo)
+    (_, one), (_, other) = await workers(server, http={"role": "owner"})
+    with psycopg.connect(database_url) as connection:
+        assert connection.execute("SELECT COUNT(*) FROM agentloop_format").fetchone() == (1,)
+    answers = await asyncio.gather(*((one, other)[number % 2].streamed(f"m{number}") for number in range(8)))
+    assert answers == [f"re: m{number}" for number in range(8)]
+    stored = [each["content"] for each in await cli.export("http:s")]
+    assert stored[1::2] == [f"re: {each}" for each in stored[::2]] and len(stored) == 16
+
+    server.model.steps.append(held := Hold())
+    hung = asyncio.create_task(one.ask("Hang"))
+    await held.reached.wait()
+    assert (await other.ask("/stop")).startswith("Stopped") and await hung == "Stopped."
+
+    server.model.steps.extend([call("shell", command="echo ran"), lambda request: request.messages[-1].content])
+    asking = asyncio.create_task(one.ask("Run it"))
+
+    async def approve():
+        return (await other.ask("/approve 1")).startswith("Approved")
+
+    await until(approve)
+    assert (await asking).strip().endswith("ran")
+
+
+async def test_a_frozen_worker_is_replaced_and_can_write_nothing_when_it_wakes(cli, workers, model_server):
+    server = await model_server(held := Hold("STALE"), "Fresh.", default=echo)
+    (frozen, one), (_, other) = await workers(server)
+    waiting = asyncio.create_task(one.ask("Hello"))
+    await held.reached.wait()
+    frozen.send_signal(signal.SIGSTOP)
+    held.release()
+    assert await other.ask("Next") == "re: Next"
+    frozen.send_signal(signal.SIGCONT)
+    assert await waiting == "Fresh." and await one.ask("Back") == "re: Back"
+    assert [each["content"] for each in await cli.export("http:s")][1::2] == ["Fresh.", "re: Next", "re: Back"]
+
+
+async def test_one_worker_polls_telegram_and_another_takes_over(cli, model_server):
+    platform, server = Telegram(), await model_server(default=echo)
+    async with platform.server:
+        processes = []
+        for each in (cli, cli.beside("second")):
+            each.configure(server, channels={"http": {"port": each.port}, "telegram": platform.settings(owners=[1])})
+            processes.append((await each.serve())[0])
+            await until(lambda: platform.is_connected)
+        await until(lambda: sum(each.method == "setMyCommands" for each in platform.server.calls) == 2)
+        server.model.steps.append(held := Hold())
+        await platform.say("One")
+        await held.reached.wait()
+        processes[0].kill()
+        held.then = echo
+        held.release()
+        await until(lambda: platform.texts() == ["re: One"])
+        await platform.say("Two")
+        await until(lambda: platform.texts() == ["re: One", "re: Two"])
+        processes[1].terminate()
+        logs = [(await each.communicate())[1] for each in processes]
+    assert b"409" not in logs[0] + logs[1] and platform.server.violations == []
+
+
+async def test_messages_are_handed_out_and_none_is_left_as_a_job_ends(start):
+    models = [ScriptedModel(default=echo) for _ in range(2)]
+    agents = [await start(model) for model in models]
+
+    async def converse(chat):
+        for number in range(8):
+            await agents[0].bus.publish_inbound(said(f"m{number}", chat=chat))
+            # The next is sent the moment that this one is answered, and well before any sweep.
+            await until(lambda: agents[0].bus.collect(f"test:{chat}"), 5)
+
+    await asyncio.gather(*map(converse, "abcdef"))
+    assert all(model.requests for model in models) and sum(len(model.requests) for model in models) == 48
+
+
+async def test_a_turn_outlasts_a_crash_of_the_database(postgres, start):
+    with Postgres() as own:
+        agent = await start(ScriptedModel(held := Hold("Done."), "OK."), database_url=own.new_database())
+        await agent.bus.publish_inbound(said("Hello"))
+        await held.reached.wait()
+        await asyncio.to_thread(own.crash)
+        held.release()
+        with pytest.raises(StorageError, match="PostgreSQL"):
+            await agent.ask("Refused")
+        await asyncio.to_thread(own.start)
+        await agent.settle()
+        assert await transcript(agent, "test:room") == [("user", "Hello"), ("assistant", "Done.")]
+        await agent.__aexit__()
+
+
+@pytest.mark.parametrize("commits_first", [False, True])
+async def test_a_write_whose_connection_is_lost_at_its_commit_happens_once(tmp_path, database_url, commits_first):
+    runs = []
+
+    def work(tx):
+        tx.execute("INSERT INTO workers (id) VALUES (?)", f"run {len(runs)}")
+        runs.append(tx.value("SELECT pg_backend_pid()"))
+        if len(runs) == 1:
+            if commits_first:
+                tx.execute("COMMIT")
+                tx.execute("BEGIN")
+            with psycopg.connect(database_url) as other:
+                other.execute("SELECT pg_terminate_backend(%s, 5000)", runs)
+
+    async with open_store(tmp_path, database_url) as db:
+        await db.write(work)
+        assert await db.read(lambda tx: tx.value("SELECT COUNT(*) FROM workers")) == 1
+    assert len(runs) == (1 if commits_first else 2)
+
+
+async def test_a_store_moves_over_whole_and_goes_on(cli, make, model_server, database_url):
+    model = ScriptedModel(call("remember", text="Likes 猫"), "OK.", default="A summary.")
+    async with make(model, database_url=None, policy={}) as agent:
+        for text in ("The tram was late", "/compact", "Undone", "/undo"):
+            await agent.ask(text, session="cli:default", person="user")
+        await agent.settle()
+        before = await agent.memory.export("cli:user")
+        cli.configure(await model_server(default=echo))
+        assert "Stop it first" in (await cli("move", code=1)).err
+    assert "verified" in (await cli("move")).out
+    assert "in use already" in (await cli("move", code=1)).err
+    async with make(model, policy={}) as agent:
+        assert await agent.memory.export("cli:user") == before
+        assert (await agent.memory.search("trams", session="cli:default"))[0].text == "The tram was late"
+        await agent.ask("Next", session="cli:default", person="user")
+        assert (await agent.sessions.read("cli:default")).messages[-2].id == 7
+        assert (await agent.memory.erase("cli:user")).counts["facts"] == 1
+    for change in ("UPDATE erasures SET reason = 'x'", "DELETE FROM erasures", "TRUNCATE erasures"):
+        with psycopg.connect(database_url) as connection, pytest.raises(psycopg.Error, match="never change"):
+            connection.execute(change)
+
+
+async def test_a_database_that_cannot_be_used_is_named_without_its_password(cli, database_url, model_server):
+    cli.configure(await model_server(), database_url=database_url.replace("test@", "test:HUSH@") + "x")
+    problem = (await cli("sessions", "list", code=1)).err
+    assert "does not exist" in problem and "HUSH" not in problem
+    with psycopg.connect(database_url) as connection:
+        connection.execute("CREATE TABLE agentloop_format AS SELECT 999 AS version")
+    cli.configure(None)
+    assert "newer version" in (await cli("sessions", "list", code=1)).err
