@@ -28,6 +28,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.storage.sqlite import STORE_FILE, open_sqlite
 from agentloop.testing import ScriptedModel
 from benchmarks.locomo import Conversation, load_conversations
+from tests.postgres import Postgres, find_programs
 
 IDS_PER_CONVERSATION = 100_000
 PEOPLE, MESSAGES_EACH, MESSAGES_OF_ONE = 10_000, 100, 100_000
@@ -77,9 +78,11 @@ def print_recalls(method: str, found: Recalls) -> None:
     print(f"{method:32}", *(f"{statistics.mean(part):6.3f}" for part in (everything, *found)), flush=True)
 
 
-async def through_the_runtime(conversations: Sequence[Conversation], *, semantic: bool) -> Recalls:
+async def through_the_runtime(
+    conversations: Sequence[Conversation], *, semantic: bool, database_url: str | None = None
+) -> Recalls:
     found: Recalls = []
-    async with Runtime(ScriptedModel(), memory={"semantic": semantic}) as agent:
+    async with Runtime(ScriptedModel(), memory={"semantic": semantic}, database_url=database_url) as agent:
         for conversation in conversations:
             key = f"cli:{conversation.name}"
             messages = [Message("user", each.text, each.timestamp, name=each.speaker) for each in conversation.turns]
@@ -143,6 +146,10 @@ async def main() -> None:
     print_recalls("plain BM25", [plain_bm25(conversation) for conversation in conversations])
     print_recalls("default", await through_the_runtime(conversations, semantic=False))
     print_recalls("semantic", await through_the_runtime(conversations, semantic=True))
+    if find_programs():
+        with Postgres() as server:
+            found = await through_the_runtime(conversations, semantic=False, database_url=server.new_database())
+        print_recalls("default, on PostgreSQL", found)
     if options.latency:
         for people, each in ((1, MESSAGES_OF_ONE), (PEOPLE // 100, MESSAGES_EACH), (PEOPLE, MESSAGES_EACH)):
             await measure_latency(conversations, people, each)

@@ -9,8 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentloop import LLMResponse, Usage
 from agentloop.errors import ModelError
+from agentloop.plugins import read_config
 from agentloop.testing import Hold
-from tests.support import NO_LIMITS, echo, until
+from tests.support import NO_LIMITS, ROOT, echo, until
 
 
 @pytest.mark.sqlite_only
@@ -38,6 +39,12 @@ async def test_a_backup_under_load_is_a_whole_store_that_resumes(cli, model_serv
     await until(lambda: any("Unfinished" in each.text for each in server.model.requests))
     kept = [each["content"] for each in await cli.export("http:s") if each["role"] == "assistant"]
     assert kept and kept[: len(answered)] == answered[: len(kept)]
+
+
+def test_the_configuration_for_containers_is_valid(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgresql://agentloop:word@database/agentloop")
+    monkeypatch.setenv("AGENTLOOP_API_KEY", "a-key")
+    assert read_config(ROOT / "deploy/config.yaml").channels["http"].api_key.get_secret_value() == "a-key"
 
 
 async def test_metrics_need_the_key_and_json_logs_name_the_session_and_turn(cli, model_server):

@@ -108,6 +108,19 @@ async def test_messages_are_handed_out_and_none_is_left_as_a_job_ends(start):
     assert all(model.requests for model in models) and sum(len(model.requests) for model in models) == 48
 
 
+async def test_a_schedule_and_an_idle_compaction_fire_once(start, clock):
+    model, helper = (
+        ScriptedModel(call("schedule", prompt="RING", in_minutes=5), default="OK."),
+        ScriptedModel(default="S"),
+    )
+    agents = [await start(model, helper_model=helper, policy={}, session_ttl_minutes=1) for _ in range(3)]
+    await agents[0].ask("Remind me")
+    for minutes in (2, 4):
+        clock.advance(minutes=minutes)
+        await asyncio.gather(*(each.settle() for each in agents))
+    assert len(helper.requests) == 1 == sum("RING" in text for _, text in await transcript(agents[0], "app:default"))
+
+
 async def test_a_turn_outlasts_a_crash_of_the_database(postgres, start):
     with Postgres() as own:
         agent = await start(ScriptedModel(held := Hold("Done."), "OK."), database_url=own.new_database())

@@ -13,6 +13,7 @@
 
 # system_prompt: You are a helpful assistant. Be accurate and brief.
 # data_dir: ~/.local/share/agentloop
+# database_url: postgresql://agentloop@localhost/agentloop    # for several workers; default: SQLite in data_dir
 
 session_ttl_minutes: 15               # compact a session after this long idle; 0 is off
 compaction:
