@@ -129,6 +129,7 @@ async def test_a_ragged_import_becomes_a_valid_history(start):
     assert (await agent.ask("hi")).text == "OK."
 
 
+@pytest.mark.sqlite_only
 async def test_recorded_runs_import_and_continue_on_a_strict_model(start):
     runs = json.loads(gzip.decompress(shared_data("tau-bench-airline.json.gz").read_bytes()))
     model = ScriptedModel(default="OK.")

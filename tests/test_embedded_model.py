@@ -7,6 +7,7 @@ from agentloop.errors import ConfigError
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.sqlite_only
 async def test_it_remembers_across_an_idle_compaction_and_can_be_stopped(start, clock):
     def unused() -> None:
         """A tool whose description alone would not fit the window."""

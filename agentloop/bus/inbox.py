@@ -241,6 +241,11 @@ def running_in(tx: Tx, worker: str) -> list[Entry]:
     return [_entry(row) for row in tx.rows("SELECT * FROM inbox WHERE worker = ? AND running = 1", worker)]
 
 
+def stopped_in(tx: Tx, worker: str) -> list[Entry]:
+    sql = "SELECT * FROM inbox WHERE worker = ? AND running = 1 AND stopped_by IS NOT NULL"
+    return [_entry(row) for row in tx.rows(sql, worker)]
+
+
 def suspend(tx: Tx, entry: Entry, *, crashed: bool, strike: bool) -> None:
     sql = "UPDATE inbox SET running = 0, crashes = crashes + ?, strikes = strikes + ? WHERE id = ?"
     tx.execute(sql, int(crashed), int(strike), entry.id)

@@ -1,6 +1,7 @@
 """Dispatches what the bus stores, and ticks."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import anyio
 from loguru import logger
@@ -10,6 +11,7 @@ from agentloop.bus import inbox
 from agentloop.bus.consumer import Reviser
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.compaction import withdrawal
+from agentloop.errors import StorageError
 from agentloop.logs import describe, log_failure
 from agentloop.loop import schedules
 from agentloop.loop.commands import CommandRunner
@@ -26,7 +28,7 @@ from agentloop.storage.database import Tx
 
 _SWEEP_SECONDS, _MOST_SWEPT = 10, 200
 _TICK_SECONDS = 0.25
-_TICK_SECONDS_AMONG_WORKERS = 0.1  # A tick is how a worker learns of a /stop that another one took.
+_STOP_POLL_SECONDS = 0.1
 
 
 class AgentLoop:
@@ -60,7 +62,7 @@ class AgentLoop:
         """Tick until cancelled, on a timer that traffic cannot starve."""
         trouble = ""
         while True:
-            await anyio.sleep(_TICK_SECONDS_AMONG_WORKERS if self._parts.config.database_url else _TICK_SECONDS)
+            await anyio.sleep(_TICK_SECONDS)
             try:
                 await self.tick(leave_unheld=self._parts.worker.shares_work)
                 trouble = ""
@@ -72,6 +74,15 @@ class AgentLoop:
     async def take_handed_out(self) -> None:
         with self._taking:
             await self._parts.db.take_sessions(self._run_handed_out, 2 * self._parts.config.agent.max_concurrent_turns)
+
+    async def watch_for_stops(self) -> None:
+        """Learn sooner than a tick would of a /stop that another worker took."""
+        parts = self._parts
+        while True:
+            await anyio.sleep(_STOP_POLL_SECONDS)
+            with suppress(StorageError):
+                for entry in await parts.db.read(inbox.stopped_in, parts.worker.id) if self._work.busy else ():
+                    self._lanes.interrupt(entry.session, entry.id)
 
     def wind_down(self) -> None:
         """Finish what has been taken, and take nothing more."""
