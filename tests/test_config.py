@@ -98,6 +98,8 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         ("data_dir: x\nworkspace: x", "cannot be `data_dir`"),
         ("- a list", "`key: value`"),
         ("database_url: mysql://user:SECRET@db", "starts with postgresql://"),
+        ("database_url: postgresql://user:a/SECRET@db", "%2F"),
+        ("database_url: postgresql://user:a@SECRET@db", "%40"),
         (b"\nsystem_prompt: caf\xe9", "line 2: this is not UTF-8"),
     ],
 )

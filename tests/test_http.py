@@ -47,6 +47,7 @@ async def test_a_session_takes_only_the_last_user_message_whole_or_streamed(serv
     assert [model.id async for model in api.client.models.list()] == ["agentloop"]
 
 
+@pytest.mark.sqlite_only
 async def test_without_a_session_the_messages_are_the_history_and_nothing_is_kept(serve, tmp_path):
     model = ScriptedModel("ANSWER-MARKER")
     agent, api = await serve(model)

@@ -99,6 +99,7 @@ async def test_a_free_place_goes_to_whoever_holds_fewest(start):
     for number in range(20):
         await agent.bus.publish_inbound(said("Flood", sender="mal", chat=f"chat{number}"))
     await agent.bus.publish_inbound(said("Modest", sender="ann"))
+    await agent.tick()
     await until(holds[1].reached.is_set)
     holds[0].release()
     await holds[2].reached.wait()

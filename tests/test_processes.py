@@ -305,6 +305,7 @@ async def test_a_store_from_a_newer_version_is_refused_untouched(cli, model_serv
     assert bytes_under(cli.data) == before
 
 
+@pytest.mark.sqlite_only
 async def test_files_are_private_and_logs_hold_no_key_or_text(cli, model_server):
     server = await model_server(call("nope", text="PRIVATE"), "PRIVATE reply")
     cli.configure(None, model=server.settings | {"api_key": "PRIVATE-key"}, log_level="debug")

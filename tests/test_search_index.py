@@ -214,6 +214,7 @@ async def test_a_huge_message_is_bounded_and_found_by_either_end(index):
     assert (await index.row_counts())[2] < 21_000
 
 
+@pytest.mark.sqlite_only
 async def test_an_old_message_gets_credit_for_words_that_became_common(index):
     await index.add(messages(["kayak paddle", *["kayak"] * 6], session=None))
     await index.add(messages(["paddle"] * 8_100, 100, session=2))

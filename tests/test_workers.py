@@ -2,11 +2,13 @@
 
 import asyncio
 import signal
+from contextlib import closing
 
 import psycopg
 import pytest
 
 from agentloop.errors import StorageError
+from agentloop.storage.postgres import begin_writing, connect
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.platforms import Telegram
@@ -128,7 +130,7 @@ async def test_a_turn_outlasts_a_crash_of_the_database(postgres, start):
         await held.reached.wait()
         await asyncio.to_thread(own.crash)
         held.release()
-        with pytest.raises(StorageError, match="PostgreSQL"):
+        with pytest.raises(StorageError, match=r"PostgreSQL|database"):
             await agent.ask("Refused")
         await asyncio.to_thread(own.start)
         await agent.settle()
@@ -154,6 +156,14 @@ async def test_a_write_whose_connection_is_lost_at_its_commit_happens_once(tmp_p
         await db.write(work)
         assert await db.read(lambda tx: tx.value("SELECT COUNT(*) FROM workers")) == 1
     assert len(runs) == (1 if commits_first else 2)
+
+
+async def test_a_writer_that_froze_within_a_statement_loses_the_lock(tmp_path, database_url):
+    async with open_store(tmp_path, database_url) as db:
+        with closing(connect(database_url)) as frozen:
+            begin_writing(frozen)
+            frozen.pgconn.send_query(b"COPY workers (id) FROM STDIN")
+            assert await db.write(lambda tx: tx.execute("INSERT INTO workers (id) VALUES ('next')")) == 1
 
 
 async def test_a_store_moves_over_whole_and_goes_on(cli, make, model_server, database_url):

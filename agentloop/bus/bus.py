@@ -71,10 +71,9 @@ class MessageBus:
             await self._answer_from_store(exchange)
         return exchange
 
-    async def publish_outbound(self, message: OutboundMessage, *, person: str | None = None) -> None:
-        """If `person` is erased while it waits, it goes too."""
+    async def publish_outbound(self, message: OutboundMessage) -> None:
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
-        await self._db.write(outbox.add, message, self._clock.now(), person)
+        await self._db.write(outbox.add, message, self._clock.now())
         self._delivery.wake(message.address.key)
 
     async def collect(self, session: str, *, person: str | None = None) -> list[OutboundMessage]:

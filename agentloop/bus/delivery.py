@@ -110,8 +110,8 @@ class Delivery:
 
 
 def _note_sent(tx: Tx, parcel: Parcel, rest: str) -> None:
-    outbox.keep_only(tx, parcel, rest)
-    drafts.forget(tx, parcel.message.address.key)
+    if outbox.keep_only(tx, parcel, rest):
+        drafts.forget(tx, parcel.message.address.key)
 
 
 def _set_back(tx: Tx, parcel: Parcel, error: Exception, now: float) -> None:

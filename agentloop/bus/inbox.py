@@ -72,7 +72,8 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.album,
     )
     if entry.worker is None:
-        tx.hand_out(entry.session)
+        # So that a flood from one sender starves nobody.
+        tx.hand_out(entry.session, priority=1 - waiting_from(tx, entry.person))
     return _entry(row)
 
 

@@ -63,13 +63,12 @@ def has_reply(tx: Tx, session: str, entry_id: int) -> bool:
     return tx.row("SELECT id FROM outbox WHERE session = ? AND reply_to = ? LIMIT 1", session, entry_id) is not None
 
 
-def keep_only(tx: Tx, parcel: Parcel, rest: str) -> None:
-    """Leave `rest` to be sent in the parcel's place, or nothing."""
+def keep_only(tx: Tx, parcel: Parcel, rest: str) -> bool:
+    """Leave `rest` to be sent in the parcel's place, or nothing. False if the parcel has been lost to another."""
     if rest.strip():
         sql = f"UPDATE outbox SET content = ?, attempts = 0, file_name = NULL, file_data = NULL WHERE {_HELD}"
-        tx.execute(sql, rest, parcel.id, parcel.worker)
-    else:
-        tx.execute(f"DELETE FROM outbox WHERE {_HELD}", parcel.id, parcel.worker)
+        return bool(tx.execute(sql, rest, parcel.id, parcel.worker))
+    return bool(tx.execute(f"DELETE FROM outbox WHERE {_HELD}", parcel.id, parcel.worker))
 
 
 def postpone(tx: Tx, parcel: Parcel, until: float) -> None:

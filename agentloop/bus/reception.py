@@ -23,6 +23,8 @@ from agentloop.text import clean
 class Door(Protocol):
     """What the reception needs of the bus."""
 
+    accepting: bool
+
     @property
     def consumer(self) -> Consumer: ...
 
@@ -56,8 +58,12 @@ class Reception:
         self.channels.add(channel)
 
     async def has_duty(self, duty: str) -> bool:
-        """Whether this is the one process that does it. It takes over from one that has gone."""
+        """Whether this is the one process that does it. It takes over from one that has gone or is draining."""
         holder = await self._db.read(workers.holder_of, duty)
+        if self._worker.shares_work and not self._door.accepting:
+            if holder == self._worker.id:
+                await self._db.write(workers.lay_down, duty, holder)
+            return False
         return holder == self._worker.id if holder else await self._db.write(workers.take_on, duty, self._worker.id)
 
     async def role_of(self, channel: str, sender_id: str) -> Role | None:

@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -60,6 +61,8 @@ def _web_address(value: str) -> str:
 def _database_url(value: str) -> str:
     if not value.strip().startswith(("postgresql://", "postgres://")):
         raise ValueError("this needs an address that starts with postgresql://. Leave it out to use SQLite")
+    if value.count("@") > ("@" in re.split("[/?#]", value.partition("//")[2])[0]):
+        raise ValueError("write any @, /, ? or # in the user or the password as %40, %2F, %3F or %23")
     return value.strip()
 
 

@@ -9,7 +9,7 @@ from agentloop.experience.cases import Viewer
 from agentloop.experience.tool import ExperienceTool
 from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window
-from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.database import Database, Tx
 from agentloop.tools.policy import Kit
 from agentloop.tools.tool import Tool
 
@@ -37,7 +37,7 @@ class ExperienceKeeper(Feature):
                 tx, Viewer.of(tx, entry.on_behalf_of(session), session.key), session, turn, request, budget
             )
 
-        bank = await write_patiently(self._db, consult)
+        bank = await self._db.write(consult)
         return Addition("Experience", this_turn=bank) if bank else None
 
     async def tick(self) -> None:

@@ -94,6 +94,7 @@ class AgentLoop:
         parts = self._parts
         if await release_dead_workers(parts.db, parts.worker):
             logger.warning("This worker was silent for too long, and others have taken over its work")
+            self._lanes.give_up_running()
             parts.bus.expect_answers_from_elsewhere()
         priority, runnable = await parts.db.read(self._pending)
         for entry in priority:
@@ -106,7 +107,7 @@ class AgentLoop:
         due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self._fires_schedules else []
         if due:
             for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now()):
-                if entry.worker:
+                if entry.worker or not leave_unheld:
                     self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()

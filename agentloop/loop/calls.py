@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import anyio
 
+from agentloop.bus import outbox
 from agentloop.bus.messages import File, Notice, OutboundMessage, ToolFinished, ToolStarted
 from agentloop.errors import ToolError
 from agentloop.loop.consent import Consent
@@ -15,6 +16,7 @@ from agentloop.sessions import approvals, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import CallKey
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES
+from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
 from agentloop.tools.context import Context
@@ -71,17 +73,19 @@ class Calls:
             self.notices.append(text)
             parts.bus.emit(receipt, Notice(text))
         else:
-            chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
-            await parts.bus.publish_outbound(OutboundMessage.to(chat.address, text), person=self._context.person)
+            await self._post(OutboundMessage.to(await self._address(), text))
 
     async def _send_file(self, name: str, data: bytes) -> None:
-        parts = self._parts
-        chat = await parts.db.read(sessions.require, self._journal.window.session.chat)
-        if chat.address.channel not in parts.bus.reception.channels:
+        if (address := await self._address()).channel not in self._parts.bus.reception.channels:
             raise ToolError("this chat cannot take files.")
         if not 0 < len(data) <= LARGEST_ATTACHMENT_BYTES:
             raise ToolError(f"a file must hold 1 byte to 20 MB, and this has {len(data):,} bytes.")
         file = File("".join(filter(str.isprintable, name.rpartition("/")[2])) or "file", data)
-        await parts.bus.publish_outbound(
-            replace(OutboundMessage.to(chat.address, ""), file=file), person=self._context.person
-        )
+        await self._post(replace(OutboundMessage.to(address, ""), file=file))
+
+    async def _address(self) -> Address:
+        return (await self._journal.read(lambda tx: sessions.require(tx, self._journal.window.session.chat))).address
+
+    async def _post(self, message: OutboundMessage) -> None:
+        await self._journal.commit(lambda tx: outbox.add(tx, message, self._parts.clock.now(), self._context.person))
+        self._parts.bus.deliver(message.address.key)

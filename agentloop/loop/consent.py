@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import partial
 
 import anyio
 from loguru import logger
@@ -47,7 +48,7 @@ class Consent:
             parts.bus.deliver(session)
         async with self._waiting():
             # The answer may be given in another process.
-            while parts.clock.now() < approval.expires_at and not await parts.db.read(_is_answered, key):
+            while parts.clock.now() < approval.expires_at and not await journal.read(partial(_is_answered, key=key)):
                 await anyio.sleep(_POLL_SECONDS)
         return await journal.commit(lambda tx: self._verdict(tx, key))
 

@@ -90,6 +90,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             yield Engine(parts, loop, work, sending, housekeeping)
         finally:
             bus.close()
+            db.stop_waiting()
             tasks.cancel_scope.cancel()
             # The next start may be in another project.
             with anyio.CancelScope(shield=True), suppress(StorageError):

@@ -10,6 +10,7 @@ from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import ModelRequest
+from agentloop.storage.database import patiently
 
 
 class Fitter:
@@ -36,7 +37,9 @@ class Fitter:
         """They are fixed for the turn, unless a message that they may rest on changes."""
         window = self._journal.window
         if self._edition != window.session.edition:
-            additions = await self._parts.additions(window, self._journal.entry, self._model.prompt_budget)
+            additions = await patiently(
+                lambda: self._parts.additions(window, self._journal.entry, self._model.prompt_budget)
+            )
             self._prompts, self._edition = replace(self._prompts, additions=additions), window.session.edition
 
     def _build(self, budget: int | None = None) -> ModelRequest:

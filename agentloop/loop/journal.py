@@ -18,7 +18,7 @@ from agentloop.sessions.derived import Quote
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
 from agentloop.sessions.window import Window, load_window, window_of
-from agentloop.storage.database import Tx, write_patiently
+from agentloop.storage.database import Tx, patiently, write_patiently
 
 T = TypeVar("T")
 STOPPED = Reply("Stopped.", Outcome.STOPPED)
@@ -146,6 +146,9 @@ class Journal:
         self.window = (
             saved if isinstance(saved, Window) else replace(self.window, messages=[*self.window.messages, *saved])
         )
+
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        return await patiently(lambda: self._parts.db.read(work))
 
     async def commit(self, work: Callable[[Tx], T]) -> T:
         def tell_caller(error: StorageError) -> None:

@@ -65,6 +65,12 @@ class Lanes:
         self.wake(entry.session, entry.person)
         await self._lanes[entry.session].closed.wait()
 
+    def give_up_running(self) -> None:
+        """For entries that have been lost to other workers. Their last commits will be refused."""
+        for lane in self._lanes.values():
+            if lane.entry_id is not None:
+                lane.interrupt.cancel()
+
     def interrupt(self, key: str, entry_id: int) -> anyio.Event | None:
         """Cancel an entry that is marked as stopped, if it is here. The event is set once it has ended."""
         lane = self._lanes.get(key)

@@ -64,16 +64,15 @@ async def release_dead_workers(db: Database, own: Worker | None = None) -> bool:
         dead = [each for each in known if not (own and each == own.id) and not db.is_present(tx, each)]
         return own is not None and own.id not in known, dead
 
-    def release(tx: Tx) -> None:
-        for each in look(tx)[1]:
+    def release(tx: Tx) -> bool:
+        was_given_up, dead = look(tx)
+        for each in dead:
             _release_worker(tx, each, crashed=True)
         if own:
             workers.register(tx, own)
+        return was_given_up
 
-    was_given_up, dead = await db.read(look)
-    if was_given_up or dead:
-        await db.write(release)
-    return was_given_up
+    return any(await db.read(look)) and await db.write(release)
 
 
 def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:

@@ -142,7 +142,9 @@ class Turn:
             text = f"I reached the limit of {counted(max_steps, 'step')} (max_steps) before finishing."
             return Reply(f"{text} Ask me to continue.", Outcome.STEP_LIMIT)
         if config.limits.has_daily_cap and (
-            limit := await parts.db.read(limits.exhausted, config.limits, journal.person, parts.clock.now())
+            limit := await journal.read(
+                lambda tx: limits.exhausted(tx, config.limits, journal.person, parts.clock.now())
+            )
         ):
             if journal.entry.origin_id is None:
                 self._leave_out("refused")

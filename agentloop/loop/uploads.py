@@ -63,7 +63,7 @@ class Uploads:
             ]
             return replace(request, messages=messages)
 
-        return await self._parts.db.read(load) if request.images else request
+        return await self._journal.read(load) if request.images else request
 
     async def withdraw_images(self, error: ModelError) -> bool:
         """Left in the window, an image that the provider refuses would spoil every later turn. The newest go first."""

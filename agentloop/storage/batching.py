@@ -4,8 +4,8 @@ import asyncio
 import queue
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate, Self
 
@@ -29,6 +29,8 @@ class Job:
 class Batching(ABC):
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._is_stalled = False
+        self.is_leaving = False
         self.is_closed = False
 
     @abstractmethod
@@ -51,10 +53,22 @@ class Batching(ABC):
         try:
             yield self
         finally:
-            self.is_closed = True
+            self.is_leaving = self.is_closed = True
             self._jobs.put(None)
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(thread.join)
+
+    def stop_waiting(self) -> None:
+        self.is_leaving = True
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        """While the thread waits for the database, new jobs are refused rather than left hanging."""
+        self._is_stalled = True
+        try:
+            yield
+        finally:
+            self._is_stalled = False
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=False)
@@ -65,6 +79,8 @@ class Batching(ABC):
     async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
         if self.is_closed:
             raise StorageError("The store is closed.")
+        if self._is_stalled:
+            raise UnavailableError("The store is waiting for its database to come back.")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put(Job(work, writes, future))
         with anyio.CancelScope(shield=True):

@@ -34,8 +34,8 @@ class Tx(Protocol):
     def scrub(self) -> None:
         """Ask that what this transaction deletes also leaves the database's log files soon."""
 
-    def hand_out(self, session: str) -> None:
-        """Have some worker look at a session once this transaction has committed."""
+    def hand_out(self, session: str, priority: int = 0) -> None:
+        """Have some worker look at a session once this transaction has committed. A higher priority goes first."""
 
 
 class Database(Protocol):
@@ -56,6 +56,9 @@ class Database(Protocol):
     async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
         """Pass the sessions that are handed out to `serve`, until cancelled. It returns False to ask for a retry."""
 
+    def stop_waiting(self) -> None:
+        """The process is about to end, so no transaction is to wait for a database that has gone."""
+
     async def purge(self) -> None:
         """Leave no trace in the database's files of what has been deleted. Writers wait meanwhile."""
 
@@ -69,10 +72,15 @@ async def write_patiently(
     db: Database, work: Callable[[Tx], T], on_trouble: Callable[[StorageError], None] | None = None
 ) -> T:
     """Record something that has already happened, waiting out a full disk rather than having it happen twice."""
+    return await patiently(lambda: db.write(work), on_trouble)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], on_trouble: Callable[[StorageError], None] | None = None) -> T:
+    """Wait out a full disk, or a database that is restarting."""
     reported = False
     while True:
         try:
-            return await db.write(work)
+            return await attempt()
         except StorageError as error:
             if not reported:
                 log_failure("Waiting for the store", error)

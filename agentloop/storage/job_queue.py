@@ -34,9 +34,9 @@ def install(connection: psycopg.Connection[Any]) -> None:
         connection.execute(QueryBuilderEnvironment().build_install_query())
 
 
-def enqueue(connection: psycopg.Connection[Any], session: str) -> None:
+def enqueue(connection: psycopg.Connection[Any], session: str, priority: int) -> None:
     """Within the caller's transaction. A session has one job that waits, at most."""
-    values = [0], [_ENTRYPOINT], [session.encode()], [timedelta()], [session], [None]
+    values = [priority], [_ENTRYPOINT], [session.encode()], [timedelta()], [session], [None]
     psycopg.RawCursor(connection).execute(_ENQUEUE, values)
 
 

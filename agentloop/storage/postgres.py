@@ -6,7 +6,9 @@ while its connection holds a lock of its own, and the server ends a connection t
 
 import functools
 import hashlib
+import math
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -35,11 +37,18 @@ DIALECT = Dialect(
     ),
 )
 _OLDEST_SERVER = 140000
-_SESSION = """SET idle_session_timeout = '8s'; SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '30s';
-              SET jit = off"""
+_SESSION = """SET idle_session_timeout = '8s'; SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '5s';
+              SET tcp_user_timeout = '8s'; SET jit = off"""
 _CONNECTING = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 1}
 _RECONNECT_SECONDS = 0.25
-_GRACE_AFTER_RESTART_SECONDS = 5
+_GRACE_SECONDS = 5
+_MOST_TRIES = 6
+_HOLDERS = """SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
+              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+              AND (classid::bigint << 32 | objid::bigint) = ?"""
+_OWN_TABLES = """CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER PRIMARY KEY);
+                 CREATE TABLE IF NOT EXISTS agentloop_commits
+                 (process TEXT PRIMARY KEY, number BIGINT, made_at TIMESTAMPTZ)"""
 
 
 @asynccontextmanager
@@ -66,12 +75,8 @@ def connect(url: str) -> Connection:
     return connection
 
 
-def begin_writing(connection: Connection) -> str:
-    """Returns the transaction's id."""
-    turn = f"SELECT pg_advisory_xact_lock({_key('writing')}), pg_current_xact_id()::text AS id"
-    cursor = connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {turn}")
-    cursor.nextset()
-    return str(cursor.fetchall()[0]["id"])
+def begin_writing(connection: Connection, then: str = "") -> None:
+    connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_key('writing')}); {then}")
 
 
 def explained(error: psycopg.Error) -> str:
@@ -88,13 +93,13 @@ def _migrate(url: str) -> None:
         try:
             if _version(tx, info.dbname) < FORMAT_VERSION:
                 tx.execute("SET idle_in_transaction_session_timeout = '30s'")
-                begin_writing(connection)
-                tx.execute("CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER PRIMARY KEY)")
+                begin_writing(connection, _OWN_TABLES)
                 for statement in statements_after(_version(tx, info.dbname), DIALECT):
                     tx.execute(statement)
                 tx.execute("INSERT INTO agentloop_format (version) VALUES (?) ON CONFLICT DO NOTHING", FORMAT_VERSION)
                 job_queue.install(connection)
                 tx.execute("COMMIT")
+            tx.execute("DELETE FROM agentloop_commits WHERE made_at < now() - interval '7 days'")
         except psycopg.Error as error:
             raise StorageError(explained(error)) from None
 
@@ -137,8 +142,8 @@ class _Tx:
     def scrub(self) -> None:
         """The server's log is not ours to empty."""
 
-    def hand_out(self, session: str) -> None:
-        job_queue.enqueue(self.connection, session)
+    def hand_out(self, session: str, priority: int = 0) -> None:
+        job_queue.enqueue(self.connection, session, priority)
 
 
 class _Postgres(Batching):
@@ -147,6 +152,8 @@ class _Postgres(Batching):
         self._url = url
         self._tx: _Tx | None = None
         self._present: set[str] = set()
+        self._id, self._writes = uuid.uuid4().hex, 0
+        self._reconnected_at = -math.inf
 
     @asynccontextmanager
     async def presence(self, worker: str) -> AsyncIterator[None]:
@@ -160,41 +167,27 @@ class _Postgres(Batching):
         yield
 
     def is_present(self, tx: Tx, worker: str) -> bool:
-        """Just after the server's start, everyone is taken to be on their way back."""
-        return bool(
-            tx.value(
-                """SELECT now() < pg_postmaster_start_time() + ? * interval '1 s'
-                   OR EXISTS (SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND granted
-                              AND (classid::bigint << 32 | objid::bigint) = ?)""",
-                *(_GRACE_AFTER_RESTART_SECONDS, _key(worker)),
-            )
-        )
+        """When this process has just had to reconnect, the others are taken to be on their way back too."""
+        if time.monotonic() < self._reconnected_at + _GRACE_SECONDS:
+            return True
+        sql = f"SELECT now() < pg_postmaster_start_time() + ? * interval '1 s' OR EXISTS ({_HOLDERS})"
+        return bool(tx.value(sql, _GRACE_SECONDS, _key(worker)))
 
     async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
         await job_queue.take_jobs(self, _options(self._url), serve, most_at_once)
 
     async def purge(self) -> None:
-        def rewrite() -> None:
-            with connect(self._url) as connection:
-                try:
-                    connection.execute("VACUUM (FULL, ANALYZE)")
-                except psycopg.Error as error:
-                    raise StorageError(explained(error)) from None
-
-        await anyio.to_thread.run_sync(rewrite)
+        await anyio.to_thread.run_sync(_rewrite, self._url)
 
     def transact(self, batch: Sequence[Job]) -> None:
-        """A connection may have died unnoticed, so a batch that finds it dead gets one more try."""
-        for is_last_try in (False, True):
-            tx, written = self._connected(), None
+        """A batch that finds its connection dead, or the lock held too long, is tried again."""
+        for tries_left in reversed(range(_MOST_TRIES)):
+            tx, is_committing = self._connected(), False
             try:
-                if batch[0].writes:
-                    transaction = begin_writing(tx.connection)
-                else:
-                    tx.connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                self._begin(tx, writes=batch[0].writes)
                 for job in batch:
                     job.result = job.work(tx)
-                written = transaction if batch[0].writes else None
+                is_committing = batch[0].writes
                 tx.connection.commit()
                 return
             except Exception as error:
@@ -202,13 +195,13 @@ class _Postgres(Batching):
                     tx.connection.rollback()
                 if not isinstance(error, psycopg.Error):
                     raise
-                if written and tx.connection.closed and self._was_committed(written):
+                if is_committing and tx.connection.closed and self._was_committed():
                     return
-                if is_last_try or not tx.connection.closed:
-                    is_shared = isinstance(error, psycopg.OperationalError) and not isinstance(
-                        error, psycopg.errors.ProgramLimitExceeded
-                    )
-                    raise (UnavailableError if is_shared else StorageError)(explained(error)) from None
+                if has_waited := isinstance(error, psycopg.errors.LockNotAvailable):
+                    _evict_frozen_writer(tx)
+                if not (tries_left and (has_waited or tx.connection.closed)):
+                    is_anyones = has_waited or tx.connection.closed
+                    raise (UnavailableError if is_anyones else StorageError)(explained(error)) from None
 
     def between(self, *, idle: bool) -> None:
         if idle:
@@ -229,21 +222,60 @@ class _Postgres(Batching):
             except psycopg.Error as error:
                 tx.connection.close()
                 raise UnavailableError(explained(error)) from None
+            if self._tx:
+                self._reconnected_at = time.monotonic()
             self._tx = tx
         return self._tx
 
-    def _was_committed(self, transaction: str) -> bool:
+    def _begin(self, tx: _Tx, *, writes: bool) -> None:
+        """Each write leaves its number behind. A transaction's id would not do, since a crash lets it be used again."""
+        if not writes:
+            tx.connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            return
+        self._writes += 1
+        begin_writing(
+            tx.connection,
+            f"""INSERT INTO agentloop_commits VALUES ('{self._id}', {self._writes}, now())
+                ON CONFLICT (process) DO UPDATE SET number = excluded.number, made_at = excluded.made_at""",
+        )
+
+    def _was_committed(self) -> bool:
         """The connection was lost during the commit. Nothing may go on, or be done again, until that is known."""
-        while not self.is_closed:
-            try:
-                if (status := self._connected().value("SELECT pg_xact_status(?::xid8)", transaction)) != "in progress":
-                    return bool(status == "committed")
-            except psycopg.errors.InvalidParameterValue:
-                return False  # The server crashed before it had logged anything of it.
-            except (psycopg.Error, StorageError):
-                pass
-            time.sleep(_RECONNECT_SECONDS)
+        with self.stalled():
+            while not self.is_leaving:
+                with suppress(psycopg.Error, StorageError):
+                    tx = self._connected()
+                    try:
+                        begin_writing(tx.connection)  # The lost transaction has ended once its lock is free.
+                        last = tx.value("SELECT number FROM agentloop_commits WHERE process = ?", self._id)
+                        return bool(last == self._writes)
+                    finally:
+                        tx.connection.rollback()
+                time.sleep(_RECONNECT_SECONDS)
         raise UnavailableError("The connection to PostgreSQL was lost during a commit.")
+
+
+def _evict_frozen_writer(tx: _Tx) -> None:
+    """The server's own timeouts miss a client that froze in the middle of a statement."""
+    with suppress(psycopg.Error):
+        tx.rows(
+            f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid IN ({_HOLDERS})
+                AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '4 s'""",
+            _key("writing"),
+        )
+
+
+def _rewrite(url: str) -> None:
+    """Queries queue behind a rewrite that waits for its lock, so it never waits long."""
+    with connect(url) as connection:
+        connection.execute("SET lock_timeout = '2s'")
+        for tries_left in reversed(range(_MOST_TRIES)):
+            try:
+                connection.execute("VACUUM (FULL, ANALYZE)")
+                return
+            except psycopg.Error as error:
+                if not (tries_left and isinstance(error, psycopg.errors.LockNotAvailable)):
+                    raise StorageError(explained(error)) from None
 
 
 def _hold(tx: Tx, worker: str) -> None:

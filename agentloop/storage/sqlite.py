@@ -121,7 +121,7 @@ class _Tx:
     def scrub(self) -> None:
         self.scrub_at = self.scrub_at or time.monotonic() + _SCRUB_DELAY_SECONDS
 
-    def hand_out(self, session: str) -> None:
+    def hand_out(self, session: str, priority: int = 0) -> None:
         """A tick finds it."""
 
 

@@ -49,3 +49,7 @@ def take_on(tx: Tx, duty: str, worker: str) -> bool:
     """False while another worker has it."""
     tx.execute("INSERT INTO duties (name, worker) VALUES (?, ?) ON CONFLICT DO NOTHING", duty, worker)
     return holder_of(tx, duty) == worker
+
+
+def lay_down(tx: Tx, duty: str, worker: str) -> None:
+    tx.execute("DELETE FROM duties WHERE name = ? AND worker = ?", duty, worker)

@@ -20,20 +20,23 @@ async def sqlite() -> None:
 
 
 async def broken() -> None:
-    assert not (
-        await under_faults(workers=1, on_postgres=False, messages=2000, sessions=100, build=BROKEN_BUILD)
-    ).is_sound
+    found = await under_faults(workers=1, on_postgres=False, messages=2000, sessions=100, build=BROKEN_BUILD)
+    assert found.lost and found.stored_twice and found.tools_run_again and found.unanswered_on_telegram
 
 
 async def timings() -> None:
-    await load.takeover_and_stop()
-    for size in (1, 2):
-        await load.throughput(size)
-    for on_postgres in (False, True):
-        await load.falling_due(on_postgres=on_postgres)
+    takeover, stop = await load.takeover_and_stop()
+    for size, channel in ((1, "http"), (2, "http"), (2, "telegram")):
+        await load.throughput(size, channel)
+    slowdowns = [await load.falling_due(on_postgres=each) for each in (False, True)]
+    assert takeover <= 15 and stop <= 0.25 and max(slowdowns) <= 2
 
 
-PARTS = {each.__name__: each for each in (postgres, sqlite, broken, timings, load.soak)}
+async def soak() -> None:
+    assert abs(await load.soak()) <= 0.1
+
+
+PARTS = {each.__name__: each for each in (postgres, sqlite, broken, timings, soak)}
 
 if __name__ == "__main__":
     for name in filter(is_provider_variable, list(os.environ)):

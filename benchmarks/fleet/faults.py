@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -14,6 +14,7 @@ import aiohttp
 from agentloop.errors import NotFoundError
 from agentloop.loop.archive import open_archive
 from agentloop.plugins import read_config
+from benchmarks.fleet.model import MARKER
 from benchmarks.fleet.workers import SOUND_BUILD, Fleet, fleet
 
 BROKEN_BUILD = (
@@ -42,6 +43,8 @@ class Findings:
     out_of_order: int = 0
     tools_run_again: int = 0
     left_waiting: int = 0
+    unanswered_on_telegram: int = 0
+    unplanned_exits: int = 0
 
     @property
     def is_sound(self) -> bool:
@@ -66,6 +69,11 @@ async def under_faults(
         await _do_harm(running, traffic, harm)
         await traffic
         findings = await _check(running, sent)
+        findings.unplanned_exits = sum(
+            each.unplanned_exits + (each.process.returncode is not None) for each in running.workers
+        )
+        replies = _replies(running)
+        print(f"Telegram replies sent again: {sum(len(each) - len(set(each)) for each in replies.values())}")
         print(f"{messages:,} messages over {sessions:,} sessions in {time.monotonic() - started:.0f} s: {findings}")
         print(f"Faults: {dict(harm + running.model.failures)}. Tool runs: {running.model.tool_runs.total():,}")
     return findings
@@ -126,17 +134,27 @@ async def _do_harm(running: Fleet, traffic: asyncio.Task[None], harm: Counter[st
                 await asyncio.sleep(2)
 
 
+def _replies(running: Fleet) -> Mapping[str, list[str]]:
+    replies = defaultdict(list)
+    for sent in running.telegram.everything_sent:
+        replies[f"telegram:{sent.chat}"].append(sent.text)
+    return replies
+
+
 async def _check(running: Fleet, sent: Mapping[str, Sequence[str]]) -> Findings:
     async with open_archive(read_config(running.workers[0].config)) as archive:
         with suppress(TimeoutError):
             async with asyncio.timeout(120):
-                while running.telegram.pending or (await archive.health()).unanswered:
+                while running.telegram.pending or await running.workers[0].queued():
                     await asyncio.sleep(1)
         findings = Findings(left_waiting=(await archive.health()).unanswered)
+        replies = _replies(running)
         for key, texts in sent.items():
             messages = []
             with suppress(NotFoundError):
                 messages = (await archive.read(key)).messages
             findings.compare(texts, [each.content for each in messages if each.role == "user"])
+            if key.startswith("telegram"):
+                findings.unanswered_on_telegram += len(set(texts) - set(MARKER.findall(" ".join(replies[key]))))
     findings.tools_run_again = sum(runs - 1 for runs in running.model.tool_runs.values())
     return findings

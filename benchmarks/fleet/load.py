@@ -21,6 +21,7 @@ from benchmarks.fleet.model import HANG
 from benchmarks.fleet.workers import Worker, fleet
 from benchmarks.measures import medians, seconds
 
+_GREETING = "Hello, how are you today?"
 _WORK = """SELECT xact_commit, tup_inserted + tup_updated + tup_deleted, (pg_current_wal_lsn() - '0/0')::bigint
            FROM pg_stat_database WHERE datname = current_database()"""
 
@@ -30,8 +31,8 @@ async def _hang(worker: Worker, session: str) -> None:
         await worker.ask(session, HANG)
 
 
-async def takeover_and_stop() -> None:
-    """A takeover lasts from the fault until the model is asked again for a turn that hung."""
+async def takeover_and_stop() -> tuple[float, float]:
+    """The longest of each. A takeover lasts from the fault until the model is asked again for a turn that hung."""
     async with fleet(2, on_postgres=True) as running, asyncio.TaskGroup() as tasks:
         (one, other), hanging, stops = running.workers, running.model.hanging, []
         for number in range(20):
@@ -43,20 +44,29 @@ async def takeover_and_stop() -> None:
         tasks.create_task(_hang(one, "frozen"))
         await hanging.get()
         async with one.frozen():
-            print(f"Takeover after SIGSTOP: {await seconds(hanging.get):.1f} s")
+            after_freeze = await seconds(hanging.get)
         await other.ask("frozen", "/stop")
+        await one.ask("awake", "Hello")
         tasks.create_task(_hang(one, "killed"))
         await hanging.get()
         await one.kill()
-        print(f"Takeover after kill -9: {await seconds(hanging.get):.1f} s")
+        after_kill = await seconds(hanging.get)
+    print(f"Takeover: {after_freeze:.1f} s after SIGSTOP, and {after_kill:.1f} s after kill -9")
+    return max(after_freeze, after_kill), max(stops)
 
 
-async def throughput(size: int, chats: int = 100, turns: int = 10) -> None:
+async def throughput(size: int, channel: str, chats: int = 100, turns: int = 10) -> None:
     async with fleet(size, on_postgres=True) as running:
 
         async def talk(chat: int, count: int) -> None:
             for _ in range(count):
-                assert await running.workers[chat % size].ask(str(chat), "Hello, how are you today?") == 200
+                if channel == "http":
+                    assert await running.workers[chat % size].ask(str(chat), _GREETING) == 200
+                    continue
+                replies = len(running.telegram.texts(chat + 1))
+                running.telegram.say(_GREETING, user=chat + 1)
+                while len(running.telegram.texts(chat + 1)) == replies:
+                    await asyncio.sleep(0.2)
 
         def work() -> tuple[float, ...]:
             with psycopg.connect(read_config(running.workers[0].config).database_url) as connection:
@@ -69,18 +79,16 @@ async def throughput(size: int, chats: int = 100, turns: int = 10) -> None:
         await asyncio.sleep(1.5)
         commits, rows, logged, cpu = ((new - old) / (chats * turns) for old, new in zip(before, work(), strict=True))
         print(
-            f"{size} on PostgreSQL: {chats * turns / took:.0f} turns a second. A turn takes {commits:.1f} commits, "
+            f"{size} on {channel}: {chats * turns / took:.0f} turns a second. A turn takes {commits:.1f} commits, "
             f"{rows:.0f} written rows, {logged / 1000:.1f} kB of log and {cpu:.1f} ms of the database's CPU"
         )
 
 
-async def falling_due(*, on_postgres: bool, count: int = 10_000) -> None:
+async def falling_due(*, on_postgres: bool, count: int = 10_000) -> float:
     def add_sessions(tx: Tx, numbers: range) -> None:
         for number in numbers:
             session = sessions.create(tx, Address("idle", str(number)), time.time())
-            transcript.fill(
-                tx, session.id, [Message("user", "Hello, how are you today?"), Message("assistant", "Well.")]
-            )
+            transcript.fill(tx, session.id, [Message("user", _GREETING), Message("assistant", "Well.")])
         tx.execute("UPDATE messages SET noted = 1 WHERE noted = 0")
 
     async with fleet(1, on_postgres=on_postgres, session_ttl_minutes=60) as running:
@@ -100,9 +108,10 @@ async def falling_due(*, on_postgres: bool, count: int = 10_000) -> None:
             f"{count:,} sessions due on {'PostgreSQL' if on_postgres else 'SQLite'}: a turn takes {busy * 1000:.1f} ms "
             f"against {calm * 1000:.1f} ms ({busy / calm:.2f}), while {running.model.summaries} are compacted"
         )
+    return busy / calm
 
 
-async def soak(minutes: int = 15, turns_a_second: int = 5) -> None:
+async def soak(minutes: int = 15, turns_a_second: int = 5) -> float:
     """Sessions come and go, through both channels, and are compacted when idle."""
     async with fleet(2, on_postgres=True, failure_share=0.03, session_ttl_minutes=0.5) as running:
         sizes, started, requests = [], time.monotonic(), set()
@@ -118,3 +127,4 @@ async def soak(minutes: int = 15, turns_a_second: int = 5) -> None:
                 sizes.append(sum(each.megabytes for each in running.workers))
         await asyncio.gather(*requests)
     print(f"Soak: {sizes[0]:.0f} MB after 1 min, {sizes[-1]:.0f} MB after {minutes}: {sizes[-1] / sizes[0] - 1:+.1%}")
+    return sizes[-1] / sizes[0] - 1

@@ -1,6 +1,7 @@
 """A model on loopback that fails now and then, and the page that its tool fetches."""
 
 import asyncio
+import itertools
 import json
 import random
 import re
@@ -57,7 +58,11 @@ class FaultyModel:
         if last["role"] == "user" and marker.endswith("7x"):
             function = {"name": "web_fetch", "arguments": json.dumps({"url": f"{self.url}/tool/{marker}"})}
             return _stream({"tool_calls": [{"index": 0, "id": f"call_{marker}", "function": function}]}, "tool_calls")
-        return _stream({"content": f"Got {marker}"})
+        unanswered = itertools.takewhile(
+            lambda each: each["role"] != "assistant" or each.get("tool_calls"), body["messages"][::-1]
+        )
+        asked = " ".join(each["content"] for each in unanswered if each["role"] == "user")
+        return _stream({"content": " ".join(["Got", *MARKER.findall(asked)])})
 
 
 def _stream(delta: dict, finish: str | None = "stop") -> web.Response:

@@ -1,6 +1,7 @@
 """Starts workers, talks to them, and does them harm."""
 
 import asyncio
+import re
 import resource
 import signal
 import sys
@@ -25,6 +26,7 @@ SOUND_BUILD = ("-m", "agentloop")
 class Worker:
     def __init__(self, home: Path, settings: dict, http: aiohttp.ClientSession, build: Sequence[str]) -> None:
         self._port, self._http, self._build = free_port(), http, build
+        self.unplanned_exits = 0
         self.config = home / f"{self._port}.yaml"
         channels = settings["channels"] | {"http": {"port": self._port}}
         self.config.write_text(yaml.safe_dump(settings | {"channels": channels}))
@@ -58,7 +60,13 @@ class Worker:
     def megabytes(self) -> float:
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
 
+    async def queued(self) -> int:
+        """Messages and replies that wait, in the whole store."""
+        async with self._http.get(f"http://127.0.0.1:{self._port}/metrics") as response:
+            return int(sum(map(float, re.findall(r"(?m)^agentloop_queue_depth\S+ (\S+)", await response.text()))))
+
     async def kill(self) -> None:
+        self.unplanned_exits += self.process.returncode is not None
         with suppress(ProcessLookupError):
             self.process.kill()
         await self.process.wait()

@@ -91,6 +91,10 @@ class TelegramServer(BotApi):
         self.say(chat=old, migrate_to_chat_id=new)["chat"]["type"] = "group"
         self.say(chat=new, migrate_from_chat_id=old)
 
+    @property
+    def everything_sent(self):
+        return list(self._sent.values())
+
     def chat(self, chat_id):
         return [sent for sent in self._sent.values() if sent.chat == int(chat_id)]
 
