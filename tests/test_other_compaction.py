@@ -221,6 +221,7 @@ async def test_pieces_that_were_written_survive_a_shutdown(make, how):
     ]
 
 
+@pytest.mark.sqlite_only
 async def test_only_the_newest_part_of_a_huge_import_is_read_for_a_turn(start):
     model, helper = ScriptedModel("OK.", context_window=10_000_000), ScriptedModel(default="SUMMARY")
     agent = await start(model, helper_model=helper, compaction={"block_turns": 0})

@@ -166,12 +166,12 @@ async def test_a_turn_that_outlasts_the_drain_resumes_and_is_never_set_aside(cli
     cli.configure(server, agent={"drain_seconds": 0})
     for attempt in range(1, 5):
         process, api = await cli.serve()
-        request = asyncio.create_task(api.ask("work", key="k"))
+        stream = await api.create("work", key="k", stream=True)
         await until(lambda attempt=attempt: len(server.bodies) == attempt)
-        await api.ask("/status")
         process.terminate()
-        with pytest.raises(openai.InternalServerError, match="Shutting down"):
-            await request
+        with pytest.raises(openai.APIError, match="Shutting down"):
+            async for _ in stream:
+                pass
         assert await process.wait() == 0
     _, api = await cli.serve()
     assert await api.ask("work", key="k") == "At last."

@@ -96,6 +96,8 @@ class AgentLoop:
             logger.warning("This worker was silent for too long, and others have taken over its work")
             self._lanes.give_up_running()
             parts.bus.expect_answers_from_elsewhere()
+        if self._fires_schedules and await parts.db.read(schedules.due, parts.worker, parts.clock.now()):
+            await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now())
         priority, runnable = await parts.db.read(self._pending)
         for entry in priority:
             self.take(entry)
@@ -104,11 +106,6 @@ class AgentLoop:
                 self._lanes.resume(each)
         if leave_unheld:
             await self._hand_out_again([each.session for each in runnable if not each.is_held])
-        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self._fires_schedules else []
-        if due:
-            for entry in await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now()):
-                if entry.worker or not leave_unheld:
-                    self.take(entry)
         await parts.bus.tick()
         await parts.auto_compact.tick()
         for feature in parts.features:

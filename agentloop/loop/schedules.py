@@ -79,9 +79,8 @@ def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
     return [_schedule(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
 
 
-def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> list[Entry]:
+def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None:
     """The message is stored and the schedule moved on in one commit, so each firing happens once."""
-    fired = []
     for each in due(tx, worker, now):
         # Over a limit it fires once, so that the chat is told, and then rests until the limit resets.
         limit = limits.exhausted(tx, allowed, each.person, now)
@@ -103,8 +102,7 @@ def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> list
             automatic=True,
             schedule_id=each.id,
         )
-        fired.append(inbox.add(tx, entry))
-    return fired
+        inbox.add(tx, entry)
 
 
 def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
