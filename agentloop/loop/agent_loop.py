@@ -1,7 +1,6 @@
 """Dispatches what the bus stores, and ticks."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import anyio
 from loguru import logger
@@ -11,7 +10,6 @@ from agentloop.bus import inbox
 from agentloop.bus.consumer import Reviser
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.compaction import withdrawal
-from agentloop.errors import StorageError
 from agentloop.logs import describe, log_failure
 from agentloop.loop import schedules
 from agentloop.loop.commands import CommandRunner
@@ -21,14 +19,13 @@ from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place
 from agentloop.loop.recovery import release_dead_workers
 from agentloop.loop.router import CommandRouter
+from agentloop.loop.sharing import Sharing
 from agentloop.loop.turn import Turn
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx
 
-_SWEEP_SECONDS, _MOST_SWEPT = 10, 200
 _TICK_SECONDS = 0.25
-_STOP_POLL_SECONDS = 0.1
 
 
 class AgentLoop:
@@ -40,8 +37,7 @@ class AgentLoop:
         self._commands = CommandRunner(parts, router, self._lanes.interrupt)
         self.reviser: Reviser = withdrawal
         self._priority_running: set[int] = set()
-        self._taking = anyio.CancelScope()
-        self._next_sweep = 0.0
+        self.sharing = Sharing(parts, self._lanes, work)
         self._fires_schedules = not parts.hosting.unattended
 
     @property
@@ -71,32 +67,23 @@ class AgentLoop:
                     log_failure("A tick failed", error)
                 trouble = describe(error)
 
-    async def take_handed_out(self) -> None:
-        with self._taking:
-            await self._parts.db.take_sessions(self._run_handed_out, 2 * self._parts.config.agent.max_concurrent_turns)
-
-    async def watch_for_stops(self) -> None:
-        """Learn sooner than a tick would of a /stop that another worker took."""
-        parts = self._parts
-        while True:
-            await anyio.sleep(_STOP_POLL_SECONDS)
-            with suppress(StorageError):
-                for entry in await parts.db.read(inbox.stopped_in, parts.worker.id) if self._work.busy else ():
-                    self._lanes.interrupt(entry.session, entry.id)
-
     def wind_down(self) -> None:
         """Finish what has been taken, and take nothing more."""
         self._fires_schedules = False
-        self._taking.cancel()
+        self.sharing.stop_taking()
 
     async def tick(self, *, leave_unheld: bool = False) -> None:
-        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping."""
+        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping.
+
+        With `leave_unheld`, messages that no worker holds are left to the job queue.
+        """
         parts = self._parts
         if await release_dead_workers(parts.db, parts.worker):
             logger.warning("This worker was silent for too long, and others have taken over its work")
             self._lanes.give_up_running()
             parts.bus.expect_answers_from_elsewhere()
-        if self._fires_schedules and await parts.db.read(schedules.due, parts.worker, parts.clock.now()):
+        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self._fires_schedules else []
+        if due:
             await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now())
         priority, runnable = await parts.db.read(self._pending)
         for entry in priority:
@@ -105,29 +92,11 @@ class AgentLoop:
             if each.is_held or not leave_unheld:
                 self._lanes.resume(each)
         if leave_unheld:
-            await self._hand_out_again([each.session for each in runnable if not each.is_held])
+            await self.sharing.hand_out_again([each.session for each in runnable if not each.is_held])
         await parts.bus.tick()
         await parts.auto_compact.tick()
         for feature in parts.features:
             await feature.tick()
-
-    async def _run_handed_out(self, key: str) -> bool:
-        db = self._parts.db
-        if (head := await db.read(inbox.head, key)) and head.worker is None:
-            await self._lanes.run_through(inbox.Runnable(head.id, key, head.person, False, head.crashes, False))
-            return (left := await db.read(inbox.head, key)) is None or left.id != head.id or left.worker is not None
-        return True  # Whoever holds the session goes on to the messages behind.
-
-    async def _hand_out_again(self, keys: list[str]) -> None:
-        """A job can be lost, as when the message before it was erased."""
-
-        def hand_out(tx: Tx) -> None:
-            for key in keys[:_MOST_SWEPT]:
-                tx.hand_out(key)
-
-        if keys and anyio.current_time() >= self._next_sweep:
-            self._next_sweep = anyio.current_time() + _SWEEP_SECONDS
-            await self._parts.db.write(hand_out)
 
     def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)

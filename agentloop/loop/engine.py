@@ -84,8 +84,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             await loop.tick()
             tasks.start_soon(loop.run)
             if shares_work:
-                tasks.start_soon(loop.take_handed_out)
-                tasks.start_soon(loop.watch_for_stops)
+                tasks.start_soon(loop.sharing.run)
             bus.open(loop)
             yield Engine(parts, loop, work, sending, housekeeping)
         finally:
