@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import random
 import time
 from collections import Counter, defaultdict
@@ -34,6 +35,7 @@ _BURST = 4
 _CALM_SECONDS = 6
 _FREEZE_SECONDS = 12
 _PATIENCE_SECONDS = 5
+_STUCK_SECONDS = 60
 
 
 @dataclass
@@ -143,10 +145,11 @@ def _replies(running: Fleet) -> Mapping[str, list[str]]:
 
 async def _check(running: Fleet, sent: Mapping[str, Sequence[str]]) -> Findings:
     async with open_archive(read_config(running.workers[0].config)) as archive:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(120):
-                while running.telegram.pending or await running.workers[0].queued():
-                    await asyncio.sleep(1)
+        least, progressed_at = math.inf, time.monotonic()
+        while least and time.monotonic() < progressed_at + _STUCK_SECONDS:
+            await asyncio.sleep(1)
+            if (left := len(running.telegram.pending) + await running.workers[0].queued()) < least:
+                least, progressed_at = left, time.monotonic()
         findings = Findings(left_waiting=(await archive.health()).unanswered)
         replies = _replies(running)
         for key, texts in sent.items():

@@ -1,6 +1,6 @@
 """Long polling. An update is confirmed by the next poll, which is made only once it has been stored."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -69,13 +69,25 @@ class _Poller:
 
     async def _take_all(self, updates: Iterable[Update]) -> bool:
         """During a shutdown only priority commands are taken, and the batch is left for the next start."""
-        all_taken = True
+        refused = []
+
+        async def take_in_order(line: list[Update]) -> None:
+            for update in line:
+                try:
+                    await self._take(update)
+                except NotRunningError:
+                    refused.append(update)
+
+        # Direct chats go side by side, and so share commits. A group can change its id, so groups keep to one line.
+        lines: defaultdict[int, list[Update]] = defaultdict(list)
         for update in updates:
-            try:
-                await self._take(update)
-            except NotRunningError:
-                all_taken = False
-        return all_taken
+            about = update.message or update.edited_message or update.my_chat_member
+            about = about or (update.callback_query.message if update.callback_query else None)
+            lines[max(0, about.chat.id) if about else 0].append(update)
+        async with anyio.create_task_group() as tasks:
+            for line in lines.values():
+                tasks.start_soon(take_in_order, line)
+        return not refused
 
     async def _take(self, update: Update) -> None:
         try:
