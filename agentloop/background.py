@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
-from loguru import logger
 
 from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
@@ -19,6 +19,7 @@ class Background:
 
     def __init__(self, group: TaskGroup) -> None:
         self._group = group
+        self._context = copy_context()
         self._jobs = 0
         self._emptied = anyio.Event()
 
@@ -32,9 +33,7 @@ class Background:
 
         async def run() -> None:
             try:
-                # It would otherwise be logged as part of the turn that happened to start it.
-                with logger.contextualize(session=None, turn=None):
-                    await job(*args)
+                await job(*args)
             except Exception as error:
                 log_failure(f"{what} failed", error)
             finally:
@@ -44,7 +43,8 @@ class Background:
                     self._emptied = anyio.Event()
 
         self._jobs += 1
-        self._group.start_soon(run, name=what)
+        # It must not be logged or fenced as part of the turn that happened to start it.
+        self._context.copy().run(lambda: self._group.start_soon(run, name=what))
 
     async def idle(self) -> None:
         while self._jobs:

@@ -233,9 +233,8 @@ class Runtime:
         engine = self._engine
         engine.parts.bus.accepting = False
         engine.parts.auto_compact.paused = True
-        engine.loop.wind_down()
         with anyio.move_on_after(self._drain_seconds):
-            await engine.work.idle()
+            await engine.loop.wind_down()
         with anyio.move_on_after(_LAST_DELIVERY_SECONDS):
             await engine.sending.idle()
         engine.parts.bus.close()

@@ -7,13 +7,14 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from agentloop import Context, Notice, Outcome, TextDelta, TextReset, ToolFinished, ToolStarted
 from agentloop.errors import StorageError
 from agentloop.storage.postgres import begin_writing, connect
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.platforms import Telegram
 from tests.postgres import Postgres
-from tests.support import NO_LIMITS, echo, said, transcript, until
+from tests.support import NO_LIMITS, Dictation, Recorder, echo, results, said, serving, transcript, until
 
 
 @pytest.fixture
@@ -31,6 +32,116 @@ def workers(cli):
         return asyncio.gather(*(each.serve() for each in clis))
 
     return start
+
+
+@pytest.fixture
+def pair(make, stack, database_url):
+    """Two workers in this process that hand out requests, as `serve` does."""
+
+    def listeners():
+        with psycopg.connect(database_url) as connection:
+            sql = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+            return connection.execute(sql).fetchone()[0]
+
+    async def start(models, **settings):
+        agents = [make(model, **settings) for model in models]
+        for agent in agents:
+            agent.hosting.embedded = False
+            await stack.enter_async_context(agent)
+        await until(lambda: listeners() == 4)
+        return agents
+
+    return start
+
+
+@pytest.fixture
+def no_ticks(monkeypatch):
+    """A tick would make up for a signal that never came."""
+    monkeypatch.setattr("agentloop.loop.agent_loop._TICK_SECONDS", 3600)
+
+
+async def taken_by_the_other(agent, own, other):
+    """A request at `agent` whose turn is waiting in the model `other`."""
+    for number in range(100):
+        exchange = await agent.bus.request(said("Hello", chat=f"chat{number}"))
+        await until(lambda: own.waiting or other.waiting)
+        if other.waiting:
+            return exchange
+        own.pieces.put_nowait("Here.")
+        own.pieces.put_nowait(None)
+        await exchange.reply()
+    pytest.fail("The other worker took nothing")
+
+
+async def test_a_turns_events_and_its_reply_reach_a_caller_at_another_worker(pair, no_ticks):
+    long = '猫"\\' * 9000
+
+    async def report(ctx: Context) -> str:
+        """Report."""
+        await ctx.send(long)
+        return "Sent."
+
+    def step(request):
+        return "All done." if results(request) else call("report")
+
+    models = [ScriptedModel(default=step) for _ in range(2)]
+    agent, _ = await pair(models, tools=[report])
+    for number in range(100):
+        started, notice, finished, *text, reply = [each async for each in agent.stream("Go", session=f"s{number}")]
+        assert (started, notice, finished) == (ToolStarted("report", "{}"), Notice(long), ToolFinished("report", False))
+        assert "".join(each.text for each in text) == reply.text == "All done." and reply.notices == (long,)
+        assert reply.usage.input_tokens and await agent.bus.collect(f"app:s{number}") == []
+        if all(model.requests for model in models):
+            return
+    pytest.fail("One worker took everything")
+
+
+async def test_text_streams_across_workers_and_a_stop_cancels_each_turn_of_a_job(pair, no_ticks):
+    own, other = Dictation(), Dictation()
+    agent, _ = await pair([own, other])
+    first = await taken_by_the_other(agent, own, other)
+    chat = first.receipt.address.chat_id
+    second = await agent.bus.request(said("Again", chat=chat))
+    for exchange in (first, second):
+        await until(lambda: own.waiting or other.waiting)
+        await (model := own if own.waiting else other).write("So far")
+        assert await anext(exchange) == TextDelta("So far")
+        model.waiting = False
+        await agent.bus.publish_inbound(said("/stop", chat=chat))
+        assert (await exchange.reply()).outcome == Outcome.STOPPED
+
+
+async def test_a_stream_starts_afresh_when_its_turn_is_taken_over(pair):
+    own, other = Dictation(), Dictation()
+    agent, leaving = await pair([own, other])
+    exchange = await taken_by_the_other(agent, own, other)
+    await other.write("Void")
+    assert await anext(exchange) == TextDelta("Void")
+    await leaving.__aexit__()
+    await own.write("Kept")
+    own.pieces.put_nowait(None)
+    assert [each async for each in exchange][:-1] == [TextReset(), TextDelta("Kept")]
+
+
+async def test_the_reply_to_a_caller_that_left_another_worker_waits_in_the_outbox(pair):
+    own, other = Dictation(), Dictation()
+    agent, _ = await pair([own, other])
+    with await taken_by_the_other(agent, own, other) as exchange:
+        await other.write("Late.")
+    other.pieces.put_nowait(None)
+    assert [each.content for each in await until(lambda: agent.bus.collect(exchange.receipt.address.key))] == ["Late."]
+
+
+async def test_a_worker_that_drains_waits_for_its_callers_turn_elsewhere(pair):
+    own, other = Dictation(), Dictation()
+    agent, _ = await pair([own, other])
+    async with serving(agent, Recorder()):
+        exchange = await taken_by_the_other(agent, own, other)
+        agent.shutdown(20)
+        await until(lambda: not agent.bus.accepting)
+        await other.write("Whole.")
+        other.pieces.put_nowait(None)
+        assert (await exchange.reply()).text == "Whole."
 
 
 async def test_workers_migrate_once_keep_a_session_in_order_and_pass_on_stops_and_approvals(
@@ -60,11 +171,14 @@ async def test_workers_migrate_once_keep_a_session_in_order_and_pass_on_stops_an
     assert (await asking).strip().endswith("ran")
 
 
-async def test_a_frozen_worker_is_replaced_and_can_write_nothing_when_it_wakes(cli, workers, model_server):
+async def test_a_frozen_worker_is_replaced_and_can_write_nothing_when_it_wakes(cli, model_server):
     server = await model_server(held := Hold("STALE"), "Fresh.", default=echo)
-    (frozen, one), (_, other) = await workers(server)
+    for each in (cli, second := cli.beside("second")):
+        each.configure(server)
+    frozen, one = await cli.serve()
     waiting = asyncio.create_task(one.ask("Hello"))
     await held.reached.wait()
+    _, other = await second.serve()
     frozen.send_signal(signal.SIGSTOP)
     held.release()
     assert await other.ask("Next") == "re: Next"

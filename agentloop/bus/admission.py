@@ -19,6 +19,7 @@ from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import SUBAGENT_CHANNEL, Address, Session
 from agentloop.storage.database import Tx
+from agentloop.storage.workers import Worker
 from agentloop.text import byte_length, clean, clean_id
 
 MAX_MESSAGE_BYTES = 1_000_000
@@ -58,10 +59,11 @@ def address_of(message: InboundMessage) -> Address:
         raise MessageRefusedError(f"A system message's chat id names its session. {error}") from None
 
 
-def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float, worker: str | None) -> Entry:
-    automatic = message.channel == SYSTEM_CHANNEL
+def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float, worker: Worker) -> Entry:
+    automatic, session = message.channel == SYSTEM_CHANNEL, address_of(message).key
+    holder = worker.first_holder(session, is_priority=kind == "priority", awaited=awaited)
     return Entry(
-        session=address_of(message).key,
+        session=session,
         kind=kind,
         person=f"{message.channel}:{message.sender_id}",
         role=message.role,
@@ -71,7 +73,8 @@ def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float,
         awaited=awaited,
         receipt=receipts.receipt_id(message),
         received_at=now,
-        worker=worker,
+        worker=holder,
+        caller=worker.id if awaited and holder is None else None,
         attachments=tuple(message.attachments),
         album=message.album,
     )

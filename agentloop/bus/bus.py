@@ -7,29 +7,33 @@ from dataclasses import replace
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus import admission, inbox, outbox, receipts
+from agentloop.bus import admission, inbox, outbox, receipts, relay
+from agentloop.bus.callers import Callers
 from agentloop.bus.channel import Channel
 from agentloop.bus.consumer import Consumer
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry, Kind
-from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Outcome, Receipt, Reply, TurnEvent
+from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Receipt, Reply, TurnEvent
 from agentloop.bus.messenger import Messenger
 from agentloop.bus.reception import Reception
+from agentloop.bus.relay import Bundle, Relay
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.errors import ConfigError, NotRunningError
+from agentloop.errors import ConfigError, NotRunningError, StorageError
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
 from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address, Session
 from agentloop.sessions.transcript import Message
+from agentloop.storage.batching import UnavailableError
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clean, clean_id
 
 _BACKLOG = 5
+_SUSPENDED = "Shutting down. The message is stored, and resumes at the next start."
 _KEEP_SECONDS = 7 * 86_400
 _EXPIRE_EVERY_SECONDS = 3600
 
@@ -45,7 +49,8 @@ class MessageBus:
         self.metrics = metrics
         self.reception = Reception(db, worker, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
-        self._exchanges: dict[int, list[Exchange]] = {}
+        self.callers = Callers(db, clock, sending)
+        self.relay = Relay(db, sending)
         self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
         self._consumer: Consumer | None = None
         self.accepting = False
@@ -64,12 +69,7 @@ class MessageBus:
         A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
         caller leaves.
         """
-        receipt, entry = await self._admit(message, awaited=True)
-        exchange = Exchange(receipt, entry.receipt, self._leave)
-        self._exchanges.setdefault(receipt.id, []).append(exchange)
-        if receipt.duplicate:
-            await self._answer_from_store(exchange)
-        return exchange
+        return await self.callers.add(*await self._admit(message, awaited=True))
 
     async def publish_outbound(self, message: OutboundMessage) -> None:
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
@@ -109,10 +109,7 @@ class MessageBus:
     def close(self) -> None:
         self._consumer = None
         self.accepting = False
-        for entry_id in list(self._exchanges):
-            self.abandon(
-                entry_id, NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
-            )
+        self.callers.abandon_all(NotRunningError(_SUSPENDED))
 
     @contextmanager
     def attached(self, channel: Channel) -> Iterator[None]:
@@ -165,62 +162,36 @@ class MessageBus:
     def deliver(self, session: str) -> None:
         self._delivery.wake(session)
 
-    def has_caller(self, entry_id: int) -> bool:
-        return entry_id in self._exchanges
-
     def emit(self, about: Receipt, event: TurnEvent) -> None:
-        ends = isinstance(event, Reply)
-        exchanges = self._exchanges.pop(about.id, ()) if ends else self._exchanges.get(about.id, ())
-        for exchange in exchanges:
-            # A repeat joined partway, so it would get the text without its start.
-            if ends or not exchange.receipt.duplicate:
-                exchange.put(event)
-        if not exchanges and (channel := self._delivery.channels.get(about.address.channel)):
+        is_awaited = self.callers.pass_on(about.id, event) | self.relay.send(about.id, event)
+        if not is_awaited and (channel := self._delivery.channels.get(about.address.channel)):
             self._delivery.drafts.note(about, event)
             try:
                 channel.show(about, event)
             except Exception as error:
                 log_failure(f"The channel {channel.name} could not show an event", error)
-        if ends and not exchanges:
+        if isinstance(event, Reply) and not is_awaited:
             self._delivery.wake(about.address.key)
-
-    def expect_answers_from_elsewhere(self) -> None:
-        for group in self._exchanges.values():
-            for exchange in group:
-                exchange.is_answered_elsewhere = True
-
-    def abandon(self, entry_id: int, error: Exception) -> None:
-        """Tell those who wait for a message that its answer will not come now."""
-        for exchange in self._exchanges.pop(entry_id, ()):
-            exchange.put(error)
-
-    def abandon_session(self, session: str, error: Exception) -> None:
-        for entry_id, (first, *_) in list(self._exchanges.items()):
-            if first.receipt.address.key == session:
-                self.abandon(entry_id, error)
 
     def complete(self, tx: Tx, entry: Entry, address: Address, reply: Reply) -> None:
         """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
+        waits_elsewhere = relay.tell_caller(tx, entry, Bundle(entry.id))
         inbox.remove(tx, entry)
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry, reply)
-        elif (
-            not self.has_caller(entry.id)
-            and reply.text
-            and reply.outcome != Outcome.STOPPED
-            and not self._floods(tx, entry)
-        ):
+        elif waits_elsewhere:
+            receipts.leave_for_caller(tx, entry, reply)
+        elif not (self.callers.wait_for(tx, entry) or self._floods(tx, entry)):
             # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
             sender = self._worker.id if self.messenger(address.channel) else None
-            outbox.add(tx, OutboundMessage.to(address, reply.text, entry.id), self._clock.now(), entry.person, sender)
+            outbox.add_reply(tx, Receipt(entry.id, address), reply, self._clock.now(), entry.person, sender)
         if (session := sessions.find(tx, entry.session)) and session.is_temporary:
             outbox.clear(tx, session.key)
             sessions.delete(tx, session)
 
     async def tick(self) -> None:
         await self._delivery.tick()
-        for exchange in [each for group in self._exchanges.values() for each in group if each.is_answered_elsewhere]:
-            await self._answer_from_store(exchange)
+        await self.callers.tick()
         if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
@@ -237,35 +208,20 @@ class MessageBus:
     async def _admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
         message = admission.cleaned(message)
         kind = self.kind_of(message)
-        ours = awaited or self._worker.only_session in (None, admission.address_of(message).key)
-        worker = self._worker.id if awaited or kind == "priority" else self._worker.keeper
-        entry = admission.entry_for(
-            message, kind, awaited=awaited, now=self._clock.now(), worker=worker if ours else None
-        )
-        receipt = await self._db.write(admission.admit, message, entry, self._config)
+        entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=self._worker)
+        try:
+            receipt = await self._db.write(admission.admit, message, entry, self._config)
+        except UnavailableError:
+            raise
+        except StorageError:
+            # A worker that has just woken from a freeze can hold nothing until it has joined again.
+            await self.consumer.check_workers()
+            receipt = await self._db.write(admission.admit, message, entry, self._config)
         if awaited and self._consumer is None:
-            raise NotRunningError("Shutting down. The message is stored, and resumes at the next start.")
-        if ours and not receipt.duplicate:
+            raise NotRunningError(_SUSPENDED)
+        if not receipt.duplicate:
             self.announce(replace(entry, id=receipt.id))
         return receipt, entry
-
-    async def _answer_from_store(self, exchange: Exchange) -> None:
-        entry_id, reply = exchange.receipt.id, None
-        if exchange.stored_as:
-            reply = await self._db.read(receipts.kept_reply, exchange.stored_as, entry_id)
-        elif not await self._db.read(inbox.holds, entry_id) and entry_id in self._exchanges:
-            text = await self._db.write(outbox.take_reply, exchange.receipt.address.key, entry_id)
-            reply = receipts.GONE if text is None else Reply(text)
-        if reply:
-            exchange.put(reply)
-            self._leave(exchange)
-
-    def _leave(self, exchange: Exchange) -> None:
-        group = self._exchanges.get(exchange.receipt.id, [])
-        if exchange in group:
-            group.remove(exchange)
-            if not group:
-                del self._exchanges[exchange.receipt.id]
 
 
 def _own(tx: Tx, key: str, person: str) -> Session:

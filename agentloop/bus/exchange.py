@@ -13,11 +13,8 @@ from agentloop.bus.messages import Receipt, Reply, TurnEvent
 class Exchange:
     """Iterate over it for the turn's events, which end with a `Reply`. Leaving it does not stop the turn."""
 
-    def __init__(self, receipt: Receipt, stored_as: str | None, on_leave: Callable[["Exchange"], None]) -> None:
+    def __init__(self, receipt: Receipt, on_leave: Callable[["Exchange"], None]) -> None:
         self.receipt = receipt
-        self.stored_as = stored_as
-        self.is_answered_elsewhere = receipt.duplicate
-        """Another process may be the one that answers it."""
         self._on_leave = on_leave
         self._events: deque[TurnEvent | Exception] = deque()
         self._arrived: anyio.Event | None = None

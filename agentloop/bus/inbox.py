@@ -30,6 +30,8 @@ class Entry:
     name: str | None = None
     automatic: bool = False
     awaited: bool = False
+    caller: str | None = None
+    """The worker at which its sender waits, if it was handed out."""
     receipt: str | None = None
     origin_id: int | None = None
     """For a subagent's task or result, the entry that started it all."""
@@ -52,8 +54,8 @@ class Entry:
 def add(tx: Tx, entry: Entry) -> Entry:
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
-           worker, origin_id, schedule_id, stopped_by, attachments, album)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+           worker, origin_id, schedule_id, stopped_by, attachments, album, caller)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         entry.session,
         entry.kind,
         entry.person,
@@ -70,6 +72,7 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.stopped_by,
         attachments.to_json(entry.attachments),
         entry.album,
+        entry.caller,
     )
     if entry.worker is None:
         # So that a flood from one sender starves nobody.
@@ -91,6 +94,20 @@ def waiting_from(tx: Tx, person: str) -> int:
 
 def holds(tx: Tx, entry_id: int) -> bool:
     return tx.row("SELECT id FROM inbox WHERE id = ?", entry_id) is not None
+
+
+def awaited_ids(tx: Tx) -> set[int]:
+    return {row["id"] for row in tx.rows("SELECT id FROM inbox WHERE awaited = 1")}
+
+
+def caller_of(tx: Tx, entry: Entry) -> str | None:
+    """As it is now. None too for a worker that has lost the entry."""
+    sql = "SELECT caller FROM inbox WHERE id = ? AND worker = ?"
+    return tx.value(sql, entry.id, entry.worker) if entry.caller else None
+
+
+def forget_caller(tx: Tx, entry_id: int) -> None:
+    tx.execute("UPDATE inbox SET caller = NULL WHERE id = ?", entry_id)
 
 
 def head(tx: Tx, session: str, after: int = 0) -> Entry | None:
@@ -189,6 +206,7 @@ def demote(tx: Tx, entry: Entry, *, shut_out: bool) -> None:
 
 def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:
     tx.execute("UPDATE inbox SET stopped_by = ? WHERE id = ?", by.id, entry.id)
+    tx.cancel_jobs(entry.session)
 
 
 def remove(tx: Tx, entry: Entry) -> None:
@@ -196,7 +214,7 @@ def remove(tx: Tx, entry: Entry) -> None:
 
 
 def clear(tx: Tx, session: str) -> None:
-    if tx.row("SELECT id FROM inbox WHERE session = ? AND worker IS NOT NULL LIMIT 1", session):
+    if tx.row("SELECT id FROM inbox WHERE session = ? AND COALESCE(worker, caller) IS NOT NULL LIMIT 1", session):
         raise SessionError(f"{session} has a turn running or waiting. Try again when it has ended, or send /stop.")
     tx.execute("DELETE FROM inbox WHERE session = ?", session)
 
@@ -242,11 +260,6 @@ def running_in(tx: Tx, worker: str) -> list[Entry]:
     return [_entry(row) for row in tx.rows("SELECT * FROM inbox WHERE worker = ? AND running = 1", worker)]
 
 
-def stopped_in(tx: Tx, worker: str) -> list[Entry]:
-    sql = "SELECT * FROM inbox WHERE worker = ? AND running = 1 AND stopped_by IS NOT NULL"
-    return [_entry(row) for row in tx.rows(sql, worker)]
-
-
 def suspend(tx: Tx, entry: Entry, *, crashed: bool, strike: bool) -> None:
     sql = "UPDATE inbox SET running = 0, crashes = crashes + ?, strikes = strikes + ? WHERE id = ?"
     tx.execute(sql, int(crashed), int(strike), entry.id)
@@ -262,6 +275,7 @@ def _entry(row: Row) -> Entry:
         content=row["content"],
         automatic=bool(row["automatic"]),
         awaited=bool(row["awaited"]),
+        caller=row["caller"],
         receipt=row["receipt"],
         received_at=row["received_at"],
         worker=row["worker"],

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import astuple, dataclass
 
 from agentloop.bus import chats
-from agentloop.bus.messages import Button, File, OutboundMessage
+from agentloop.bus.messages import Button, File, OutboundMessage, Outcome, Receipt, Reply
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -34,6 +34,11 @@ def add(tx: Tx, message: OutboundMessage, now: float, person: str | None = None,
         *(message.address.key, message.channel, message.chat_id, message.thread_id, message.content, message.reply_to),
         *(now, buttons, message.file and message.file.name, message.file and message.file.data, person, worker),
     )
+
+
+def add_reply(tx: Tx, about: Receipt, reply: Reply, now: float, person: str, worker: str | None = None) -> None:
+    if reply.text and reply.outcome != Outcome.STOPPED:
+        add(tx, OutboundMessage.to(about.address, reply.text, about.id), now, person, worker)
 
 
 def due_sessions(tx: Tx, channels: Collection[str], worker: Worker, now: float) -> list[str]:

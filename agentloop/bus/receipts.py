@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
@@ -44,9 +44,19 @@ def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
     """None while the message is still being answered."""
     if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
-        reply = json.loads(kept)
-        return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
+        return _reply(kept)
     return None if inbox.holds(tx, entry_id) else GONE
+
+
+def leave_for_caller(tx: Tx, entry: Entry, reply: Reply) -> None:
+    """For a message with no id of its own, whose caller waits at another worker."""
+    add(tx, named := replace(entry, receipt=_hashed(["caller", entry.id])))
+    keep_reply(tx, named, reply)
+
+
+def take_as_caller(tx: Tx, entry_id: int) -> Reply | None:
+    kept = tx.value("DELETE FROM receipts WHERE id = ? RETURNING reply", _hashed(["caller", entry_id]))
+    return _reply(kept) if kept else None
 
 
 def forget_replies(tx: Tx, session: str) -> None:
@@ -59,6 +69,11 @@ def forget_reply(tx: Tx, session: str, turn: int) -> None:
 
 def expire(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM receipts WHERE received_at < ? AND inbox_id NOT IN (SELECT id FROM inbox)", before)
+
+
+def _reply(kept: str) -> Reply:
+    reply = json.loads(kept)
+    return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
 
 
 def _hashed(parts: Sequence[object]) -> str:

@@ -123,8 +123,7 @@ class Reception:
         return address
 
     def _admit(self, tx: Tx, message: InboundMessage, kind: Kind, now: float) -> Entry | None:
-        worker = self._worker.id if kind == "priority" else self._worker.keeper
-        entry = admission.entry_for(message, kind, awaited=False, now=now, worker=worker)
+        entry = admission.entry_for(message, kind, awaited=False, now=now, worker=self._worker)
         receipt = admission.admit(tx, message, entry, self._config)
         return None if receipt.duplicate else replace(entry, id=receipt.id)
 

@@ -26,6 +26,7 @@ from agentloop.providers.pool import ModelPool
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.sessions.records import iso
 from agentloop.storage.store import open_store
+from agentloop.storage.workers import Worker
 from agentloop.text import clean
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]])
     async def run() -> T:
         async with AsyncExitStack() as stack:
             db = await stack.enter_async_context(open_store(config.data_dir, config.database_url))
-            worker = await stack.enter_async_context(registered_worker(db, None))
+            worker = await stack.enter_async_context(registered_worker(db, Worker()))
             await release_dead_workers(db, worker)
 
             @functools.cache

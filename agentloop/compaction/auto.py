@@ -112,7 +112,7 @@ class AutoCompact:
             else:
                 await self._consolidator.try_compact(job.key, job.reason, job.revision)
         except SessionError:
-            return  # Deleted meanwhile.
+            return  # Deleted, or lost to another worker.
         except Exception:
             self._resting_until[job.key] = self._clock.now() + _REST_AFTER_ERROR_SECONDS
             raise

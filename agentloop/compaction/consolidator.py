@@ -27,6 +27,7 @@ from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window, load_window
 from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.fences import fenced, unfenced
 from agentloop.storage.workers import Worker
 from agentloop.text import counted
 
@@ -139,10 +140,12 @@ class Consolidator:
         try:
             helper = Helper(self._db, self._models, self._config, self._clock, session, payer)
             keeps_threads = self._config.memory.capture != "off"
-            with logger.contextualize(session=key, turn=None):
+            claim = fenced(self._db, lambda tx: marks.still_claimed(tx, session, self._worker.id))
+            with claim, logger.contextualize(session=key, turn=None):
                 yield session, Summariser(helper, digest_limit(self._budget(session)), keeps_threads=keeps_threads)
         finally:
-            await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
+            with unfenced():
+                await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget

@@ -9,6 +9,7 @@ from agentloop.bus import inbox
 from agentloop.compaction.wording import excerpt
 from agentloop.config.schema import CompactionSettings
 from agentloop.context.fidelity import weight
+from agentloop.errors import SessionError
 from agentloop.sessions import approvals, derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
@@ -40,6 +41,12 @@ def claim(tx: Tx, key: str, worker: str) -> Session | None:
     session = sessions.require(tx, key)
     sql = "UPDATE sessions SET compactor = ? WHERE id = ? AND compactor IS NULL"
     return session if tx.execute(sql, worker, session.id) else None
+
+
+def still_claimed(tx: Tx, session: Session, worker: str) -> None:
+    """A session that has been deleted passes, so that the cost of its summary is recorded."""
+    if (row := tx.row("SELECT compactor FROM sessions WHERE id = ?", session.id)) and row["compactor"] != worker:
+        raise SessionError(f"This process no longer compacts {session.key}.")
 
 
 def release(tx: Tx, session: Session, worker: str) -> None:

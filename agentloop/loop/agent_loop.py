@@ -1,6 +1,7 @@
 """Dispatches what the bus stores, and ticks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import anyio
 from loguru import logger
@@ -24,6 +25,7 @@ from agentloop.loop.turn import Turn
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Tx
+from agentloop.storage.fences import fenced
 
 _TICK_SECONDS = 0.25
 
@@ -37,8 +39,8 @@ class AgentLoop:
         self._commands = CommandRunner(parts, router, self._lanes.interrupt)
         self.reviser: Reviser = withdrawal
         self._priority_running: set[int] = set()
-        self.sharing = Sharing(parts, self._lanes, work)
-        self._fires_schedules = not parts.hosting.unattended
+        self.sharing = Sharing(parts, self._lanes)
+        self._is_winding_down = False
 
     @property
     def commands(self) -> Mapping[str, str]:
@@ -67,10 +69,21 @@ class AgentLoop:
                     log_failure("A tick failed", error)
                 trouble = describe(error)
 
-    def wind_down(self) -> None:
-        """Finish what has been taken, and take nothing more."""
-        self._fires_schedules = False
+    async def wind_down(self) -> None:
+        """Take nothing more, and wait until what has been taken and what callers wait for is answered."""
+        self._is_winding_down = True
         self.sharing.stop_taking()
+        await self._work.idle()
+        while self._parts.bus.callers.sessions:
+            await anyio.sleep(_TICK_SECONDS)
+            await self._work.idle()
+
+    async def check_workers(self) -> None:
+        """Free the work of those that have gone, and join again if this one was taken for gone."""
+        if await release_dead_workers(self._parts.db, self._parts.worker):
+            logger.warning("This worker was silent for too long, and others have taken over its work")
+            self._lanes.give_up_running()
+            self._parts.bus.callers.expect_answers_from_elsewhere()
 
     async def tick(self, *, leave_unheld: bool = False) -> None:
         """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping.
@@ -78,18 +91,18 @@ class AgentLoop:
         With `leave_unheld`, messages that no worker holds are left to the job queue.
         """
         parts = self._parts
-        if await release_dead_workers(parts.db, parts.worker):
-            logger.warning("This worker was silent for too long, and others have taken over its work")
-            self._lanes.give_up_running()
-            parts.bus.expect_answers_from_elsewhere()
-        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if self._fires_schedules else []
+        await self.check_workers()
+        fires = not (self._is_winding_down or parts.hosting.unattended)
+        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if fires else []
         if due:
             await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now())
         priority, runnable = await parts.db.read(self._pending)
         for entry in priority:
             self.take(entry)
+        # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
+        awaited = parts.bus.callers.sessions if self._is_winding_down else set()
         for each in runnable:
-            if each.is_held or not leave_unheld:
+            if each.is_held or not leave_unheld or each.session in awaited:
                 self._lanes.resume(each)
         if leave_unheld:
             await self.sharing.hand_out_again([each.session for each in runnable if not each.is_held])
@@ -101,8 +114,17 @@ class AgentLoop:
     def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
         return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)
 
+    @contextmanager
+    def _answering(self, entry: Entry) -> Iterator[None]:
+        with (
+            logger.contextualize(session=entry.session, turn=entry.turn),
+            fenced(self._parts.db, lambda tx: inbox.still_held(tx, entry)),
+            self._parts.bus.relay.carrying(entry),
+        ):
+            yield
+
     async def _serve(self, claim: Claim, stop: anyio.CancelScope, place: Place) -> Entry | None:
-        with logger.contextualize(session=claim.entry.session, turn=claim.entry.turn):
+        with self._answering(claim.entry):
             if claim.entry.kind == "command":
                 return await self._commands.run(claim.entry, claim.window.session, stop)
             return await Turn(self._parts, claim, place).run(stop)
@@ -114,7 +136,7 @@ class AgentLoop:
 
         try:
             if claimed := await self._parts.db.write(claim):
-                with logger.contextualize(session=entry.session):
+                with self._answering(claimed[0]):
                     await self._commands.run(*claimed, anyio.CancelScope())
         finally:
             self._priority_running.discard(entry.id)

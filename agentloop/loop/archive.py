@@ -26,6 +26,7 @@ from agentloop.sessions.usage import Grouping, Totals
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
 from agentloop.storage.store import open_store
+from agentloop.storage.workers import Worker
 from agentloop.text import clean, clean_id
 
 
@@ -136,7 +137,7 @@ async def open_archive(config: Config) -> AsyncIterator[Archive]:
 
 async def compact_alone(config: Config, key: str) -> Compaction:
     clock = Clock()
-    async with open_store(config.data_dir, config.database_url) as db, registered_worker(db, key) as worker:
+    async with open_store(config.data_dir, config.database_url) as db, registered_worker(db, Worker(key)) as worker:
         await db.read(sessions.require, clean_id(key))
         await release_dead_workers(db, worker)
         async with aclosing(ModelPool(config, clock)) as models:

@@ -69,7 +69,7 @@ class Calls:
     async def _send(self, text: str) -> None:
         parts, receipt = self._parts, self._journal.receipt
         text = clean(parts.tools.secrets.mask(text))
-        if parts.bus.has_caller(receipt.id):
+        if await self._journal.has_caller():
             self.notices.append(text)
             parts.bus.emit(receipt, Notice(text))
         else:

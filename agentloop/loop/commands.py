@@ -53,11 +53,12 @@ class CommandRunner:
         reply = reply or STOPPED
 
         def end(tx: Tx) -> Entry | None:
-            inbox.still_held(tx, entry)
             self.parts.bus.complete(tx, entry, session.address, reply)
             return inbox.head(tx, entry.session)
 
-        following = await write_patiently(self.parts.db, end, lambda error: self.parts.bus.abandon(entry.id, error))
+        following = await write_patiently(
+            self.parts.db, end, lambda error: self.parts.bus.callers.abandon(entry.id, error)
+        )
         self.parts.bus.emit(Receipt(entry.id, session.address), reply)
         # Only after the commit, or the next process would find the command again.
         if context.restart_requested and (restarter := self.parts.hosting.restarter):

@@ -37,7 +37,7 @@ class Consent:
         """Why the call may not run, or None once an owner has approved it."""
         parts, journal = self._parts, self._journal
         key = CallKey(journal.entry.id, message_id, call.id)
-        has_caller, pushing = parts.bus.has_caller(journal.entry.id), parts.bus.pushing_channels
+        has_caller, pushing = await journal.has_caller(), parts.bus.pushing_channels
         approval = await journal.commit(lambda tx: self._ask(tx, key, call, pushing, has_caller))
         if isinstance(approval, str):
             logger.warning("{} was {}", call.name, approval)

@@ -27,6 +27,7 @@ from agentloop.memory.memory import Memory
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.store import open_store
+from agentloop.storage.workers import Worker
 from agentloop.tools.tool import Tool
 
 
@@ -55,11 +56,15 @@ class Engine:
 async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
     """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
     config, clock, models, hosting = plan.config, plan.clock, plan.models, plan.hosting
-    attended = not (hosting.embedded or hosting.unattended)
-    shares_work = config.database_url is not None and hosting.only_session is None
+    worker = Worker(
+        only_session=hosting.only_session,
+        attended_session=None if hosting.embedded or hosting.unattended else hosting.only_session,
+        shares_work=config.database_url is not None and hosting.only_session is None,
+        keeps_requests=hosting.embedded,
+    )
     async with (
         open_store(config.data_dir, config.database_url) as db,
-        registered_worker(db, hosting.only_session, attended=attended, shares_work=shares_work) as worker,
+        registered_worker(db, worker),
         aclosing(models),
         anyio.create_task_group() as tasks,
     ):
@@ -72,7 +77,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         if config.experience.enabled:
             features.append(ExperienceKeeper(db, clock))
         offered = [*(tool for each in features for tool in each.tools()), *plan.tools]
-        tools = build_registry(config, db, bus, clock, offered, embedded=hosting.embedded)
+        tools = build_registry(config, db, worker, bus, clock, offered, embedded=hosting.embedded)
         parts = Parts(
             config, clock, db, worker, bus, models, tools, consolidator, auto, memory, features, hosting, plan.deps
         )
@@ -83,7 +88,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             await bus.reception.start()
             await loop.tick()
             tasks.start_soon(loop.run)
-            if shares_work:
+            if worker.shares_work:
                 tasks.start_soon(loop.sharing.run)
             bus.open(loop)
             yield Engine(parts, loop, work, sending, housekeeping)

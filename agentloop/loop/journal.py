@@ -69,6 +69,9 @@ class Journal:
     def person(self) -> str:
         return self.entry.on_behalf_of(self.window.session)
 
+    async def has_caller(self) -> bool:
+        return await self.read(lambda tx: self._parts.bus.callers.wait_for(tx, self.entry))
+
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
         now = self._parts.clock.now()
@@ -124,10 +127,11 @@ class Journal:
             for feature in self._parts.features:
                 feature.turn_ended(tx, session, final)
             if session.parent:
-                return written, final, subagents.report_back(tx, entry, final, now)
+                return written, final, subagents.report_back(tx, entry, final, self._parts.worker, now)
             self._parts.bus.complete(tx, entry, session.address, final)
             return written, final, inbox.head(tx, session.key)
 
+        await self._parts.bus.relay.flush(self.entry.id)
         written, final, following = await self.commit(end)
         self.window = replace(self.window, messages=written)
         return final, following
@@ -152,13 +156,11 @@ class Journal:
 
     async def commit(self, work: Callable[[Tx], T]) -> T:
         def tell_caller(error: StorageError) -> None:
-            self._parts.bus.abandon(self.entry.id, StorageError(f"{error} The turn will go on once it can be saved."))
+            self._parts.bus.callers.abandon(
+                self.entry.id, StorageError(f"{error} The turn will go on once it can be saved.")
+            )
 
-        def fenced(tx: Tx) -> T:
-            inbox.still_held(tx, self.entry)
-            return work(tx)
-
-        return await write_patiently(self._parts.db, fenced, tell_caller)
+        return await write_patiently(self._parts.db, work, tell_caller)
 
     def _append(self, tx: Tx, message: Message, quotes: Sequence[Quote] = ()) -> Message:
         stamped = replace(message, turn=self.turn, timestamp=self._parts.clock.now())

@@ -110,14 +110,15 @@ class Lanes:
                     claim_next, key, parts.worker.id, parts.clock.now(), only_if_stopped=waiting.cancelled_caught
                 )
             except StorageError as error:
-                parts.bus.abandon_session(
-                    key, StorageError(f"{error} The message is kept, and will be answered later.")
+                parts.bus.callers.abandon_all(
+                    StorageError(f"{error} The message is kept, and will be answered later."), key
                 )
                 raise
             if claim is None:
                 lane.look_again |= waiting.cancelled_caught
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
-            if following := await self._serve(claim, lane.interrupt, place):
+            following = await self._serve(claim, lane.interrupt, place)
+            if following and (following.session == key or following.worker):
                 lane.person = following.person
                 self.wake(following.session, following.person)

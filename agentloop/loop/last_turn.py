@@ -68,7 +68,6 @@ def restore_if_unanswered(tx: Tx, session: Session, turn: list[Message]) -> bool
 
 
 def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
-    inbox.still_held(tx, asking)
     session = sessions.require(tx, asking.session)
     if not (turn := transcript.last_turn(tx, session.id, session.dropped_to)):
         raise SessionError("This session has no turn yet.")

@@ -7,7 +7,6 @@ started last before a crash goes first.
 """
 
 import asyncio
-import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -43,10 +42,7 @@ def refusal_to_run(entry: Entry) -> Reply | None:
 
 
 @asynccontextmanager
-async def registered_worker(
-    db: Database, only_session: str | None, *, attended: bool = False, shares_work: bool = False
-) -> AsyncIterator[Worker]:
-    worker = Worker(uuid.uuid4().hex, only_session, only_session if attended else None, shares_work)
+async def registered_worker(db: Database, worker: Worker) -> AsyncIterator[Worker]:
     async with db.presence(worker.id):
         await db.write(workers.register, worker)
         try:

@@ -1,35 +1,32 @@
-"""A worker's part among others on PostgreSQL: it takes the sessions that are handed out, and hears of stops."""
+"""A worker's part among others on PostgreSQL: it takes the sessions that are handed out, and hears of their turns."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import anyio
 
-from agentloop.background import Background
 from agentloop.bus import inbox
-from agentloop.errors import StorageError
+from agentloop.bus.inbox import Entry, Runnable
 from agentloop.loop.lanes import Lanes
 from agentloop.loop.parts import Parts
 from agentloop.storage.database import Tx
 
 _SWEEP_SECONDS, _MOST_SWEPT = 10, 200
-_STOP_POLL_SECONDS = 0.1
 
 
 class Sharing:
-    def __init__(self, parts: Parts, lanes: Lanes, work: Background) -> None:
+    def __init__(self, parts: Parts, lanes: Lanes) -> None:
         self._parts = parts
         self._lanes = lanes
-        self._work = work
         self._taking = anyio.CancelScope()
         self._next_sweep = 0.0
 
     async def run(self) -> None:
         """Until cancelled."""
+        parts = self._parts
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._watch_for_stops)
+            tasks.start_soon(parts.db.listen, parts.worker.id, parts.bus.callers.hear)
             with self._taking:
-                await self._parts.db.take_sessions(self._serve, 2 * self._parts.config.agent.max_concurrent_turns)
+                await parts.db.take_sessions(self, 2 * parts.config.agent.max_concurrent_turns)
 
     def stop_taking(self) -> None:
         self._taking.cancel()
@@ -39,24 +36,25 @@ class Sharing:
 
         def hand_out(tx: Tx) -> None:
             for key in keys[:_MOST_SWEPT]:
-                tx.hand_out(key)
+                tx.hand_out(key, again=True)
 
         if keys and anyio.current_time() >= self._next_sweep:
             self._next_sweep = anyio.current_time() + _SWEEP_SECONDS
             await self._parts.db.write(hand_out)
 
-    async def _serve(self, key: str) -> bool:
-        db = self._parts.db
-        if (head := await db.read(inbox.head, key)) and head.worker is None:
-            await self._lanes.run_through(inbox.Runnable(head.id, key, head.person, False, head.crashes, False))
-            return (left := await db.read(inbox.head, key)) is None or left.id != head.id or left.worker is not None
-        return True  # Whoever holds the session goes on to the messages behind.
+    async def serve(self, session: str) -> bool:
+        head = await self._parts.db.read(inbox.head, session)
+        # Whoever holds the session goes on to the messages behind.
+        return head is None or head.worker is not None or await self._run_from(head)
 
-    async def _watch_for_stops(self) -> None:
-        """Learn sooner than a tick would of a /stop that another worker took."""
-        parts = self._parts
-        while True:
-            await anyio.sleep(_STOP_POLL_SECONDS)
-            with suppress(StorageError):
-                for entry in await parts.db.read(inbox.stopped_in, parts.worker.id) if self._work.busy else ():
-                    self._lanes.interrupt(entry.session, entry.id)
+    async def stop(self, session: str) -> bool:
+        head = await self._parts.db.read(inbox.head, session)
+        return head is None or head.worker not in (None, self._parts.worker.id) or await self._run_from(head)
+
+    async def _run_from(self, head: Entry) -> bool:
+        """False if the message is still nobody's."""
+        await self._lanes.run_through(
+            Runnable(head.id, head.session, head.person, bool(head.stopped_by), head.crashes, bool(head.worker))
+        )
+        left = await self._parts.db.read(inbox.head, head.session)
+        return left is None or left.id != head.id or left.worker is not None

@@ -13,6 +13,7 @@ from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import SUBAGENT_CHANNEL, Address
 from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.workers import Worker
 from agentloop.text import clean, clip
 from agentloop.tools.context import Context
 
@@ -36,8 +37,9 @@ class Task:
 
 
 class SpawnTool:
-    def __init__(self, db: Database, bus: MessageBus, clock: Clock) -> None:
+    def __init__(self, db: Database, worker: Worker, bus: MessageBus, clock: Clock) -> None:
         self._db = db
+        self._worker = worker
         self._bus = bus
         self._clock = clock
 
@@ -45,15 +47,15 @@ class SpawnTool:
         """Hand a task to a background subagent. It sees nothing of this chat, so say all that it needs."""
         if not task.strip():
             raise ToolError("the task is empty.")
-        number, entry = await self._db.write(_start, ctx, clean(task), self._clock.now())
+        number, entry = await self._db.write(_start, ctx, clean(task), self._worker, self._clock.now())
         self._bus.announce(entry)
         return f"Task {number} has started. Its result will come as a later message; do not wait for it."
 
 
-def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
+def _start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple[int, Entry]:
     asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
     address = Address(SUBAGENT_CHANNEL, uuid.uuid4().hex)
-    entry = replace(_following(asking, address.key, task, now), person=ctx.person)
+    entry = replace(_following(asking, address.key, task, worker, now), person=ctx.person)
     if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", entry.origin_id) >= _MOST_PER_MESSAGE:
         raise ToolError(f"one message can set off {_MOST_PER_MESSAGE} tasks in all. Report to the user.")
     if len(unfinished(tx, parent.key)) >= _MOST_UNFINISHED:
@@ -67,7 +69,7 @@ def _start(tx: Tx, ctx: Context, task: str, now: float) -> tuple[int, Entry]:
     return number, inbox.add(tx, entry)
 
 
-def report_back(tx: Tx, entry: Entry, reply: Reply, now: float) -> Entry:
+def report_back(tx: Tx, entry: Entry, reply: Reply, worker: Worker, now: float) -> Entry:
     """Within the commit that ends a subagent's turn, which is why its result returns exactly once."""
     outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
     (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
@@ -75,7 +77,10 @@ def report_back(tx: Tx, entry: Entry, reply: Reply, now: float) -> Entry:
     text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
     # A cancelled task is noted in the transcript, and costs no model call.
     result = replace(
-        _following(entry, row["parent"], text, now), name="subagent", automatic=True, stopped_by=entry.stopped_by
+        _following(entry, row["parent"], text, worker, now),
+        name="subagent",
+        automatic=True,
+        stopped_by=entry.stopped_by,
     )
     inbox.remove(tx, entry)
     return inbox.add(tx, result)
@@ -92,7 +97,7 @@ def recent(tx: Tx, parent: str) -> list[Task]:
     return [_task(row) for row in tx.rows(sql, parent, _LISTED)]
 
 
-def _following(entry: Entry, session: str, content: str, now: float) -> Entry:
+def _following(entry: Entry, session: str, content: str, worker: Worker, now: float) -> Entry:
     """A new entry with the same person, rights and origin."""
     return Entry(
         session=session,
@@ -101,7 +106,7 @@ def _following(entry: Entry, session: str, content: str, now: float) -> Entry:
         role=entry.role,
         content=content,
         received_at=now,
-        worker=entry.worker,
+        worker=worker.keeper,
         origin_id=entry.origin_id or entry.id,
         schedule_id=entry.schedule_id,
     )

@@ -12,6 +12,7 @@ from agentloop.config import Config
 from agentloop.loop.schedule_tool import ScheduleTool
 from agentloop.loop.subagents import SpawnTool
 from agentloop.storage.database import Database
+from agentloop.storage.workers import Worker
 from agentloop.tools.files import FileTools
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.mcp import McpServer
@@ -27,7 +28,7 @@ _MOST_PAGES_CONVERTED_AT_ONCE = 4
 
 
 def build_registry(
-    config: Config, db: Database, bus: MessageBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
+    config: Config, db: Database, worker: Worker, bus: MessageBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
 ) -> ToolRegistry:
     conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
 
@@ -43,7 +44,7 @@ def build_registry(
         Kit.TRANSFERS: [transfers.send_file, transfers.save_attachment],
         Kit.SHELL: [ShellTool(config).shell],
         Kit.WEB: [web_fetch],
-        Kit.LATER: [SpawnTool(db, bus, clock).spawn, ScheduleTool(db, clock).schedule],
+        Kit.LATER: [SpawnTool(db, worker, bus, clock).spawn, ScheduleTool(db, clock).schedule],
         Kit.SKILLS: [library.load_skill],
     }
     built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]

@@ -13,6 +13,7 @@ import anyio
 
 from agentloop.errors import StorageError
 from agentloop.storage.database import P, T, Tx
+from agentloop.storage.fences import behind_fences
 
 _IDLE_SECONDS = 1
 
@@ -74,7 +75,7 @@ class Batching(ABC):
         return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=False)
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=True)
+        return await self._submit(behind_fences(self, lambda tx: work(tx, *args, **kwargs)), writes=True)
 
     async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
         if self.is_closed:

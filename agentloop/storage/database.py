@@ -34,8 +34,25 @@ class Tx(Protocol):
     def scrub(self) -> None:
         """Ask that what this transaction deletes also leaves the database's log files soon."""
 
-    def hand_out(self, session: str, priority: int = 0) -> None:
-        """Have some worker look at a session once this transaction has committed. A higher priority goes first."""
+    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
+        """Have some worker look at a session once this transaction has committed. A higher priority goes first.
+
+        With `again`, nothing is added while the last such job for the session is still there.
+        """
+
+    def cancel_jobs(self, session: str) -> None:
+        """Once this transaction has committed, interrupt the worker that has been handed the session."""
+
+    def tell(self, worker: str, text: str) -> None:
+        """Send a worker some text once this transaction has ended. It is lost if that worker is not listening."""
+
+
+class JobTaker(Protocol):
+    async def serve(self, session: str) -> bool:
+        """Run a session until it has nothing left for this worker. False asks for a retry."""
+
+    async def stop(self, session: str) -> bool:
+        """Its job was cancelled. End what has been stopped, and go on as `serve` does."""
 
 
 class Database(Protocol):
@@ -53,8 +70,11 @@ class Database(Protocol):
 
     def is_present(self, tx: Tx, worker: str) -> bool: ...
 
-    async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
-        """Pass the sessions that are handed out to `serve`, until cancelled. It returns False to ask for a retry."""
+    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
+        """Pass on the sessions that are handed out, until cancelled."""
+
+    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
+        """Pass on what a worker is told, until cancelled."""
 
     def stop_waiting(self) -> None:
         """The process is about to end, so no transaction is to wait for a database that has gone."""

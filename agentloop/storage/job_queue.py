@@ -2,9 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import anyio
@@ -13,20 +12,21 @@ from loguru import logger
 from pgqueuer import Job, PsycopgDriver, Queries, QueueManager
 from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment, QueryQueueBuilder
 from pgqueuer.errors import RetryRequested
+from pgqueuer.models import CancellationEvent
+from pgqueuer.types import Channel
 
 from agentloop.errors import StorageError
-from agentloop.storage.database import Database, Tx
+from agentloop.storage.database import Database, JobTaker, Tx
 
 _ENTRYPOINT = "agentloop_session"
 _TABLES = QueryQueueBuilder().qualified
+_CHANNEL = Channel(QueryQueueBuilder().settings.channel)
 _ENQUEUE = QueryQueueBuilder().build_enqueue_query("skip")
 _SECOND = timedelta(seconds=1)
 _HEARTBEAT_TIMEOUT = 8 * _SECOND
 _BATCH = 10
 _CLOSING_SECONDS = 0.2
 _PRUNE_EVERY_SECONDS = 60
-Serve = Callable[[str], Awaitable[bool]]
-"""Runs a session until it has nothing left for this worker. False asks for a retry."""
 
 
 def install(connection: psycopg.Connection[Any]) -> None:
@@ -34,19 +34,29 @@ def install(connection: psycopg.Connection[Any]) -> None:
         connection.execute(QueryBuilderEnvironment().build_install_query())
 
 
-def enqueue(connection: psycopg.Connection[Any], session: str, priority: int) -> None:
-    """Within the caller's transaction. A session has one job that waits, at most."""
-    values = [priority], [_ENTRYPOINT], [session.encode()], [timedelta()], [session], [None]
+def enqueue(connection: psycopg.Connection[Any], session: str, priority: int, *, again: bool) -> None:
+    """Within the caller's transaction. Each message has a job, so none comes too late for one that is ending."""
+    values = [priority], [_ENTRYPOINT], [session.encode()], [timedelta()], [session if again else None], [None]
     psycopg.RawCursor(connection).execute(_ENQUEUE, values)
 
 
-async def take_jobs(db: Database, options: dict[str, Any], serve: Serve, most_at_once: int) -> None:
+def cancel(tx: Tx, session: str) -> None:
+    """PgQueuer's cancellation, sent within the caller's transaction."""
+    sql = f"SELECT id FROM {_TABLES.queue_table} WHERE status = 'picked' AND payload = ?"
+    for row in tx.rows(sql, session.encode()):
+        event = CancellationEvent(
+            channel=_CHANNEL, sent_at=datetime.now(UTC), type="cancellation_event", ids=[row["id"]]
+        )
+        tx.value("SELECT pg_notify(?, ?)", _CHANNEL, event.model_dump_json())
+
+
+async def take_jobs(db: Database, options: dict[str, Any], taker: JobTaker, most_at_once: int) -> None:
     """Until cancelled, and across restarts of the database."""
     while True:
         try:
             async with AsyncExitStack() as stack:
                 driver = _Driver(await _connect(stack, options), await _connect(stack, options))
-                await _manage(db, driver, serve, most_at_once)
+                await _manage(db, driver, taker, most_at_once)
         except (psycopg.Error, StorageError) as error:
             logger.trace("The job queue will be reopened: {}", error)
         await anyio.sleep(1)
@@ -77,18 +87,19 @@ class _Driver(PsycopgDriver):
         return await self._queries.execute(query, *args)
 
 
-async def _manage(db: Database, driver: _Driver, serve: Serve, most_at_once: int) -> None:
+async def _manage(db: Database, driver: _Driver, taker: JobTaker, most_at_once: int) -> None:
     manager = QueueManager(Queries(driver))
 
     @manager.entrypoint(_ENTRYPOINT)
     async def handle(job: Job) -> None:
-        # From here on a new message gets a job of its own, so none can arrive too late for this one and be left.
-        await db.write(
-            lambda tx: tx.execute(f"UPDATE {_TABLES.queue_table} SET dedupe_key = NULL WHERE id = ?", job.id)
-        )
-        with manager.get_context(job.id).cancellation:
-            if not await serve((job.payload or b"").decode()):
+        context, session, step = manager.get_context(job.id), (job.payload or b"").decode(), taker.serve
+        while not manager.shutdown.is_set():
+            with context.cancellation:
+                if await step(session):
+                    return
                 raise RetryRequested(_SECOND)
+            # The stopped turn has yet to commit, and the messages behind it may be stopped in their turn.
+            context.cancellation, step = anyio.CancelScope(), taker.stop
 
     running = asyncio.create_task(
         manager.run(

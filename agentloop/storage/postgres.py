@@ -9,7 +9,7 @@ import hashlib
 import math
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -19,9 +19,9 @@ from psycopg.rows import DictRow, dict_row
 from psycopg.types.numeric import IntLoader
 
 from agentloop.errors import ConfigError, StorageError
-from agentloop.storage import job_queue
+from agentloop.storage import job_queue, notifications
 from agentloop.storage.batching import Batching, Job, UnavailableError
-from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.database import Database, JobTaker, Row, Tx
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, known, statements_after
 
 Connection = psycopg.Connection[DictRow]
@@ -142,8 +142,14 @@ class _Tx:
     def scrub(self) -> None:
         """The server's log is not ours to empty."""
 
-    def hand_out(self, session: str, priority: int = 0) -> None:
-        job_queue.enqueue(self.connection, session, priority)
+    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
+        job_queue.enqueue(self.connection, session, priority, again=again)
+
+    def cancel_jobs(self, session: str) -> None:
+        job_queue.cancel(self, session)
+
+    def tell(self, worker: str, text: str) -> None:
+        notifications.tell(self, worker, text)
 
 
 class _Postgres(Batching):
@@ -173,8 +179,11 @@ class _Postgres(Batching):
         sql = f"SELECT now() < pg_postmaster_start_time() + ? * interval '1 s' OR EXISTS ({_HOLDERS})"
         return bool(tx.value(sql, _GRACE_SECONDS, _key(worker)))
 
-    async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
-        await job_queue.take_jobs(self, _options(self._url), serve, most_at_once)
+    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
+        await job_queue.take_jobs(self, _options(self._url), taker, most_at_once)
+
+    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
+        await notifications.listen(_options(self._url), worker, hear)
 
     async def purge(self) -> None:
         await anyio.to_thread.run_sync(_rewrite, self._url)

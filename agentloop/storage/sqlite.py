@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import anyio
 
 from agentloop.errors import StorageError
 from agentloop.storage.batching import Batching, Job, UnavailableError
-from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.database import Database, JobTaker, Row, Tx
 from agentloop.storage.files import is_locked, locked, private_file, private_folder
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, known, statements_after
 
@@ -121,8 +121,14 @@ class _Tx:
     def scrub(self) -> None:
         self.scrub_at = self.scrub_at or time.monotonic() + _SCRUB_DELAY_SECONDS
 
-    def hand_out(self, session: str, priority: int = 0) -> None:
+    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
         """A tick finds it."""
+
+    def cancel_jobs(self, session: str) -> None:
+        """A tick finds the stop."""
+
+    def tell(self, worker: str, text: str) -> None:
+        """A message runs in the process that took it."""
 
 
 class _Sqlite(Batching):
@@ -146,8 +152,11 @@ class _Sqlite(Batching):
     def is_present(self, tx: Tx, worker: str) -> bool:
         return is_locked(self._path.parent / _WORKERS / worker)
 
-    async def take_sessions(self, serve: Callable[[str], Awaitable[bool]], most_at_once: int) -> None:
+    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
         """Nothing is handed out."""
+
+    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
+        """Nothing is told."""
 
     async def purge(self) -> None:
         try:

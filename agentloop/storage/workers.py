@@ -1,24 +1,34 @@
 """The processes that share a store. All that a worker claims refers to its row, and is free once that row goes."""
 
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 
 from agentloop.storage.database import Tx
 
 
 @dataclass(frozen=True, slots=True)
 class Worker:
-    id: str
     only_session: str | None = None
     """The one session that this process may run, deliver to and compact, with its subagents. None means any."""
     attended_session: str | None = None
     """Where someone sits at its terminal."""
     shares_work: bool = False
-    """Messages that no caller waits for here are handed out to any worker."""
+    """Messages are handed out to any worker."""
+    keeps_requests: bool = False
+    """Those that a caller waits for stay here all the same, where a program's own tools and `deps` are."""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def keeper(self) -> str | None:
-        """Who holds such a message when it is stored."""
+        """Who holds a new message that nobody waits for."""
         return None if self.shares_work else self.id
+
+    def first_holder(self, session: str, *, is_priority: bool, awaited: bool) -> str | None:
+        if awaited and (self.keeps_requests or is_priority or not self.shares_work):
+            return self.id
+        if self.only_session not in (None, session):
+            return None
+        return self.id if is_priority else self.keeper
 
     def scope(self, column: str) -> tuple[str, tuple[str, ...]]:
         """A condition, and its values, that keeps a query to this worker's sessions."""

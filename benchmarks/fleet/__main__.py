@@ -21,7 +21,8 @@ async def sqlite() -> None:
 
 async def broken() -> None:
     found = await under_faults(workers=1, on_postgres=False, messages=2000, sessions=100, build=BROKEN_BUILD)
-    assert found.lost and found.stored_twice and found.tools_run_again and found.unanswered_on_telegram
+    assert found.lost and found.stored_twice and found.out_of_order
+    assert found.tools_run_again and found.unanswered_on_telegram
 
 
 async def timings() -> None:

@@ -25,10 +25,12 @@ from agentloop.bus import inbox, receipts
 from agentloop.cli import main
 receipts.receipt_id = lambda message: None
 inbox.suspend = lambda tx, entry, **_: tx.execute("DELETE FROM inbox WHERE session = ?", entry.session)
+joiners = inbox.take_joiners
+inbox.take_joiners = lambda tx, running: joiners(tx, running)[::-1]
 main()
 """,
 )
-"""It does not recognise a redelivery, and after a crash it drops what waited behind the turns that ran."""
+"""It misses redeliveries, drops what waited behind a crashed turn, and reverses the messages that join a turn."""
 _TELEGRAM_SHARE = 4
 _CHATS_AT_ONCE = 40
 _BURST = 4

@@ -34,23 +34,28 @@ async def _hang(worker: Worker, session: str) -> None:
 async def takeover_and_stop() -> tuple[float, float]:
     """The longest of each. A takeover lasts from the fault until the model is asked again for a turn that hung."""
     async with fleet(2, on_postgres=True) as running, asyncio.TaskGroup() as tasks:
-        (one, other), hanging, stops = running.workers, running.model.hanging, []
+        hanging, stops = running.model.hanging, []
+
+        async def hang(session: str) -> tuple[asyncio.Task[None], Worker, Worker]:
+            """The request, the worker that runs its turn, and the other."""
+            request = tasks.create_task(_hang(running.workers[0], session))
+            key = await hanging.get()
+            return request, *sorted(running.workers, key=lambda each: each.key != key)
+
         for number in range(20):
-            request = tasks.create_task(_hang(one, f"stop{number}"))
-            await hanging.get()
+            request, _, other = await hang(f"stop{number}")
             await asyncio.sleep(number / 200)
             stops.append(await seconds(partial(asyncio.gather, other.ask(f"stop{number}", "/stop"), request)))
         print(f"/stop across workers: {statistics.median(stops) * 1000:.0f} ms, and {max(stops) * 1000:.0f} ms at most")
-        tasks.create_task(_hang(one, "frozen"))
-        await hanging.get()
-        async with one.frozen():
+        _, runner, other = await hang("killed")
+        await runner.kill()
+        after_kill = await seconds(hanging.get)
+        await other.ask("killed", "/stop")
+        await runner.start()
+        _, runner, other = await hang("frozen")
+        async with runner.frozen():
             after_freeze = await seconds(hanging.get)
         await other.ask("frozen", "/stop")
-        await one.ask("awake", "Hello")
-        tasks.create_task(_hang(one, "killed"))
-        await hanging.get()
-        await one.kill()
-        after_kill = await seconds(hanging.get)
     print(f"Takeover: {after_freeze:.1f} s after SIGSTOP, and {after_kill:.1f} s after kill -9")
     return max(after_freeze, after_kill), max(stops)
 

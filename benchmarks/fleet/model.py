@@ -19,6 +19,7 @@ class FaultyModel:
         self.tool_runs: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
         self.hanging: asyncio.Queue[str] = asyncio.Queue()
+        """The key of each call that hangs."""
         self.summaries = 0
         self._failure_share, self._chance = failure_share, random.Random(0)
         application = web.Application()
@@ -52,7 +53,7 @@ class FaultyModel:
             self.summaries += 1
             return _stream({"content": "A summary."})
         if last["content"].endswith(HANG):
-            self.hanging.put_nowait(last["content"])
+            self.hanging.put_nowait(request.headers["Authorization"].removeprefix("Bearer "))
             await asyncio.Event().wait()
         marker = (MARKER.findall(last["content"]) or [""])[-1]
         if last["role"] == "user" and marker.endswith("7x"):

@@ -29,7 +29,9 @@ class Worker:
         self.unplanned_exits = 0
         self.config = home / f"{self._port}.yaml"
         channels = settings["channels"] | {"http": {"port": self._port}}
-        self.config.write_text(yaml.safe_dump(settings | {"channels": channels}))
+        self.key = f"worker-{self._port}"
+        model = settings["model"] | {"api_key": self.key}
+        self.config.write_text(yaml.safe_dump(settings | {"channels": channels, "model": model}))
 
     async def start(self) -> None:
         self.process = await asyncio.create_subprocess_exec(
@@ -106,7 +108,7 @@ async def fleet(
         shared = {
             "data_dir": str(home / "data"),
             "database_url": postgres and postgres.new_database(),
-            "model": {"name": "openai/gpt-4o-mini", "api_base": f"{model.url}/v1", "api_key": "unused"},
+            "model": {"name": "openai/gpt-4o-mini", "api_base": f"{model.url}/v1"},
             "limits": {"messages_per_minute": None},
             "web_fetch": {"allow": ["127.0.0.1"]},
             "channels": {"telegram": {"token": telegram.token, "api_base": telegram.url, "allow_from": ["*"]}},

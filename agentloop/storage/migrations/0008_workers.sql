@@ -2,3 +2,5 @@ CREATE TABLE duties (                             -- what only one process at a 
     name TEXT PRIMARY KEY,
     worker TEXT NOT NULL REFERENCES workers (id) ON DELETE CASCADE
 );
+
+ALTER TABLE inbox ADD COLUMN caller TEXT REFERENCES workers (id) ON DELETE SET NULL;   -- where its sender waits
