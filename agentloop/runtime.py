@@ -84,7 +84,7 @@ class Runtime:
 
     @property
     def bus(self) -> MessageBus:
-        return self._engine.parts.bus
+        return MessageBus(self._engine.parts.bus, self._engine.parts.db, self._clock)
 
     @property
     def consolidator(self) -> Consolidator:
@@ -96,7 +96,7 @@ class Runtime:
 
     @property
     def memory(self) -> Memory:
-        return self._engine.parts.memory
+        return Memory(self._engine.parts.memory)
 
     @property
     def commands(self) -> list[Command]:
@@ -160,7 +160,7 @@ class Runtime:
             if self._owner is None:
                 await stack.enter_async_context(self)
             for channel in chosen:
-                stack.enter_context(self.bus.attached(channel))
+                stack.enter_context(self._engine.parts.bus.attached(channel))
             self.is_serving = True
             stack.callback(setattr, self, "is_serving", False)
             with first_own_error():

@@ -1,14 +1,9 @@
 import re
-import typing
 
 import pytest
 
-from agentloop import Runtime, Section
-from agentloop.config import Config
+from agentloop import Runtime
 from agentloop.errors import ConfigError
-from agentloop_channels.http import HttpSettings
-from agentloop_channels.slack import SlackSettings
-from agentloop_channels.telegram import TelegramSettings
 from tests.support import ROOT
 
 CLEAN = """\
@@ -143,14 +138,3 @@ def test_the_example_has_the_recommended_settings_and_its_comments_are_valid(loa
     for name in re.findall(r"\$\{(\w+)}", text):
         monkeypatch.setenv(name, "made-up")
     assert load(re.sub(r"(?m)^( *)# ( *[a-z_]+:)", r"\1\2", text)).model.fallbacks[0].name == "openai/gpt-4o"
-
-
-def test_the_reference_names_every_key():
-    reference = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    sections = {Config, HttpSettings, TelegramSettings, SlackSettings}
-    for field in Config.model_fields.values():
-        kinds = (field.annotation, *typing.get_args(field.annotation))
-        sections |= {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)}
-    keys = {key for section in sections for key in section.model_fields}
-    assert len(keys) > 25
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", reference)} == set()

@@ -246,7 +246,7 @@ async def test_the_reply_to_a_client_that_hung_up_waits_in_the_outbox(serve):
     request = asyncio.create_task(api.ask("hi"))
     await held.reached.wait()
     request.cancel()
-    await until(lambda: not agent.bus.callers.sessions)
+    await until(lambda: not agent.bus._inner.callers.sessions)
     held.release()
     await agent.settle()
     assert [each.content for each in await agent.bus.collect("http:s")] == ["Late."]

@@ -395,3 +395,10 @@ async def test_a_single_message_leaves_its_facts_behind(cli, model_server):
     await cli("memory", "forget", fact["id"], "--person", "http:another", code=1)
     await cli("memory", "forget", fact["id"])
     assert (await cli("memory", "flush")).out == "Sent 0 windows, and got 0 facts.\n"
+
+
+async def test_a_fact_can_be_forgotten_the_moment_after_it_was_said(agent):
+    await agent.ask(DECISION)
+    assert (await agent.ask("/forget Postgres")).text.startswith("Forgot")
+    await agent.memory.flush()
+    assert await known(agent) == []

@@ -178,27 +178,14 @@ async def test_adding_again_replaces_and_kinds_do_not_collide(index):
     assert [match.kind for match in await index.rank("bergen")] == ["fact"]
 
 
-async def test_moving_a_space_merges_it(index):
-    await index.add([*messages(["red kayak"]), *messages(["blue kayak"], 2, "bob", 2)])
-    for old, new in (("bob", "ann"), ("ann", "ann"), ("nobody", "ann")):
-        await index.db.write(search.move_space, old, new)
-    assert sorted(await index.ids("kayak")) == [1, 2]
-    assert await index.ids("kayak", spaces=["bob"]) == []
-    await index.db.write(search.remove, "message", [1, 2])
-    assert await index.row_counts() == [0] * len(TABLES)
-
-
-@pytest.mark.parametrize(
-    "removal", [(search.remove, "message", [100, 101, 999]), (search.remove_session, 2), (search.remove_space, "bob")]
-)
-async def test_removal_leaves_nothing(tmp_path, removal):
+async def test_removal_leaves_nothing(tmp_path):
     async with open_sqlite(tmp_path / "data") as db:
         index = Index(db)
         await index.add(messages(chatter(30)))
         counts = await index.row_counts()
         await index.add(replace(d, speaker="quentin") for d in messages(["xylophone", "lunch"], 100, "bob", 2))
         await index.embed({100: Vector(7, b"a vector of bob")})
-        await db.write(*removal)
+        await db.write(search.remove, "message", [100, 101, 999])
         assert await index.row_counts() == counts
         assert await index.ids("xylophone", spaces=["ann", "bob"]) == []
     stored = bytes_under(tmp_path / "data")

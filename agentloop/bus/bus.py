@@ -1,66 +1,34 @@
-"""The message bus."""
+"""The message bus, as channels and programs see it."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
-from loguru import logger
-
-from agentloop.background import Background
-from agentloop.bus import admission, inbox, outbox, receipts, relay
-from agentloop.bus.callers import Callers
-from agentloop.bus.channel import Channel
-from agentloop.bus.consumer import Consumer
-from agentloop.bus.delivery import Delivery
+from agentloop.bus import admission, inbox, outbox
 from agentloop.bus.exchange import Exchange
-from agentloop.bus.inbox import Entry, Kind
-from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Receipt, Reply, TurnEvent
-from agentloop.bus.messenger import Messenger
-from agentloop.bus.reception import Reception
-from agentloop.bus.relay import Bundle, Relay
+from agentloop.bus.inner import InnerBus
+from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
 from agentloop.clock import Clock
-from agentloop.config import Config
-from agentloop.errors import ConfigError, NotRunningError, StorageError
-from agentloop.logs import log_failure
-from agentloop.metrics import Metrics
-from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions.session import Address, Session
+from agentloop.sessions import transcript
+from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
-from agentloop.storage.batching import UnavailableError
 from agentloop.storage.database import Database, Tx
-from agentloop.storage.workers import Worker
 from agentloop.text import clean, clean_id
-
-_BACKLOG = 5
-_SUSPENDED = "Shutting down. The message is stored, and resumes at the next start."
-_KEEP_SECONDS = 7 * 86_400
-_EXPIRE_EVERY_SECONDS = 3600
 
 
 class MessageBus:
-    def __init__(
-        self, db: Database, worker: Worker, clock: Clock, config: Config, sending: Background, metrics: Metrics
-    ) -> None:
+    def __init__(self, inner: InnerBus, db: Database, clock: Clock) -> None:
+        self._inner = inner
         self._db = db
-        self._worker = worker
         self._clock = clock
-        self._config = config
-        self.metrics = metrics
-        self.reception = Reception(db, worker, config, clock, self)
-        self._delivery = Delivery(db, worker, clock, sending)
-        self.callers = Callers(db, clock, sending)
-        self.relay = Relay(db, sending)
-        self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
-        self._consumer: Consumer | None = None
-        self.accepting = False
-        """False before the start and while shutting down, when only priority commands are taken."""
 
-    # For channels and programs.
+    @property
+    def accepting(self) -> bool:
+        """False while shutting down, when only priority commands are taken."""
+        return self._inner.accepting
 
     async def publish_inbound(self, message: InboundMessage) -> Receipt:
         """Store a message, to be answered through the outbox. If this raises, the message was not taken."""
-        receipt, _ = await self._admit(message, awaited=False)
+        receipt, _ = await self._inner.admit(message, awaited=False)
         return receipt
 
     async def request(self, message: InboundMessage) -> Exchange:
@@ -69,12 +37,12 @@ class MessageBus:
         A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
         caller leaves.
         """
-        return await self.callers.add(*await self._admit(message, awaited=True))
+        return await self._inner.callers.add(*await self._inner.admit(message, awaited=True))
 
     async def publish_outbound(self, message: OutboundMessage) -> None:
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
         await self._db.write(outbox.add, message, self._clock.now())
-        self._delivery.wake(message.address.key)
+        self._inner.deliver(message.address.key)
 
     async def collect(self, session: str, *, person: str | None = None) -> list[OutboundMessage]:
         """Remove and return what waits in the outbox for a session, if it is `person`'s or none is given."""
@@ -92,136 +60,15 @@ class MessageBus:
 
     async def delete_message(self, session: str, message_id: int, *, person: str) -> int:
         """From one of `person`'s direct chats. Returns how many messages went."""
-        reviser, now = self.consumer.reviser, self._clock.now()
+        reviser, now = self._inner.consumer.reviser, self._clock.now()
         return await self._db.write(
             lambda tx: reviser.delete_message(tx, _own(tx, session, person).key, message_id, now)
         )
 
-    async def queue_depths(self) -> dict[str, int]:
-        return await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})
-
-    # For the runtime and the loop.
-
-    def open(self, consumer: Consumer) -> None:
-        self._consumer = consumer
-        self.accepting = True
-
-    def close(self) -> None:
-        self._consumer = None
-        self.accepting = False
-        self.callers.abandon_all(NotRunningError(_SUSPENDED))
-
-    @contextmanager
-    def attached(self, channel: Channel) -> Iterator[None]:
-        if channel.name in self._delivery.channels:
-            raise ConfigError(f"Two channels are named {channel.name}.")
-        self._delivery.channels[channel.name] = channel
-        try:
-            yield
-        finally:
-            del self._delivery.channels[channel.name]
-
-    @property
-    def pushing_channels(self) -> list[str]:
-        """A turn that resumes at the start runs before its channel is attached, so the configuration counts too."""
-        return list({*self._delivery.pushing, *(self.reception.channels & self._config.channels.keys())})
-
-    @property
-    def consumer(self) -> Consumer:
-        if self._consumer is None:
-            raise NotRunningError("The runtime is not running.")
-        return self._consumer
-
-    def kind_of(self, message: InboundMessage) -> Kind:
-        """Raises NotRunningError where a message of its kind cannot be taken now."""
-        consumer, is_text = self.consumer, message.channel == SYSTEM_CHANNEL or message.attachments
-        kind = "message" if is_text else consumer.kind_of(message.content)
-        if not self.accepting and kind != "priority":
-            raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
-        return kind
-
-    def messenger(self, name: str) -> Messenger | None:
-        return channel if isinstance(channel := self._delivery.channels.get(name), Messenger) else None
-
-    def command_prefix(self, channel: str) -> str:
-        return messenger.command_prefix if (messenger := self.messenger(channel)) else "/"
-
-    def drafting(self, about: Receipt) -> AbstractContextManager[None]:
-        """Within this, a chat platform shows the turn's progress."""
-        wanted = about.address.channel in self.reception.channels
-        return self._delivery.drafts.showing(about) if wanted else nullcontext()
-
-    def serves(self, channel: str) -> bool:
-        return channel in self._delivery.channels
-
-    def announce(self, entry: Entry) -> None:
-        """Start on an entry that the runtime itself has stored, without waiting for a tick."""
-        if self._consumer and entry.worker:
-            self._consumer.take(entry)
-
-    def deliver(self, session: str) -> None:
-        self._delivery.wake(session)
-
-    def emit(self, about: Receipt, event: TurnEvent) -> None:
-        is_awaited = self.callers.pass_on(about.id, event) | self.relay.send(about.id, event)
-        if not is_awaited and (channel := self._delivery.channels.get(about.address.channel)):
-            self._delivery.drafts.note(about, event)
-            try:
-                channel.show(about, event)
-            except Exception as error:
-                log_failure(f"The channel {channel.name} could not show an event", error)
-        if isinstance(event, Reply) and not is_awaited:
-            self._delivery.wake(about.address.key)
-
-    def complete(self, tx: Tx, entry: Entry, address: Address, reply: Reply) -> None:
-        """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
-        waits_elsewhere = relay.tell_caller(tx, entry, Bundle(entry.id))
-        inbox.remove(tx, entry)
-        if entry.awaited and entry.receipt:
-            receipts.keep_reply(tx, entry, reply)
-        elif waits_elsewhere:
-            receipts.leave_for_caller(tx, entry, reply)
-        elif not (self.callers.wait_for(tx, entry) or self._floods(tx, entry)):
-            # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
-            sender = self._worker.id if self.messenger(address.channel) else None
-            outbox.add_reply(tx, Receipt(entry.id, address), reply, self._clock.now(), entry.person, sender)
-        if (session := sessions.find(tx, entry.session)) and session.is_temporary:
-            outbox.clear(tx, session.key)
-            sessions.delete(tx, session)
-
-    async def tick(self) -> None:
-        await self._delivery.tick()
-        await self.callers.tick()
-        if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
-            self._expired_at = self._clock.now()
-            await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
-            await self._db.write(limits.expire, self._expired_at)
-            if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
-                logger.warning("Dropped {} messages that no channel took in 7 days", dropped)
-
-    def _floods(self, tx: Tx, entry: Entry) -> bool:
-        """Priority commands have no limit, so a member's answers to them could bury a group's other replies."""
-        is_suspect = entry.kind == "priority" and entry.role != "owner"
-        on_platform = is_suspect and entry.session.partition(":")[0] in self.reception.channels
-        return on_platform and outbox.waiting(tx, entry.session) >= _BACKLOG
-
-    async def _admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
-        message = admission.cleaned(message)
-        kind = self.kind_of(message)
-        entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=self._worker)
-        try:
-            receipt = await self._db.write(admission.admit, message, entry, self._config)
-        except UnavailableError:
-            raise
-        except StorageError:
-            # A worker that has just woken from a freeze can hold nothing until it has joined again.
-            await self.consumer.check_workers()
-            receipt = await self._db.write(admission.admit, message, entry, self._config)
-        if awaited and self._consumer is None:
-            raise NotRunningError(_SUSPENDED)
-        if not receipt.duplicate:
-            self.announce(replace(entry, id=receipt.id))
-        return receipt, entry
+    async def metrics(self) -> bytes:
+        """In Prometheus's text format."""
+        depths = await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})
+        return self._inner.metrics.exposition(depths)
 
 
 def _own(tx: Tx, key: str, person: str) -> Session:

@@ -122,9 +122,10 @@ class Messenger(Channel):
         await self.post(message)
 
     async def run(self, bus: "MessageBus") -> None:
-        await bus.reception.guard(self.name, self.settings.allow_from, self.settings.owners)
+        reception = bus._inner.reception  # Pairing is no part of the public API.
+        await reception.guard(self.name, self.settings.allow_from, self.settings.owners)
         try:
-            await self._stay_connected(bus.reception)
+            await self._stay_connected(reception)
         finally:
             with anyio.CancelScope(shield=True):
                 await self.aclose()

@@ -22,6 +22,7 @@ from agentloop.memory.erasure import subject_of
 from agentloop.memory.export import fact_record
 from agentloop.memory.hits import Hit
 from agentloop.memory.memory import Memory
+from agentloop.memory.workings import Workings
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.sessions.records import iso
@@ -47,7 +48,7 @@ def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]])
                 stack.push_async_callback((pool := ModelPool(config, clock)).aclose)
                 return pool
 
-            return await use(Memory(db, worker, config, clock, models))
+            return await use(Memory(Workings(db, worker, config, clock, models)))
 
     config, clock = plugins.read_config(config_path), Clock()
     return asyncio.run(run())

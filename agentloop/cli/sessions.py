@@ -20,7 +20,7 @@ from agentloop.loop.archive import Archive, compact_alone, open_archive
 from agentloop.memory import people
 from agentloop.sessions.records import iso, read_transcript, to_record
 from agentloop.sessions.session import Session
-from agentloop.text import clean_id, counted
+from agentloop.text import counted
 
 T = TypeVar("T")
 _MOST_INDEXED_AT_ONCE = 50_000
@@ -131,7 +131,7 @@ def import_(
     messages = read_transcript(data, "standard input" if str(file) == "-" else str(file))
     with_archive(config_path, lambda archive: archive.add(key, messages, person=person and people.checked(person)))
     if len(messages) <= _MOST_INDEXED_AT_ONCE:
-        with_memory(config_path, lambda memory: memory.intake.catch_up(("s.key = ?", [clean_id(key)])))
+        with_memory(config_path, lambda memory: memory.index(key))
     else:
         warn("So long a transcript is indexed later: by `serve`, or by the first search.")
     say(f"Imported {counted(len(messages), 'message')} into {key}.")

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from agentloop.background import Background
-from agentloop.bus.bus import MessageBus
+from agentloop.bus.inner import InnerBus
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
@@ -23,7 +23,7 @@ from agentloop.loop.recovery import registered_worker
 from agentloop.loop.router import CommandRouter
 from agentloop.loop.toolbox import build_registry
 from agentloop.memory.keeper import MemoryKeeper
-from agentloop.memory.memory import Memory
+from agentloop.memory.workings import Workings
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.store import open_store
@@ -69,10 +69,10 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         anyio.create_task_group() as tasks,
     ):
         work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
-        bus = MessageBus(db, worker, clock, config, sending, plan.metrics)
+        bus = InnerBus(db, worker, clock, config, sending, plan.metrics)
         consolidator = Consolidator(db, worker, models, config, clock, plan.metrics)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
-        memory = Memory(db, worker, config, clock, lambda: models)
+        memory = Workings(db, worker, config, clock, lambda: models)
         features: list[Feature] = [MemoryKeeper(memory, housekeeping)]
         if config.experience.enabled:
             features.append(ExperienceKeeper(db, clock))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentloop.bus.bus import MessageBus
 from agentloop.bus.inbox import Entry
+from agentloop.bus.inner import InnerBus
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
@@ -13,7 +13,7 @@ from agentloop.config import Config, Role
 from agentloop.context.features import Addition, Feature
 from agentloop.context.prompt import PromptBuilder
 from agentloop.loop.hosting import Hosting
-from agentloop.memory.memory import Memory
+from agentloop.memory.workings import Workings
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window
@@ -28,12 +28,12 @@ class Parts:
     clock: Clock
     db: Database
     worker: Worker
-    bus: MessageBus
+    bus: InnerBus
     models: ModelPool
     tools: ToolRegistry
     consolidator: Consolidator
     auto_compact: AutoCompact
-    memory: Memory
+    memory: Workings
     features: Sequence[Feature]
     hosting: Hosting
     deps: Any

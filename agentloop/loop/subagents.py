@@ -4,8 +4,8 @@ import uuid
 from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
-from agentloop.bus.bus import MessageBus
 from agentloop.bus.inbox import Entry
+from agentloop.bus.inner import InnerBus
 from agentloop.bus.messages import Outcome, Reply
 from agentloop.clock import Clock
 from agentloop.errors import ToolError
@@ -37,7 +37,7 @@ class Task:
 
 
 class SpawnTool:
-    def __init__(self, db: Database, worker: Worker, bus: MessageBus, clock: Clock) -> None:
+    def __init__(self, db: Database, worker: Worker, bus: InnerBus, clock: Clock) -> None:
         self._db = db
         self._worker = worker
         self._bus = bus

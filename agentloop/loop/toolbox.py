@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from agentloop.bus.bus import MessageBus
+from agentloop.bus.inner import InnerBus
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.loop.schedule_tool import ScheduleTool
@@ -28,7 +28,7 @@ _MOST_PAGES_CONVERTED_AT_ONCE = 4
 
 
 def build_registry(
-    config: Config, db: Database, worker: Worker, bus: MessageBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
+    config: Config, db: Database, worker: Worker, bus: InnerBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
 ) -> ToolRegistry:
     conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
 

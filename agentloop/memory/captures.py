@@ -90,5 +90,12 @@ def hurry(tx: Tx, now: float, *, failed_too: bool) -> None:
     tx.execute("UPDATE captures SET due_at = ? WHERE waits = 1 AND (attempts = 0 OR 1 = ?)", now, int(failed_too))
 
 
+def hurry_session(tx: Tx, session: str, now: float) -> int:
+    """Returns how many of its windows have yet to have their first try."""
+    sql = """UPDATE captures SET due_at = ? WHERE waits = 1 AND attempts = 0 AND (due_at IS NULL OR due_at <= ?)
+             AND session_id = (SELECT id FROM sessions WHERE key = ?)"""
+    return tx.execute(sql, now, now + _DELAY_SECONDS, session)
+
+
 def count_failed(tx: Tx) -> int:
     return int(tx.value("SELECT COUNT(*) FROM captures WHERE waits = 1 AND attempts > 0"))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from agentloop.compaction import withdrawal
+from agentloop.errors import NotFoundError, SessionError
 from agentloop.memory import captures
 from agentloop.memory.gate import FactType, fingerprint
 from agentloop.memory.scope import EVERY_PROJECT, Scope, is_group, space
@@ -115,8 +116,16 @@ def is_visible(fact: Fact, scope: Scope) -> bool:
     return fact.owner in scope.owners and fact.project in (EVERY_PROJECT, scope.project) and not fact.superseded
 
 
-def matching(known: Collection[Fact], wanted: str) -> list[Fact]:
+def named(known: Collection[Fact], wanted: str) -> Fact:
     """By its number, or else by words of its text."""
+    if not (found := _matching(known, wanted)):
+        raise NotFoundError("No fact here matches that.")
+    if len(found) > 1:
+        raise SessionError(f"Several facts match. Name one: {', '.join(f'#{each.id}' for each in found[:20])}.")
+    return found[0]
+
+
+def _matching(known: Collection[Fact], wanted: str) -> list[Fact]:
     wanted = " ".join(wanted.casefold().split())
     if (number := wanted.lstrip("#")).isdecimal() and (len(number) < 4 or number != wanted):
         return [each for each in known if str(each.id) == number]

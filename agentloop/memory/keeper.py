@@ -8,9 +8,9 @@ from loguru import logger
 from agentloop.background import Background
 from agentloop.bus.inbox import Entry
 from agentloop.context.features import Addition, Feature
-from agentloop.memory.memory import Memory
 from agentloop.memory.standing import memory_block
 from agentloop.memory.tools import memory_tools
+from agentloop.memory.workings import Workings
 from agentloop.sessions import open_threads
 from agentloop.sessions.window import Window
 from agentloop.storage.database import Tx
@@ -22,7 +22,7 @@ Job = Callable[[], Awaitable[None]]
 
 
 class MemoryKeeper(Feature):
-    def __init__(self, memory: Memory, jobs: Background) -> None:
+    def __init__(self, memory: Workings, jobs: Background) -> None:
         self._memory = memory
         self._jobs = jobs
         self._running: Counter[str] = Counter()

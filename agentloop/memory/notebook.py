@@ -1,5 +1,6 @@
 """What the sender of a message can do to the facts of their chat."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 import anyio
@@ -31,6 +32,7 @@ class Notebook:
     session: str
     person: str
     role: Role
+    await_facts: Callable[[str], Awaitable[None]]
 
     async def known(self) -> list[Fact]:
         """The most important first."""
@@ -96,7 +98,12 @@ class Notebook:
             facts.forget(tx, fact := self._own(tx, wanted), self.clock.now())
             return fact
 
-        return await self.db.write(remove)
+        try:
+            return await self.db.write(remove)
+        except NotFoundError:
+            # It may have been said a moment ago, and would be stored just after it was asked to go.
+            await self.await_facts(self.session)
+            return await self.db.write(remove)
 
     def _scope(self, tx: Tx) -> Scope:
         if (scope := scope_of(tx, sessions.require(tx, self.session), self.project)) is None:
@@ -119,11 +126,7 @@ class Notebook:
 
     def _own(self, tx: Tx, wanted: str) -> Fact:
         """Another chat's fact is not found, exactly as one that does not exist."""
-        found = facts.matching(facts.in_scope(tx, self._scope(tx)), wanted)
-        if not found:
-            raise NotFoundError("No fact here matches that.")
-        if len(found) > 1:
-            raise SessionError(f"Several facts match. Name one: {', '.join(f'#{each.id}' for each in found[:20])}.")
-        if is_group(found[0].owner) and self.role != "owner" and found[0].person not in (None, self.person):
+        found = facts.named(facts.in_scope(tx, self._scope(tx)), wanted)
+        if is_group(found.owner) and self.role != "owner" and found.person not in (None, self.person):
             raise SessionError("Only the one who said it, or an owner, can change that fact.")
-        return found[0]
+        return found

@@ -5,7 +5,7 @@
 
 from agentloop.storage.search.documents import Analysed, Document, Kind, analyse
 from agentloop.storage.search.embedder import Embedder
-from agentloop.storage.search.index import add, move_space, remove, remove_session, remove_space
+from agentloop.storage.search.index import add, remove
 from agentloop.storage.search.query import Query, Vector, parse_query
 from agentloop.storage.search.ranking import Match, rank
 from agentloop.storage.search.vectors import Unembedded, lacking_vectors, store_vectors
@@ -22,11 +22,8 @@ __all__ = [
     "add",
     "analyse",
     "lacking_vectors",
-    "move_space",
     "parse_query",
     "rank",
     "remove",
-    "remove_session",
-    "remove_space",
     "store_vectors",
 ]

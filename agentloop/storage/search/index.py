@@ -9,7 +9,6 @@ from agentloop.storage.search.documents import Analysed, Kind
 
 _TERM = struct.Struct("<q")
 _TERMS_CHECKED_FOR_NEWS = 100
-_REMOVABLE = "SELECT id, space, length, terms FROM search_documents"
 
 
 def add(tx: Tx, documents: Iterable[Analysed]) -> None:
@@ -42,31 +41,9 @@ def remove(tx: Tx, kind: Kind, ids: Iterable[int]) -> None:
         _delete(tx, _stored(tx, kind, source_id))
 
 
-def remove_session(tx: Tx, session_id: int) -> None:
-    """Documents of every kind that were given this session."""
-    _delete(tx, tx.rows(f"{_REMOVABLE} WHERE session_id = ?", session_id))
-
-
-def remove_space(tx: Tx, space: str) -> None:
-    key = tx.value("DELETE FROM search_spaces WHERE name = ? RETURNING id", space)
-    if key is not None:
-        tx.execute(
-            "DELETE FROM search_vectors WHERE document IN (SELECT id FROM search_documents WHERE space = ?)", key
-        )
-        tx.execute("DELETE FROM search_postings WHERE space = ?", key)
-        tx.execute("DELETE FROM search_documents WHERE space = ?", key)
-
-
-def move_space(tx: Tx, old: str, new: str) -> None:
-    """Merge all of `old` into `new`."""
-    if old != new and (moved := tx.row("DELETE FROM search_spaces WHERE name = ? RETURNING *", old)):
-        key = _grow_space(tx, new, moved["documents"], moved["length"])
-        tx.execute("UPDATE search_postings SET space = ? WHERE space = ?", key, moved["id"])
-        tx.execute("UPDATE search_documents SET space = ? WHERE space = ?", key, moved["id"])
-
-
 def _stored(tx: Tx, kind: Kind, source_id: int) -> Sequence[Row]:
-    return tx.rows(f"{_REMOVABLE} WHERE kind = ? AND source_id = ?", kind, source_id)
+    sql = "SELECT id, space, length, terms FROM search_documents WHERE kind = ? AND source_id = ?"
+    return tx.rows(sql, kind, source_id)
 
 
 def _grow_space(tx: Tx, name: str, documents: int, length: int) -> int:

@@ -92,7 +92,7 @@ class _Api:
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        body = self._bus.metrics.exposition(await self._bus.queue_depths())
+        body = await self._bus.metrics()
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _models(self, request: web.Request) -> web.Response:

@@ -1,0 +1,117 @@
+"""What the docs show is run, or else checked against the product."""
+
+import re
+import shlex
+import shutil
+import textwrap
+import typing
+
+import pytest
+import typer
+
+from agentloop import Section, plugins
+from agentloop.cli import app
+from agentloop.config import Config
+from agentloop.sessions.records import read_transcript
+from tests.support import ROOT, echo
+
+PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+
+
+def blocks(language, text):
+    return [textwrap.dedent(body) for _, named, body in FENCE.findall(text) if named == language]
+
+
+def each_block(language):
+    return [pytest.param(block, id=page.name) for page, text in PAGES.items() for block in blocks(language, text)]
+
+
+@pytest.mark.parametrize("block", each_block("python"))
+async def test_python_runs(block, tmp_path):
+    exec(block, names := {})
+    (test,) = [value for name, value in names.items() if name.startswith("test_")]
+    await test(tmp_path)
+
+
+@pytest.mark.parametrize("block", each_block("yaml"))
+def test_a_configuration_loads(block, tmp_path, monkeypatch):
+    known = {"PORT": "8000", "TELEGRAM_TOKEN": "1:a", "SLACK_BOT_TOKEN": "xoxb-a", "SLACK_APP_TOKEN": "xapp-a"}
+    for name in re.findall(r"\$\{(\w+)}", block):
+        monkeypatch.setenv(name, known.get(name, "made-up-and-long-enough"))
+    (path := tmp_path / "config.yaml").write_text(block)
+    assert plugins.read_config(path).model_fields_set >= set(re.findall(r"(?m)^(\w+):", block))
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+async def test_the_request_with_curl_is_answered(cli, model_server):
+    cli.configure(await model_server(default=echo))
+    await cli.serve()
+    (command,) = blocks("sh", PAGES[ROOT / "docs/http.md"])
+    process = await cli.spawn(
+        *shlex.split(command.replace("8765", str(cli.port)).replace("\\\n", "")), "--noproxy", "*"
+    )
+    assert b'"content": "re: Hello"' in (await process.communicate())[0]
+
+
+def test_the_transcript_line_is_read():
+    (line,) = blocks("json", PAGES[ROOT / "docs/command-line.md"])
+    assert [each.content for each in read_transcript(line.encode(), "the docs")] == ["Hello"]
+
+
+def command_lines():
+    for text in PAGES.values():
+        yield from re.findall(r"`agentloop ([^`]+)`", FENCE.sub("", text))
+        yield from re.findall(r"(?m)^agentloop ([^#\n]+)", "\n".join(blocks("sh", text)))
+
+
+def test_every_command_line_names_real_commands_and_flags():
+    lines = set(command_lines())
+    assert len(lines) > 25
+    for line in lines:
+        command, words = typer.main.get_command(app), line.split()
+        while words and re.fullmatch("[a-z]+", words[0]) and hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        flags = {flag for each in command.params for flag in each.opts}
+        assert set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", line)) <= flags, line
+
+
+def test_every_command_and_flag_is_in_the_docs():
+    def names(command):
+        for name, inner in getattr(command, "commands", {}).items():
+            yield name
+            yield from names(inner)
+        yield from ("|".join(each.opts) for each in command.params if each.opts[0].startswith("-"))
+
+    text = "\n".join(PAGES.values())
+    wanted = {
+        *names(typer.main.get_command(app)),
+        *(f"/{each.name}" for each in plugins.load_all("agentloop.commands")),
+    }
+    assert {name for name in wanted if not re.search(rf"[` \[]({name})[` \]]", text)} == set()
+
+
+def test_the_reference_names_every_key():
+    def keys(kind):
+        if isinstance(kind, type) and issubclass(kind, Section) and kind not in seen:
+            seen.add(kind)
+            for name, field in kind.model_fields.items():
+                yield name
+                yield from keys(field.annotation)
+        for inner in typing.get_args(kind):
+            yield from keys(inner)
+
+    seen, reference = set(), PAGES[ROOT / "docs/configuration.md"]
+    sections = [Config, *(settings() for settings in plugins.channel_sections().values())]
+    found = {key for section in sections for key in keys(section)}
+    assert {"intended_use", "headers", "app_token"} <= found
+    assert {key for key in found if not re.search(rf"[`.]{key}[`.]", reference)} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCE.sub("", PAGES[page])):
+        target = (page.parent / path).resolve() if path else page
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
