@@ -1,30 +1,33 @@
 """A durable chat-agent runtime. These names, `agentloop.errors` and `agentloop.testing` are the public API."""
 
-from agentloop.bus.bus import MessageBus
-from agentloop.bus.channel import Channel
-from agentloop.bus.messages import (
-    InboundMessage,
-    Notice,
-    OutboundMessage,
-    Outcome,
-    Receipt,
-    Reply,
-    TextDelta,
-    TextReset,
-    ToolFinished,
-    ToolStarted,
-    TurnEvent,
-)
-from agentloop.compaction.auto import AutoCompact
-from agentloop.compaction.consolidator import Consolidator
-from agentloop.config import Section
-from agentloop.loop.agent_loop import AgentLoop
-from agentloop.loop.commands import CommandContext
-from agentloop.loop.router import Command
-from agentloop.providers.model import LLMResponse, Model, ModelRequest, ToolCall, Usage
-from agentloop.runtime import Runtime
-from agentloop.sessions.session import Session
-from agentloop.tools.context import Context
+from agentloop.startup import without_collecting
+
+with without_collecting():
+    from agentloop.bus.bus import MessageBus
+    from agentloop.bus.channel import Channel
+    from agentloop.bus.messages import (
+        InboundMessage,
+        Notice,
+        OutboundMessage,
+        Outcome,
+        Receipt,
+        Reply,
+        TextDelta,
+        TextReset,
+        ToolFinished,
+        ToolStarted,
+        TurnEvent,
+    )
+    from agentloop.compaction.auto import AutoCompact
+    from agentloop.compaction.consolidator import Consolidator
+    from agentloop.config import Section
+    from agentloop.loop.agent_loop import AgentLoop
+    from agentloop.loop.commands import CommandContext
+    from agentloop.loop.router import Command
+    from agentloop.providers.model import LLMResponse, Model, ModelRequest, ToolCall, Usage
+    from agentloop.runtime import Runtime
+    from agentloop.sessions.session import Session
+    from agentloop.tools.context import Context
 
 __all__ = [
     "AgentLoop",

@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -42,6 +43,7 @@ def _root(
 
 
 def main() -> None:
+    gc.freeze()  # What has been imported stays, so neither later collections nor the exit need look through it.
     arguments = sys.argv[1:]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments = ["chat", *arguments]
