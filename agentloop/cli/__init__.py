@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli import backup, chat, doctor, experience, init, memory, move, pair, people, serve, sessions, usage
+from agentloop.cli import (
+    backup,
+    chat,
+    doctor,
+    experience,
+    imports,
+    init,
+    memory,
+    move,
+    pair,
+    people,
+    serve,
+    sessions,
+    usage,
+)
 from agentloop.cli.console import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
 
@@ -25,6 +39,7 @@ app.add_typer(memory.app, name="memory")
 app.add_typer(experience.app, name="experience")
 app.add_typer(people.app, name="people")
 app.add_typer(pair.app, name="pair")
+app.add_typer(imports.app, name="import")
 
 
 def _print_version(asked: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from agentloop.bus import inbox
@@ -70,10 +70,8 @@ class Archive:
         It is not due for compaction until it has had a turn.
         """
         address, now = Address.of_key(clean_id(key)), self._clock.now()
-        dated, latest = [], next((each.timestamp for each in messages if each.timestamp is not None), now)
-        for message in messages:
-            latest = latest if message.timestamp is None else message.timestamp
-            dated.append(replace(message, timestamp=latest))
+        dated = transcript.dated(messages, now)
+        latest = next((each.timestamp for each in reversed(dated) if each.timestamp is not None), now)
 
         def store(tx: Tx) -> None:
             session = sessions.find(tx, address.key) or sessions.create(tx, address, min(latest, now))

@@ -40,6 +40,10 @@ def add(tx: Tx, new: Schedule) -> Schedule:
         raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
     if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= MOST_PER_PERSON:
         raise ToolError(f"a person can have {MOST_PER_PERSON} schedules. Cancel one first.")
+    return insert(tx, new)
+
+
+def insert(tx: Tx, new: Schedule) -> Schedule:
     timing = new.timing
     (row,) = tx.rows(
         """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at)

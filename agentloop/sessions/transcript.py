@@ -68,6 +68,15 @@ def append(tx: Tx, session_id: int, message: Message) -> Message:
     return replace(message, id=tx.value(f"{_INSERT} RETURNING id", *_values(session_id, message)))
 
 
+def dated(messages: Sequence[Message], otherwise: float) -> list[Message]:
+    """A message with no time gets that of the one before it."""
+    result, latest = [], next((each.timestamp for each in messages if each.timestamp is not None), otherwise)
+    for message in messages:
+        latest = latest if message.timestamp is None else message.timestamp
+        result.append(replace(message, timestamp=latest))
+    return result
+
+
 def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
     """Give a new session its history, working out where its turns start."""
     rows, turn, answered = [], 1, False

@@ -75,6 +75,12 @@ def connect(url: str) -> Connection:
     return connection
 
 
+def is_blank(url: str) -> bool:
+    """Whether opening the database would create a store in it."""
+    with connect(url) as connection:
+        return _version(_Tx(connection), connection.info.dbname) == 0
+
+
 def begin_writing(connection: Connection, then: str = "") -> None:
     connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_key('writing')}); {then}")
 

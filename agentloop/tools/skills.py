@@ -75,14 +75,14 @@ class Library:
                 text = clean(decode_file(self._folder.read(str(path))))
                 if str(path) == _PERSONA:
                     persona = clip(text.strip(), _LONGEST_PERSONA_TOKENS)
-                elif skills.setdefault((skill := _skill(text, path.parent)).name, skill) is not skill:
+                elif skills.setdefault((skill := read_skill(text, path.parent)).name, skill) is not skill:
                     raise ValueError(f"another skill is named {skill.name}")
             except (ToolError, ValueError) as error:
                 faults.append(f"{self._folder.root / path} is not used: {error}")
         return Shelf(persona, skills, faults)
 
 
-def _skill(text: str, folder: Path) -> Skill:
+def read_skill(text: str, folder: Path) -> Skill:
     if not (match := _FRONT_MATTER.fullmatch(text)):
         raise ValueError("it must start with `name` and `description` between two lines of ---")
     try:

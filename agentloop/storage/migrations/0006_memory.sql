@@ -87,3 +87,7 @@ CREATE TABLE erasures (                           -- receipts, with no content
     counts TEXT NOT NULL                          -- JSON
 );
 NEVER_CHANGE erasures;
+
+CREATE TABLE imported (                           -- hashes of what an import carried, kept when that is deleted
+    mark TEXT PRIMARY KEY
+);

@@ -1,0 +1,1 @@
+"""Brings a nanobot folder over."""

@@ -1,0 +1,59 @@
+"""Which chat one of nanobot's session keys names here, and whose it is."""
+
+from dataclasses import dataclass
+
+from agentloop.errors import SessionError
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Address, Session
+from agentloop.storage.database import Tx
+from agentloop.text import clean_id
+
+OWNER = "cli:user"
+CHANNELS = ("cli", "http", "telegram", "slack")
+_GENERAL_TOPIC = "1"
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """With no person and no group, the key does not tell. Its first sender then settles that."""
+
+    address: Address
+    person: str | None = None
+    is_group: bool = False
+
+    def open(self, tx: Tx, now: float) -> Session:
+        session = sessions.find(tx, self.address.key) or sessions.create(tx, self.address, now)
+        if (self.person or self.is_group) and not (session.person or session.is_group):
+            sessions.adopt(tx, session, self.person)
+        return sessions.require(tx, self.address.key)
+
+    def obstacle(self, tx: Tx) -> str | None:
+        session = sessions.find(tx, self.address.key)
+        is_anothers = session and (session.person not in (None, self.person) or (session.is_group and self.person))
+        return f"the session {self.address.key} here is another person's" if is_anothers else None
+
+
+def is_housekeeping(key: str) -> bool:
+    return key == "heartbeat" or key.startswith(("cron:", "dream:"))
+
+
+def chat_of(key: str) -> Chat:
+    """Raises ValueError for a key that no session can have."""
+    try:
+        # nanobot's terminal takes a bare name as a key.
+        address = Address.of_key(clean_id(key if ":" in key else f"cli:{key}"))
+    except SessionError:
+        raise ValueError(f"{key!r} cannot be a session's key") from None
+    match address.channel:
+        case "cli":
+            return Chat(address, OWNER)
+        case "api":
+            return Chat(Address("http", address.chat_id), f"http:{address.chat_id}")
+        case "telegram":
+            chat, _, topic = address.chat_id.partition(":topic:")
+            address = Address("telegram", chat, None if topic in ("", _GENERAL_TOPIC) else topic)
+            return Chat(address, is_group=True) if chat.startswith("-") else Chat(address, f"telegram:{chat}")
+        case "slack":
+            chat, _, thread = address.chat_id.partition(":")
+            return Chat(Address("slack", chat, thread or None), is_group=chat.startswith(("C", "G")))
+    return Chat(address)
