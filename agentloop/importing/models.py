@@ -86,6 +86,8 @@ def _model(source: Source, preset: Preset, used: set[str]) -> dict[str, Any]:
     if name in _SIGNED_IN:
         raise NotCarriedError(f"the sign-in to {name} cannot be taken over. Name a model under `model`")
     provider, service = providers.get(name, Provider()), _SERVICES.get(name, _Service())
+    if name == "gemini" and provider.api_base:
+        service = _Service()  # nanobot speaks OpenAI's protocol to it, and litellm would speak Google's.
     base = provider.api_base or service.base
     if not base and service.prefix == "openai" and name != "openai":
         raise NotCarriedError(f"the address of {name} is not known here. Set `model.name` and `model.api_base`")
@@ -97,8 +99,8 @@ def _model(source: Source, preset: Preset, used: set[str]) -> dict[str, Any]:
     head, _, tail = preset.model.partition("/")
     # Without a key of its own, such a server would be sent the OPENAI_API_KEY of the environment.
     key = provider.api_key or ("none" if base and service.prefix == "openai" else "")
-    section = {"name": f"{service.prefix}/{tail if tail and to_snake(head) == name else preset.model}"}
-    return section | {key: value for key, value in (("api_base", base), ("api_key", key)) if value} | _tuning(preset)
+    model = tail if tail and name in (to_snake(head), "aihubmix") else preset.model
+    return _those_set(name=f"{service.prefix}/{model}", api_base=base, api_key=key) | _tuning(preset)
 
 
 def _tuning(preset: Preset) -> dict[str, Any]:
@@ -106,7 +108,11 @@ def _tuning(preset: Preset) -> dict[str, Any]:
     names = {"context_window_tokens", "max_tokens", "temperature", "reasoning_effort"}
     params = preset.model_dump(include=names, exclude_defaults=True)
     window = params.pop("context_window_tokens", None)
-    return {key: value for key, value in (("context_window", window), ("params", params)) if value}
+    return _those_set(context_window=window, params=params)
+
+
+def _those_set(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}
 
 
 def _detect(model: str, providers: dict[str, Provider]) -> str:
@@ -122,7 +128,6 @@ def _detect(model: str, providers: dict[str, Provider]) -> str:
         *(name for name in addressed if name in _LOCAL and head not in _SERVICES),
         *keyed,
         *addressed,
-        *([head] if head in _SERVICES else named),
     )
     if not candidates:
         raise NotCarriedError("no provider is set up for it")

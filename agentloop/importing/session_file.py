@@ -53,13 +53,13 @@ def read_header(lines: Sequence[tuple[int, str]]) -> Header:
         raise ValueError(f"line {lines[0][0]} should name the session, but it is corrupt ({error})") from None
     if not (isinstance(key := record.get("key"), str) and key):
         raise ValueError("its first line has no `key`")
-    counts = (record.get(name) for name in ("last_archived", "last_consolidated"))
+    counts = (str(record.get(name)).removesuffix(".0") for name in ("last_archived", "last_consolidated"))
     summary = record["metadata"].get("_last_summary") if isinstance(record.get("metadata"), dict) else None
     text = summary.get("text") if isinstance(summary, dict) else summary
     return Header(
         key,
         created_at=str(record.get("created_at")),
-        archived_lines=next((each for each in counts if type(each) is int), 0),
+        archived_lines=next((int(each) for each in counts if each.isdecimal()), 0),
         summary=clean(text).strip() if isinstance(text, str) and text.strip() != "(nothing)" else "",
     )
 

@@ -1,4 +1,4 @@
-"""nanobot's `tools` as MCP servers and rules. The rules only ever take rights away."""
+"""nanobot's `tools` as MCP servers and rules. What it had turned off stays off."""
 
 import re
 from typing import Any
