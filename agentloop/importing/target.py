@@ -83,7 +83,7 @@ class Target:
 
     async def index(self, key: str) -> None:
         if self.db and not self.dry_run:
-            await Intake(self.db, Worker("import", only_session=key), self.config, self.clock).catch_up()
+            await Intake(self.db, Worker(only_session=key), self.config, self.clock).catch_up()
 
 
 @asynccontextmanager
