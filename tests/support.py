@@ -15,6 +15,9 @@ import pytest
 import yaml
 
 from agentloop import Channel, InboundMessage, LLMResponse, Model
+from agentloop.loop.archive import open_archive
+from agentloop.plugins import read_config
+from agentloop.sessions.records import to_record
 from agentloop.testing import RawResponse
 
 ROOT = Path(__file__).parent.parent
@@ -249,6 +252,11 @@ class Cli:
         """Another worker on the same database, with a folder and a port of its own."""
         (folder := self.config.parent / name).mkdir()
         return Cli(folder, self._stack, self.database_url)
+
+    async def stored(self, key):
+        """What `export` gives, without the cost of a process."""
+        async with open_archive(read_config(self.config)) as archive:
+            return [to_record(each) for each in (await archive.read(key)).messages]
 
     async def export(self, key):
         return [json.loads(line) for line in (await self("sessions", "export", key)).out.splitlines()]

@@ -37,7 +37,7 @@ async def test_a_backup_under_load_is_a_whole_store_that_resumes(cli, model_serv
     server.model.requests.clear()
     await cli.serve()
     await until(lambda: any("Unfinished" in each.text for each in server.model.requests))
-    kept = [each["content"] for each in await cli.export("http:s") if each["role"] == "assistant"]
+    kept = [each["content"] for each in await cli.stored("http:s") if each["role"] == "assistant"]
     assert kept and kept[: len(answered)] == answered[: len(kept)]
 
 

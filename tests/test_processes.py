@@ -55,7 +55,7 @@ async def test_a_killed_turn_resumes_by_itself_and_repeats_no_tool(cli, tooled, 
     await until(lambda: "slow" in tooled.trace())
 
     async def checkpointed():
-        return len(await cli.export("http:s")) == 3
+        return len(await cli.stored("http:s")) == 3
 
     await until(checkpointed)
     await kill(process)
@@ -67,7 +67,7 @@ async def test_a_killed_turn_resumes_by_itself_and_repeats_no_tool(cli, tooled, 
     assert first == "quick result"
     assert "interrupted, outcome unknown" in second
     assert sorted(tooled.trace()) == ["quick", "slow"]
-    assert [each["role"] for each in await cli.export("http:s")] == ["user", "assistant", "tool", "tool", "assistant"]
+    assert [each["role"] for each in await cli.stored("http:s")] == ["user", "assistant", "tool", "tool", "assistant"]
 
 
 async def test_a_message_that_keeps_crashing_is_set_aside_after_three_tries(cli, tooled, model_server):
@@ -83,7 +83,7 @@ async def test_a_message_that_keeps_crashing_is_set_aside_after_three_tries(cli,
         await api.ask("POISON", key="k")
     assert await api.ask("something else") == "Fine."
     assert tooled.trace() == ["crash"] * 3
-    assert (await cli.export("http:s"))[0].items() >= {"content": "POISON", "set_aside": "crashed"}.items()
+    assert (await cli.stored("http:s"))[0].items() >= {"content": "POISON", "set_aside": "crashed"}.items()
     assert "http:s has a message that kept crashing" in (await cli("doctor")).out
 
 
@@ -100,7 +100,7 @@ async def test_a_message_that_only_ran_beside_the_crashing_one_is_answered(cli, 
     await until(lambda: server.bodies)
     await lost(api.ask("POISON"))
     await asyncio.gather(bystander, process.wait())
-    while (await cli.export("http:s"))[0].get("set_aside") is None:
+    while (await cli.stored("http:s"))[0].get("set_aside") is None:
         process = await tooled.spawn()
 
         async def up_or_dead(process=process):
@@ -139,8 +139,8 @@ async def test_kills_at_random_moments_lose_and_repeat_nothing(cli, model_server
     await cli.start("serve")
     await talking
     expected = [text for number in range(25) for text in (f"m{number}", f"re: m{number}")]
-    for session in (0, 5):
-        assert [each["content"] for each in await cli.export(f"http:s{session}")] == expected
+    for session in range(6):
+        assert [each["content"] for each in await cli.stored(f"http:s{session}")] == expected
 
 
 async def test_sigterm_drains_and_exits(cli, model_server):
@@ -289,7 +289,7 @@ async def test_a_full_disk_refuses_and_a_running_turn_waits_for_room(cli, model_
     psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     assert await api.ask("running", key="k") == "Held."
     assert await api.ask("after") == "re: after"
-    stored = [each["content"] for each in await cli.export("http:s")]
+    stored = [each["content"] for each in await cli.stored("http:s")]
     assert stored == ["before", "Before.", "running", "Held.", "after", "re: after"]
 
 

@@ -380,7 +380,7 @@ async def test_messages_are_deleted_over_http_and_from_the_command_line(cli, mod
     assert (await status("DELETE", f"/v1/messages/{question['id']}", user="another"))[0] == 403
     assert [(await status("DELETE", f"/v1/messages/{question['id']}"))[0] for _ in range(2)] == [200, 404]
     assert "not undone" in (await cli("sessions", "delete", "http:s", "--message", answer["id"])).out
-    assert await cli.export("http:s") == []
+    assert await cli.stored("http:s") == []
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ async def test_it_survives_a_kill(cli, model_server):
     await cli.serve()
     await until(lambda: "RESULT" in server.model.requests[-1].text)
     await api.ask("/help")
-    assert sum(each.get("automatic", False) for each in await cli.export("http:s")) == 1
+    assert sum(each.get("automatic", False) for each in await cli.stored("http:s")) == 1
 
 
 async def test_a_runtime_kept_to_one_session_resumes_that_sessions_subagents(make):

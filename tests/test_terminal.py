@@ -111,7 +111,7 @@ async def test_commands_complete_and_history_and_odd_unicode_survive_a_restart(c
     await terminal.shows("end")
     await terminal.type("\r")
     await terminal.shows("OK.")
-    assert [each["content"] for each in await cli.export("cli:default")][::2] == ["😀 你好 ��� � end"] * 2
+    assert [each["content"] for each in await cli.stored("cli:default")][::2] == ["😀 你好 ��� � end"] * 2
     await terminal.type("\x12usa")
     await terminal.shows("I-search")
     await terminal.type("\r\r")
@@ -136,7 +136,7 @@ async def test_a_long_paste_is_one_message(cli, chat, model_server, mid_turn):
     held.release()
     await terminal.type(keys[7000:] + b"\r")
     await terminal.shows("Got it.")
-    assert (await cli.export("cli:default"))[-2]["content"] == pasted
+    assert (await cli.stored("cli:default"))[-2]["content"] == pasted
 
 
 async def test_going_idle_and_coming_back_then_restarting(cli, chat, model_server):

@@ -153,7 +153,7 @@ async def test_workers_migrate_once_keep_a_session_in_order_and_pass_on_stops_an
         assert connection.execute("SELECT COUNT(*) FROM agentloop_format").fetchone() == (1,)
     answers = await asyncio.gather(*((one, other)[number % 2].streamed(f"m{number}") for number in range(8)))
     assert answers == [f"re: m{number}" for number in range(8)]
-    stored = [each["content"] for each in await cli.export("http:s")]
+    stored = [each["content"] for each in await cli.stored("http:s")]
     assert stored[1::2] == [f"re: {each}" for each in stored[::2]] and len(stored) == 16
 
     server.model.steps.append(held := Hold())
@@ -184,7 +184,7 @@ async def test_a_frozen_worker_is_replaced_and_can_write_nothing_when_it_wakes(c
     assert await other.ask("Next") == "re: Next"
     frozen.send_signal(signal.SIGCONT)
     assert await waiting == "Fresh." and await one.ask("Back") == "re: Back"
-    assert [each["content"] for each in await cli.export("http:s")][1::2] == ["Fresh.", "re: Next", "re: Back"]
+    assert [each["content"] for each in await cli.stored("http:s")][1::2] == ["Fresh.", "re: Next", "re: Back"]
 
 
 async def test_one_worker_polls_telegram_and_another_takes_over(cli, model_server):

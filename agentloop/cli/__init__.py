@@ -22,7 +22,7 @@ from agentloop.cli import (
     sessions,
     usage,
 )
-from agentloop.cli.console import log_to_stderr, warn
+from agentloop.cli.output import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
 
 app = typer.Typer(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, say, warn
+from agentloop.cli.output import ConfigOption, say, warn
 from agentloop.errors import ConfigError, StorageError
 from agentloop.storage.backup import back_up
 from agentloop.storage.sqlite import STORE_FILE

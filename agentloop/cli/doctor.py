@@ -14,8 +14,8 @@ import typer
 
 from agentloop import plugins
 from agentloop.bus.messenger import Messenger
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json
 from agentloop.cli.exposure import spending_risks
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json
 from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings, find_config
 from agentloop.config.schema import EMBEDDED_MODEL

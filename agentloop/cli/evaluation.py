@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_table, warn
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.config import Config
 from agentloop.errors import ConfigError, ModelError, ToolError, TurnError
 from agentloop.experience import trials

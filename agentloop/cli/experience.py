@@ -1,20 +1,18 @@
 """`agentloop experience …`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
-from agentloop import plugins
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.cli.evaluation import eval_
 from agentloop.cli.memory import receipt_record, receipt_text
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
+from agentloop.cli.store import with_store
 from agentloop.clock import Clock
 from agentloop.experience.casebook import Casebook, case_record, case_text
 from agentloop.memory import people
-from agentloop.storage.store import open_store
 from agentloop.text import clean_id
 
 T = TypeVar("T")
@@ -25,12 +23,7 @@ app = typer.Typer(help="Read, correct and delete a person's cases, and measure t
 
 
 def _with_casebook(config_path: Path | None, person: str, use: Callable[[Casebook], Awaitable[T]]) -> T:
-    async def run() -> T:
-        async with open_store(config.data_dir, config.database_url) as db:
-            return await use(Casebook(db, config, Clock(), people.checked(person)))
-
-    config = plugins.read_config(config_path)
-    return asyncio.run(run())
+    return with_store(config_path, lambda db, config: use(Casebook(db, config, Clock(), people.checked(person))))
 
 
 @app.command("list")

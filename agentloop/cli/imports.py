@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, say, say_table
+from agentloop.cli.output import ConfigOption, say, say_table
 
 app = typer.Typer(help="Bring over what another program has stored.", no_args_is_help=True)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli.console import ConfigOption, say
+from agentloop.cli.output import ConfigOption, say
 from agentloop.config import default_config_path, find_config
 from agentloop.errors import AgentLoopError
 from agentloop.storage.files import private_file

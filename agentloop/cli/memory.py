@@ -1,57 +1,28 @@
 """`agentloop memory …`."""
 
-import asyncio
-import functools
 import json
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from agentloop import plugins
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
-from agentloop.clock import Clock
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
+from agentloop.cli.store import with_memory
 from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
-from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.memory.erasure import subject_of
 from agentloop.memory.export import fact_record
 from agentloop.memory.hits import Hit
 from agentloop.memory.memory import Memory
-from agentloop.memory.workings import Workings
-from agentloop.providers.pool import ModelPool
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.sessions.records import iso
-from agentloop.storage.store import open_store
-from agentloop.storage.workers import Worker
 from agentloop.text import clean
 
-T = TypeVar("T")
 _SHOWN_TOKENS = 60
 _PERSON = typer.Option("--person", metavar="ID", help="channel:sender_id, such as cli:user.")
 app = typer.Typer(help="Search, list, export and forget what is remembered.", no_args_is_help=True)
-
-
-def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]]) -> T:
-    async def run() -> T:
-        async with AsyncExitStack() as stack:
-            db = await stack.enter_async_context(open_store(config.data_dir, config.database_url))
-            worker = await stack.enter_async_context(registered_worker(db, Worker()))
-            await release_dead_workers(db, worker)
-
-            @functools.cache
-            def models() -> ModelPool:
-                stack.push_async_callback((pool := ModelPool(config, clock)).aclose)
-                return pool
-
-            return await use(Memory(Workings(db, worker, config, clock, models)))
-
-    config, clock = plugins.read_config(config_path), Clock()
-    return asyncio.run(run())
 
 
 @app.command(context_settings={"ignore_unknown_options": True})

@@ -3,7 +3,7 @@
 import asyncio
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, say, warn
+from agentloop.cli.output import ConfigOption, say, warn
 from agentloop.errors import ConfigError, StorageError
 from agentloop.loop.recovery import release_dead_workers
 from agentloop.storage.sqlite import STORE_FILE

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from agentloop.bus import members, pairing
-from agentloop.cli.console import ConfigOption, JsonOption, in_store, say, say_json, say_table, warn
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
+from agentloop.cli.store import in_store
 from agentloop.context.digest import duration
 from agentloop.sessions.records import iso
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli.console import ConfigOption, JsonOption, in_store, say, say_json, warn
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, warn
+from agentloop.cli.store import in_store
 from agentloop.errors import AgentLoopError, ConfigError
 from agentloop.memory import people
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from agentloop import plugins
-from agentloop.cli.console import warn
+from agentloop.cli.output import warn
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import ConfigError

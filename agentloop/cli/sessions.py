@@ -3,38 +3,27 @@
 import asyncio
 import json
 import sys
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from agentloop import plugins
-from agentloop.cli.console import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
-from agentloop.cli.memory import with_memory
+from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
+from agentloop.cli.store import with_archive, with_memory
 from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
-from agentloop.loop.archive import Archive, compact_alone, open_archive
+from agentloop.loop.archive import Archive, compact_alone
 from agentloop.memory import people
 from agentloop.sessions.records import iso, read_transcript, to_record
 from agentloop.sessions.session import Session
 from agentloop.text import counted
 
-T = TypeVar("T")
 _MOST_INDEXED_AT_ONCE = 50_000
 Key = Annotated[str, typer.Argument(metavar="KEY", help="channel:chat_id, such as cli:default.")]
 app = typer.Typer(help="List, read, compact, delete, export and import sessions.", no_args_is_help=True)
-
-
-def with_archive(config_path: Path | None, use: Callable[[Archive], Awaitable[T]]) -> T:
-    async def run() -> T:
-        async with open_archive(config) as archive:
-            return await use(archive)
-
-    config = plugins.read_config(config_path)
-    return asyncio.run(run())
 
 
 @app.command("list")

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from agentloop.cli.console import ConfigOption, JsonOption, say_json, say_table, warn
-from agentloop.cli.sessions import with_archive
+from agentloop.cli.output import ConfigOption, JsonOption, say_json, say_table, warn
+from agentloop.cli.store import with_archive
 from agentloop.sessions.records import iso
 from agentloop.sessions.usage import Grouping
 

@@ -1,40 +1,24 @@
-"""What every command shares. Results go to standard output, and all else to standard error."""
+"""What every command prints with, and the options that they share. Only results go to standard output."""
 
-import asyncio
 import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from loguru import logger
 
-from agentloop import plugins
-from agentloop.storage.database import Tx
-from agentloop.storage.store import open_store
 from agentloop.text import printable
 
 if TYPE_CHECKING:
     from loguru import Message
 
-T = TypeVar("T")
 _WIDEST_COLUMN = 48
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help="The configuration file.", show_default=False)
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def in_store(config_path: Path | None, work: Callable[[Tx], T]) -> T:
-    """One transaction, which is safe beside running processes."""
-
-    async def run() -> T:
-        async with open_store(config.data_dir, config.database_url) as db:
-            return await db.write(work)
-
-    config = plugins.read_config(config_path)
-    return asyncio.run(run())
 
 
 def log_to_stderr(level: str) -> None:
