@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import sys
+import typing
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,10 @@ import openai
 import pytest
 import yaml
 
-from agentloop import Channel, InboundMessage, LLMResponse, Model
+from agentloop import Channel, InboundMessage, LLMResponse, Model, Section
+from agentloop.config import Config
 from agentloop.loop.archive import open_archive
-from agentloop.plugins import read_config
+from agentloop.plugins import channel_sections, read_config
 from agentloop.sessions.records import to_record
 from agentloop.testing import RawResponse
 
@@ -39,6 +41,21 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"the public data set {name} is not beside the checkout")
     return path
+
+
+def configuration_keys():
+    """Each in full, such as `channels.http.port`."""
+
+    def within(path, kind, above=()):
+        if isinstance(kind, type) and issubclass(kind, Section) and kind not in above:
+            for name, field in kind.model_fields.items():
+                yield path + name
+                yield from within(f"{path}{name}.", field.annotation, (*above, kind))
+        for inner in typing.get_args(kind):
+            yield from within(path, inner, above)
+
+    channels = {f"channels.{name}.": settings() for name, settings in channel_sections().items()}
+    return {key for path, section in {"": Config, **channels}.items() for key in within(path, section)}
 
 
 async def until(condition, seconds=20):

@@ -4,16 +4,14 @@ import re
 import shlex
 import shutil
 import textwrap
-import typing
 
 import pytest
 import typer
 
-from agentloop import Section, plugins
+from agentloop import plugins
 from agentloop.cli import app
-from agentloop.config import Config
 from agentloop.sessions.records import read_transcript
-from tests.support import ROOT, echo
+from tests.support import ROOT, configuration_keys, echo
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
@@ -92,18 +90,8 @@ def test_every_command_and_flag_is_in_the_docs():
 
 
 def test_the_reference_names_every_key():
-    def keys(kind):
-        if isinstance(kind, type) and issubclass(kind, Section) and kind not in seen:
-            seen.add(kind)
-            for name, field in kind.model_fields.items():
-                yield name
-                yield from keys(field.annotation)
-        for inner in typing.get_args(kind):
-            yield from keys(inner)
-
-    seen, reference = set(), PAGES[ROOT / "docs/configuration.md"]
-    sections = [Config, *(settings() for settings in plugins.channel_sections().values())]
-    found = {key for section in sections for key in keys(section)}
+    reference = PAGES[ROOT / "docs/configuration.md"]
+    found = {key.rpartition(".")[2] for key in configuration_keys()}
     assert {"intended_use", "headers", "app_token"} <= found
     assert {key for key in found if not re.search(rf"[`.]{key}[`.]", reference)} == set()
 

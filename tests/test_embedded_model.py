@@ -8,7 +8,11 @@ from agentloop.errors import ConfigError
 
 @pytest.mark.timeout(900)
 @pytest.mark.sqlite_only
-async def test_it_remembers_across_an_idle_compaction_and_can_be_stopped(start, clock):
+async def test_it_remembers_across_an_idle_compaction_and_can_be_stopped(start, clock, monkeypatch):
+    # Its threads spin while they wait for a core, which slows it and the tests beside it many times over.
+    for name in ("RAYON_NUM_THREADS", "CANDLE_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")
+
     def unused() -> None:
         """A tool whose description alone would not fit the window."""
 
