@@ -158,3 +158,14 @@ async def test_a_person_is_erased_to_the_last_byte_while_serve_runs(cli, model_s
         ):
             with pytest.raises(sqlite3.IntegrityError, match="never change"):
                 store.execute(change)
+
+
+async def test_an_erasure_reaches_the_kept_answer_of_a_request_with_no_session(start):
+    agent = await start(ScriptedModel("About zq1x."))
+
+    async def ask():
+        return (await (await agent.bus.request(said("Hello", message_id="key", history=[]))).reply()).text
+
+    assert await ask() == await ask() == "About zq1x."
+    await agent.memory.erase("test:ann")
+    assert "no longer kept" in await ask()

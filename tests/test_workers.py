@@ -3,12 +3,14 @@
 import asyncio
 import signal
 from contextlib import closing
+from functools import partial
 
+import anyio
 import psycopg
 import pytest
 
 from agentloop import Context, Notice, Outcome, TextDelta, TextReset, ToolFinished, ToolStarted
-from agentloop.errors import StorageError
+from agentloop.errors import NotRunningError, StorageError
 from agentloop.storage.postgres import begin_writing, connect
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
@@ -60,10 +62,10 @@ def no_ticks(monkeypatch):
     monkeypatch.setattr("agentloop.loop.agent_loop._TICK_SECONDS", 3600)
 
 
-async def taken_by_the_other(agent, own, other):
+async def taken_by_the_other(agent, own, other, **options):
     """A request at `agent` whose turn is waiting in the model `other`."""
     for number in range(100):
-        exchange = await agent.bus.request(said("Hello", chat=f"chat{number}"))
+        exchange = await agent.bus.request(said("Hello", chat=f"chat{number}", **options))
         await until(lambda: own.waiting or other.waiting)
         if other.waiting:
             return exchange
@@ -96,7 +98,7 @@ async def test_a_turns_events_and_its_reply_reach_a_caller_at_another_worker(pai
     pytest.fail("One worker took everything")
 
 
-async def test_text_streams_across_workers_and_a_stop_cancels_each_turn_of_a_job(pair, no_ticks):
+async def test_text_streams_across_workers_and_a_stop_cancels_its_job(pair, no_ticks):
     own, other = Dictation(), Dictation()
     agent, _ = await pair([own, other])
     first = await taken_by_the_other(agent, own, other)
@@ -142,6 +144,83 @@ async def test_a_worker_that_drains_waits_for_its_callers_turn_elsewhere(pair):
         await other.write("Whole.")
         other.pieces.put_nowait(None)
         assert (await exchange.reply()).text == "Whole."
+
+
+async def test_a_full_worker_leaves_messages_to_the_others(pair):
+    held = Hold()
+    models = [ScriptedModel(default=lambda request: held if "Slow" in request.text else "Quick.") for _ in range(2)]
+    agent, _ = await pair(models, agent={"max_concurrent_turns": 1})
+    await agent.bus.publish_inbound(said("Slow"))
+    await held.reached.wait()
+    with anyio.fail_after(8):  # Before a sweep could move one.
+        for number in range(8):
+            assert (await agent.ask("Hello", session=str(number))).text == "Quick."
+
+
+async def test_turns_that_wait_for_a_place_or_an_owner_keep_no_chat_waiting(pair):
+    def step(request):
+        if "You are a subagent" in request.text:
+            return Hold()
+        if results(request) or "Hello" in request.text:
+            return "OK."
+        return [call("spawn", task="Dig")] * 8 if "Spawn" in request.text else call("web_fetch", url="http://127.0.0.1")
+
+    settings = {"agent": {"max_concurrent_turns": 1}, "policy": {"owner": {"web_fetch": "ask"}}}
+    agent, _ = await pair([ScriptedModel(default=step) for _ in range(2)], **settings)
+    for number in range(4):
+        await agent.ask("Spawn", session=f"spawning{number}")
+        exchange = await agent.bus.request(said("Fetch", chat=f"asking{number}", role="owner"))
+        while not isinstance(await anext(exchange), Notice):
+            pass
+    assert (await agent.ask("Hello")).text == "OK."
+
+
+@pytest.mark.parametrize("history", [None, []], ids=["session", "stateless"])
+async def test_a_caller_whose_worker_was_given_up_gets_the_whole_reply_once(pair, no_ticks, database_url, history):
+    own, other = Dictation(), Dictation()
+    agent, runner = await pair([own, other])
+    exchange = await taken_by_the_other(agent, own, other, history=history)
+    with psycopg.connect(database_url) as connection:
+        connection.execute("DELETE FROM workers WHERE id IN (SELECT caller FROM inbox)")
+    await other.write("Whole.")
+    other.pieces.put_nowait(None)
+    reply = await exchange.reply()
+    await agent.settle()
+    assert reply.text == "Whole." and reply.usage.input_tokens
+    assert await runner.bus.collect(exchange.receipt.address.key) == []
+
+
+async def test_a_request_that_is_cancelled_as_it_is_stored_is_answered_in_the_outbox(pair):
+    agent, _ = await pair(models := [ScriptedModel(default="Late.") for _ in range(2)])
+    for number in range(100):
+        request = asyncio.create_task(agent.bus.request(said("Hello", chat=str(number))))
+        await asyncio.sleep(0)
+        request.cancel()
+        assert [each.content for each in await until(partial(agent.bus.collect, f"test:{number}"))] == ["Late."]
+        if all(model.requests for model in models):
+            return
+    pytest.fail("One worker took everything")
+
+
+async def test_a_worker_that_has_lost_a_turn_streams_no_more_of_it(pair, no_ticks, database_url):
+    own, other = Dictation(), Dictation()
+    agent, _ = await pair([own, other])
+    exchange = await taken_by_the_other(agent, other, own)
+    with psycopg.connect(database_url) as connection:
+        connection.execute("UPDATE inbox SET worker = (SELECT id FROM workers WHERE id <> inbox.worker)")
+    await own.write("STALE")
+    await agent.settle(turns=False)
+    await agent.__aexit__()
+    with pytest.raises(NotRunningError):
+        await anext(exchange)
+
+
+async def test_a_programs_subagents_stay_with_its_tools(start, pair):
+    await pair(others := [ScriptedModel(default="Elsewhere.") for _ in range(2)])
+    agent = await start(model := ScriptedModel([call("spawn", task="Dig")] * 8, default="Here."), policy={})
+    await agent.ask("Go")
+    await until(lambda: len(model.requests) == 18)
+    assert not any(each.requests for each in others)
 
 
 async def test_workers_migrate_once_keep_a_session_in_order_and_pass_on_stops_and_approvals(

@@ -1,17 +1,15 @@
 """Those who wait in this process for the answer to their own message, wherever its turn runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from agentloop.background import Background
-from agentloop.bus import inbox, outbox, receipts
+from agentloop.bus import inbox, left_replies, outbox, receipts
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Receipt, Reply, TextReset, TurnEvent
+from agentloop.bus.messages import Notice, Receipt, Reply, TextReset, TurnEvent
 from agentloop.bus.relay import Bundle
-from agentloop.clock import Clock
-from agentloop.sessions import session as sessions
+from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx, write_patiently
 
 
@@ -21,14 +19,12 @@ class _Caller:
     entry: Entry
     may_run_elsewhere: bool
     next_bundle: int = 0
-    has_heard: bool = False
-    """It has had events from another worker, which a takeover makes void."""
+    notices: list[str] = field(default_factory=list)
 
 
 class Callers:
-    def __init__(self, db: Database, clock: Clock, background: Background) -> None:
+    def __init__(self, db: Database, background: Background) -> None:
         self._db = db
-        self._clock = clock
         self._background = background
         self._waiting: dict[int, list[_Caller]] = {}
 
@@ -46,27 +42,30 @@ class Callers:
 
     def wait_for(self, tx: Tx, entry: Entry) -> bool:
         """Whether anyone does, here or at another worker."""
-        return entry.id in self._waiting or inbox.caller_of(tx, entry) not in (None, entry.worker)
+        caller = inbox.caller_of(tx, entry)
+        return entry.id in self._waiting or (caller not in (None, entry.worker) and caller in workers.registered(tx))
 
     def pass_on(self, entry_id: int, event: TurnEvent) -> bool:
         """An event of a turn that runs here. False if nobody waits here for it."""
         if isinstance(event, Reply):
             return self._end(entry_id, event)
         for caller in self._following(entry_id):
-            _put(caller, [event], afresh=caller.has_heard)
-            caller.has_heard = False
+            caller.exchange.put(event)
         return entry_id in self._waiting
 
-    def hear(self, text: str) -> None:
-        """After a bundle is lost the rest would not read on, so the caller gets the reply whole instead."""
-        bundle = Bundle.read(text)
+    def hear(self, bundle: Bundle) -> None:
+        """After a lost bundle the text would not read on, so it comes whole with the reply instead."""
         if not bundle.events:
             self._background.start("Fetching a reply", self._answer_from_store, bundle.entry_id)
             return
         for caller in self._following(bundle.entry_id):
-            if bundle.number in (0, caller.next_bundle):
-                _put(caller, bundle.events, afresh=bundle.number == 0 and caller.has_heard)
-                caller.next_bundle, caller.has_heard = bundle.number + 1, True
+            if bundle.number == 0 and caller.next_bundle:
+                caller.exchange.put(TextReset())  # Another worker has taken the turn over.
+            if reads_on := bundle.number in (0, caller.next_bundle):
+                caller.next_bundle = bundle.number + 1
+            caller.notices += [each.text for each in bundle.events if isinstance(each, Notice)]
+            for event in (each for each in bundle.events if reads_on or isinstance(each, Notice)):
+                caller.exchange.put(event)
 
     async def tick(self) -> None:
         """Find the replies that another process has committed, whether or not it has said so."""
@@ -97,17 +96,23 @@ class Callers:
     def _end(self, entry_id: int, reply: Reply) -> bool:
         group = self._waiting.pop(entry_id, [])
         for caller in group:
+            for text in reply.notices if caller.next_bundle else ():
+                if text not in caller.notices:
+                    caller.exchange.put(Notice(text))
             caller.exchange.put(reply)
         return bool(group)
 
     async def _answer_from_store(self, entry_id: int) -> None:
-        for caller in self._waiting.get(entry_id, [])[:1]:
-            if caller.entry.receipt:
-                reply = await self._db.read(receipts.kept_reply, caller.entry.receipt, entry_id)
-            else:
-                reply = await self._db.write(_take_reply, caller.exchange.receipt)
-            if reply:
-                self._end(entry_id, reply)
+        caller = next(iter(self._waiting.get(entry_id, ())), None)
+        if caller and caller.entry.receipt:
+            reply = await self._db.read(receipts.kept_reply, caller.entry.receipt, entry_id)
+        elif reply := await self._db.read(left_replies.find, entry_id):
+            was_taken = self._end(entry_id, reply)
+            await write_patiently(self._db, lambda tx: left_replies.close(tx, entry_id, was_taken=was_taken))
+        elif caller and entry_id in self._waiting:
+            reply = await self._db.write(_from_outbox, caller.exchange.receipt)
+        if reply:
+            self._end(entry_id, reply)
 
     def _leave(self, exchange: Exchange) -> None:
         receipt = exchange.receipt
@@ -117,26 +122,16 @@ class Callers:
             if not group:
                 del self._waiting[receipt.id]
                 if caller.entry.caller and not receipt.duplicate:
-                    give_up = partial(_give_up, receipt=receipt, person=caller.entry.person, now=self._clock.now())
+                    give_up = partial(_give_up, entry_id=receipt.id)
                     self._background.start("Leaving a request", write_patiently, self._db, give_up)
 
 
-def _put(caller: _Caller, events: Sequence[TurnEvent], *, afresh: bool) -> None:
-    for event in [*[TextReset()] * afresh, *events]:
-        caller.exchange.put(event)
-
-
-def _take_reply(tx: Tx, receipt: Receipt) -> Reply | None:
-    if inbox.holds(tx, receipt.id):
-        return None
-    if reply := receipts.take_as_caller(tx, receipt.id):
-        return reply
+def _from_outbox(tx: Tx, receipt: Receipt) -> Reply:
     text = outbox.take_reply(tx, receipt.address.key, receipt.id)
     return receipts.GONE if text is None else Reply(text)
 
 
-def _give_up(tx: Tx, *, receipt: Receipt, person: str, now: float) -> None:
+def _give_up(tx: Tx, entry_id: int) -> None:
     """The reply goes to the outbox, whether it is still to come or has just been left for the caller."""
-    inbox.forget_caller(tx, receipt.id)
-    if (reply := receipts.take_as_caller(tx, receipt.id)) and sessions.find(tx, receipt.address.key):
-        outbox.add_reply(tx, receipt, reply, now, person)
+    inbox.forget_caller(tx, entry_id)
+    left_replies.close(tx, entry_id, was_taken=False)

@@ -11,7 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
 from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Session
+from agentloop.sessions.session import SUBAGENT_CHANNEL, Session
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -75,9 +75,21 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.caller,
     )
     if entry.worker is None:
-        # So that a flood from one sender starves nobody.
-        tx.hand_out(entry.session, priority=1 - waiting_from(tx, entry.person))
+        hand_out(tx, entry.session, entry.person)
     return _entry(row)
+
+
+def hand_out(tx: Tx, session: str, person: str | None = None, *, again: bool = False) -> None:
+    """The more of its sender's messages wait, the later it goes, so that a flood starves nobody."""
+    priority = 1 - waiting_from(tx, person) if person else 0
+    tx.hand_out(session, priority, is_subagent=session.startswith(f"{SUBAGENT_CHANNEL}:"), again=again)
+
+
+def move_up(tx: Tx, session: str) -> Entry | None:
+    """The entry behind one that has ended. Its first job may have come and gone while the session was busy."""
+    if (entry := head(tx, session)) and entry.worker is None:
+        hand_out(tx, session, entry.person)
+    return entry
 
 
 def size(tx: Tx) -> int:
@@ -214,7 +226,8 @@ def remove(tx: Tx, entry: Entry) -> None:
 
 
 def clear(tx: Tx, session: str) -> None:
-    if tx.row("SELECT id FROM inbox WHERE session = ? AND COALESCE(worker, caller) IS NOT NULL LIMIT 1", session):
+    sql = "SELECT id FROM inbox WHERE session = ? AND COALESCE(worker, caller) IN (SELECT id FROM workers) LIMIT 1"
+    if tx.row(sql, session):
         raise SessionError(f"{session} has a turn running or waiting. Try again when it has ended, or send /stop.")
     tx.execute("DELETE FROM inbox WHERE session = ?", session)
 

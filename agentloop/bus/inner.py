@@ -7,7 +7,7 @@ from dataclasses import replace
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus import admission, inbox, outbox, receipts, relay
+from agentloop.bus import admission, inbox, left_replies, outbox, receipts, relay
 from agentloop.bus.callers import Callers
 from agentloop.bus.channel import Channel
 from agentloop.bus.consumer import Consumer
@@ -46,8 +46,8 @@ class InnerBus:
         self.metrics = metrics
         self.reception = Reception(db, worker, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
-        self.callers = Callers(db, clock, sending)
-        self.relay = Relay(db, sending)
+        self.callers = Callers(db, sending)
+        self.relay = Relay(db, sending, self.callers.hear)
         self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
         self._consumer: Consumer | None = None
         self.accepting = False
@@ -114,7 +114,7 @@ class InnerBus:
         self._delivery.wake(session)
 
     def emit(self, about: Receipt, event: TurnEvent) -> None:
-        is_awaited = self.callers.pass_on(about.id, event) | self.relay.send(about.id, event)
+        is_awaited = self.relay.send(about.id, event) or self.callers.pass_on(about.id, event)
         if not is_awaited and (channel := self._delivery.channels.get(about.address.channel)):
             self._delivery.drafts.note(about, event)
             try:
@@ -126,12 +126,12 @@ class InnerBus:
 
     def complete(self, tx: Tx, entry: Entry, address: Address, reply: Reply) -> None:
         """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
-        waits_elsewhere = relay.tell_caller(tx, entry, Bundle(entry.id))
+        caller = relay.tell_caller(tx, entry, Bundle(entry.id))
         inbox.remove(tx, entry)
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry, reply)
-        elif waits_elsewhere:
-            receipts.leave_for_caller(tx, entry, reply)
+        elif caller and caller != entry.worker:
+            left_replies.leave(tx, entry, caller, reply, self._clock.now())
         elif not (self.callers.wait_for(tx, entry) or self._floods(tx, entry)):
             # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
             sender = self._worker.id if self.messenger(address.channel) else None
@@ -146,6 +146,7 @@ class InnerBus:
         if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
+            await self._db.write(left_replies.expire, self._expired_at - _EXPIRE_EVERY_SECONDS)
             await self._db.write(limits.expire, self._expired_at)
             if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
                 logger.warning("Dropped {} messages that no channel took in 7 days", dropped)

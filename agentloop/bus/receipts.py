@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import InboundMessage, Outcome, Reply
 from agentloop.providers.model import Usage
-from agentloop.storage.database import Tx
+from agentloop.storage.database import Tx, marks
 
 GONE = Reply("This message was taken before, and its answer is no longer kept.", Outcome.FAILED)
 
@@ -37,41 +37,35 @@ def add(tx: Tx, entry: Entry) -> None:
 
 
 def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
-    sql = "UPDATE receipts SET reply = ?, turn = ? WHERE id = ?"
-    tx.execute(sql, json.dumps(asdict(reply)), entry.turn, entry.receipt)
+    sql = "UPDATE receipts SET reply = ?, turn = ?, person = ? WHERE id = ?"
+    tx.execute(sql, json.dumps(asdict(reply)), entry.turn, entry.person, entry.receipt)
 
 
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
     """None while the message is still being answered."""
     if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
-        return _reply(kept)
+        return read_reply(kept)
     return None if inbox.holds(tx, entry_id) else GONE
 
 
-def leave_for_caller(tx: Tx, entry: Entry, reply: Reply) -> None:
-    """For a message with no id of its own, whose caller waits at another worker."""
-    add(tx, named := replace(entry, receipt=_hashed(["caller", entry.id])))
-    keep_reply(tx, named, reply)
-
-
-def take_as_caller(tx: Tx, entry_id: int) -> Reply | None:
-    kept = tx.value("DELETE FROM receipts WHERE id = ? RETURNING reply", _hashed(["caller", entry_id]))
-    return _reply(kept) if kept else None
-
-
 def forget_replies(tx: Tx, session: str) -> None:
-    tx.execute("UPDATE receipts SET reply = NULL WHERE session = ?", session)
+    tx.execute("UPDATE receipts SET reply = NULL, person = NULL WHERE session = ?", session)
 
 
 def forget_reply(tx: Tx, session: str, turn: int) -> None:
-    tx.execute("UPDATE receipts SET reply = NULL WHERE session = ? AND turn = ?", session, turn)
+    tx.execute("UPDATE receipts SET reply = NULL, person = NULL WHERE session = ? AND turn = ?", session, turn)
+
+
+def forget_replies_to(tx: Tx, people: Sequence[str]) -> None:
+    """A request with no session leaves none through which its reply could be found."""
+    tx.execute(f"UPDATE receipts SET reply = NULL, person = NULL WHERE person IN ({marks(people)})", *people)
 
 
 def expire(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM receipts WHERE received_at < ? AND inbox_id NOT IN (SELECT id FROM inbox)", before)
 
 
-def _reply(kept: str) -> Reply:
+def read_reply(kept: str) -> Reply:
     reply = json.loads(kept)
     return Reply(reply["text"], Outcome(reply["outcome"]), Usage(**reply["usage"]), tuple(reply["notices"]))
 

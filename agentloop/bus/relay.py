@@ -1,7 +1,10 @@
-"""A turn's events, on their way to the worker at which its caller waits. The reply itself goes through the store."""
+"""A turn's events, on their way to the worker at which its caller waits. The reply itself goes through the store.
+
+They pass the database even where that is this worker, so one that has lost the turn streams nothing more of it.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 
@@ -43,14 +46,15 @@ class _Stream:
 
 
 class Relay:
-    def __init__(self, db: Database, background: Background) -> None:
+    def __init__(self, db: Database, background: Background, hear: Callable[[Bundle], None]) -> None:
+        self._hear = hear
         self._db = db
         self._background = background
         self._streams: dict[int, _Stream] = {}
 
     @contextmanager
     def carrying(self, entry: Entry) -> Iterator[None]:
-        if entry.caller not in (None, entry.worker):
+        if entry.caller:
             self._streams[entry.id] = _Stream(entry)
         try:
             yield
@@ -58,28 +62,29 @@ class Relay:
             self._streams.pop(entry.id, None)
 
     def send(self, entry_id: int, event: TurnEvent) -> bool:
-        """False if no caller waits elsewhere."""
-        if (stream := self._streams.get(entry_id)) and not isinstance(event, Reply):
-            if not stream.gathered:
-                self._background.start("Relaying a turn", self._flush_soon, entry_id)
-            stream.gathered.append(event)
-        return stream is not None
+        """False for an event that does not go this way."""
+        if (stream := self._streams.get(entry_id)) is None or isinstance(event, Reply):
+            return False
+        if not stream.gathered:
+            self._background.start("Relaying a turn", self._flush_soon, stream)
+        stream.gathered.append(event)
+        return True
 
     async def flush(self, entry_id: int) -> None:
         if (stream := self._streams.get(entry_id)) and stream.gathered:
             bundle = Bundle(entry_id, stream.bundles, stream.gathered)
             stream.gathered, stream.bundles = [], stream.bundles + 1
             with suppress(StorageError):
-                await self._db.read(tell_caller, stream.entry, bundle)
+                if await self._db.read(tell_caller, stream.entry, bundle) == stream.entry.worker:
+                    self._hear(bundle)
 
-    async def _flush_soon(self, entry_id: int) -> None:
-        await anyio.sleep(_GATHER_SECONDS)
-        await self.flush(entry_id)
+    async def _flush_soon(self, stream: _Stream) -> None:
+        await anyio.sleep(_GATHER_SECONDS if stream.bundles else 0)
+        await self.flush(stream.entry.id)
 
 
-def tell_caller(tx: Tx, entry: Entry, bundle: Bundle) -> bool:
-    """False if none waits at another worker."""
-    if (caller := inbox.caller_of(tx, entry)) is None or caller == entry.worker:
-        return False
-    tx.tell(caller, str(bundle))
-    return True
+def tell_caller(tx: Tx, entry: Entry, bundle: Bundle) -> str | None:
+    """Returns the worker at which the caller waits, which is told unless it is this one."""
+    if (caller := inbox.caller_of(tx, entry)) and caller != entry.worker:
+        tx.tell(caller, str(bundle))
+    return caller

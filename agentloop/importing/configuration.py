@@ -1,6 +1,5 @@
 """Writes a configuration beside the current one: a copy of it, with nanobot's settings laid over."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from agentloop.config import Config, Section, default_config_path
 from agentloop.config.schema import McpServerSettings, ModelSettings
 from agentloop.importing.channels import channel_sections
 from agentloop.importing.models import model_section
+from agentloop.importing.report import Report
 from agentloop.importing.source import Source
 from agentloop.importing.target import Target
 from agentloop.importing.tool_settings import mcp_section, policy_section, report_missing_tools, shell_section
@@ -43,9 +43,12 @@ def written_path(config: Config) -> Path:
 
 async def carry_configuration(source: Source, target: Target, owners: Sequence[str]) -> None:
     carried, path = _carried(source, owners), written_path(target.config)
-    text = _HEADING + yaml.safe_dump(_laid_over(_current(target.config), carried), sort_keys=False, allow_unicode=True)
+    merged = _laid_over(current := _current(target.config), carried, target.report)
+    if merged == current:
+        return
+    text = _HEADING + yaml.safe_dump(merged, sort_keys=False, allow_unicode=True)
     with source.attempt("config.json"):
-        if await target.add_files("files", json.dumps(carried), path, text.encode()):
+        if target.put_file(path, text.encode()):
             target.report.note(f"The configuration goes to {path}. Check it with `agentloop doctor -c`, then use it.")
     if unset := sorted({*_VARIABLE.findall(text)} - {*os.environ}):
         target.report.note(f"The configuration loads only where these are set: {', '.join(unset)}.")
@@ -93,17 +96,22 @@ def _current(config: Config) -> Values:
     return (config.source and yaml.load(decode_file(config.source.read_bytes()), _Loader)) or {}
 
 
-def _laid_over(current: Values, carried: Values, within: str = "") -> Values:
-    """A model or a server is replaced whole, so that no key goes to another's address. Rules and owners are kept."""
+def _laid_over(current: Values, carried: Values, report: Report, within: str = "") -> Values:
+    """A model or a server is replaced whole, so that no key goes to another's address. Rules and people are kept."""
     merged = dict(current)
     for name, value in carried.items():
         spelling = next((each for each in current if to_snake(str(each)) == name), name)
         old = current.get(spelling)
-        if isinstance(old, dict) and isinstance(value, dict) and name != "model" and within != "mcp_servers":
-            value = _laid_over(old, value, name)
-        elif name == "owners" and isinstance(old, list):
-            value = list(dict.fromkeys(map(str, (*old, *value))))
+        if isinstance(old, dict) and isinstance(value, dict) and name != "model" and within != "mcp_servers.":
+            value = _laid_over(old, value, report, f"{within}{name}.")
+            if name == "http" and value != old and old.get("role") == "owner":
+                report.note("nanobot's clients of the HTTP API are members, so `channels.http.role` is left out.")
+                del value["role"]
+        elif name in ("owners", "allow_from") and isinstance(old, list):
+            value = old + [each for each in value if each not in map(str, old)]
         elif old and value == "allow":
             value = old
+        elif old not in (None, value):
+            report.note(f"In the new configuration, `{within}{name}` is nanobot's and not the current one.")
         merged[spelling] = value
     return merged

@@ -35,6 +35,10 @@ async def link_owners(target: Target, owners: Sequence[str]) -> None:
         await target.change(partial(people.link, one=OWNER, other=each))
     if owners:
         target.report.note(f"{' and '.join([OWNER, *owners])} are one person, whom the memory files reach.")
+        if target.report.imported_before.total():
+            target.report.note(
+                "What was imported before stays as it is, so its schedules keep the rights that they had."
+            )
     else:
         target.report.note(
             f"The memory files reach only {OWNER}, at the terminal. "
@@ -55,7 +59,7 @@ async def carry_persona(source: Source, target: Target) -> None:
 async def carry_history(source: Source, target: Target, owners: Collection[str]) -> None:
     """nanobot's log of earlier summaries becomes a file that only owners' tools can search."""
     log = source.workspace / "memory" / "history.jsonl"
-    entries, of_others = [source.text(log.with_name("HISTORY.md")).strip()], 0
+    entries, of_others = source.text(log.with_name("HISTORY.md")).strip().split("\n\n"), 0
     for number, line in enumerate(source.text(log).split("\n"), 1):
         if not line.strip():
             continue
@@ -67,7 +71,10 @@ async def carry_history(source: Source, target: Target, owners: Collection[str])
                 of_others += 1
     if of_others:
         target.report.leave(source.name(log), f"{counted(of_others, 'entry', 'entries')} from chats not the owner's")
-    if text := clean("\n\n".join(filter(None, entries))):
+    kept = [each for each in entries if not has_credential(each)]
+    if secret := len(entries) - len(kept):
+        target.report.leave(source.name(log), f"{counted(secret, 'entry', 'entries')} with a password or a key")
+    if text := clean("\n\n".join(filter(None, kept))):
         with source.attempt(log):
             path = owners_folder(target.config).root / _HISTORY
             if await target.add_files("files", _HISTORY, path, f"{text}\n".encode()):

@@ -48,7 +48,11 @@ class Source:
         """Where several hold one key, the one that nanobot would use comes first."""
         shared = self.entries(self.folder / "sessions")
         own = _workspace_id(self.workspace)
-        folders = sorted((each for each in shared if each.is_dir()), key=lambda each: each.name != own)
+        folders = [each for each in shared if each.is_dir()]
+        if ours := [each for each in folders if each.name == own]:
+            for other in (each for each in folders if each.name != own):
+                self.report.leave(self.name(other), "these are another workspace's. Import it with --workspace")
+            folders = ours
         found = [path for folder in (*folders, self.workspace / "sessions") for path in self.entries(folder)]
         return [path for path in dict.fromkeys((*found, *shared)) if path.suffix == ".jsonl"]
 

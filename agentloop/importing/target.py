@@ -67,15 +67,24 @@ class Target:
     async def add_files(self, kind: Kind, identity: str, path: Path, content: bytes | list[File]) -> bool:
         """A file, or a folder of them. It appears whole or not at all, and replaces nothing."""
         files = [File(Path(), content)] if isinstance(content, bytes) else content
-        is_marked = await self.db.read(_is_marked, kind, identity) if self.db else False
-        if not is_marked:
-            if not os.path.lexists(path):
-                if not self.dry_run:
-                    _place(path, files)
-            # The same content is that of a run which ended before its mark.
-            elif not all(each.is_under(path) for each in files):
-                raise NotCarriedError(f"{path} exists already, and is never replaced")
+        if not (self.db and await self.db.read(_is_marked, kind, identity)):
+            self._put(path, files)
         return await self.add(kind, identity, lambda tx: None)
+
+    def put_file(self, path: Path, content: bytes) -> bool:
+        """With no mark, so deleting it has it written again. Returns whether it is new."""
+        is_new = self._put(path, [File(Path(), content)])
+        (self.report.added if is_new else self.report.imported_before)["files"] += 1
+        return is_new
+
+    def _put(self, path: Path, files: list[File]) -> bool:
+        if not os.path.lexists(path):
+            if not self.dry_run:
+                _place(path, files)
+            return True
+        if not all(each.is_under(path) for each in files):
+            raise NotCarriedError(f"{path} exists already, and is never replaced")
+        return False
 
     async def change(self, work: Callable[[Tx], object]) -> None:
         if self.db and not self.dry_run:

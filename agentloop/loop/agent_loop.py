@@ -102,7 +102,7 @@ class AgentLoop:
         # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
         awaited = parts.bus.callers.sessions if self._is_winding_down else set()
         for each in runnable:
-            if each.is_held or not leave_unheld or each.session in awaited:
+            if each.is_held or each.stop_requested or each.session in awaited or not leave_unheld:
                 self._lanes.resume(each)
         if leave_unheld:
             await self.sharing.hand_out_again([each.session for each in runnable if not each.is_held])

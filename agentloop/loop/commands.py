@@ -54,7 +54,7 @@ class CommandRunner:
 
         def end(tx: Tx) -> Entry | None:
             self.parts.bus.complete(tx, entry, session.address, reply)
-            return inbox.head(tx, entry.session)
+            return None if entry.kind == "priority" else inbox.move_up(tx, entry.session)
 
         following = await write_patiently(
             self.parts.db, end, lambda error: self.parts.bus.callers.abandon(entry.id, error)

@@ -129,7 +129,7 @@ class Journal:
             if session.parent:
                 return written, final, subagents.report_back(tx, entry, final, self._parts.worker, now)
             self._parts.bus.complete(tx, entry, session.address, final)
-            return written, final, inbox.head(tx, session.key)
+            return written, final, inbox.move_up(tx, session.key)
 
         await self._parts.bus.relay.flush(self.entry.id)
         written, final, following = await self.commit(end)

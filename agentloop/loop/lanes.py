@@ -65,6 +65,9 @@ class Lanes:
         self.wake(entry.session, entry.person)
         await self._lanes[entry.session].closed.wait()
 
+    def room(self, *, for_subagents: bool) -> int:
+        return (self._subagent_places if for_subagents else self._places).room
+
     def give_up_running(self) -> None:
         """For entries that have been lost to other workers. Their last commits will be refused."""
         for lane in self._lanes.values():
@@ -119,6 +122,6 @@ class Lanes:
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
             following = await self._serve(claim, lane.interrupt, place)
-            if following and (following.session == key or following.worker):
+            if following and (following.worker or not parts.worker.shares_work):
                 lane.person = following.person
                 self.wake(following.session, following.person)

@@ -10,6 +10,8 @@ import anyio
 class Places:
     def __init__(self, count: int) -> None:
         self._free = count
+        self.room = count
+        """How many turns can be here with none waiting for a place. One that waits for a person needs none."""
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, list[anyio.Event]] = {}
         """By person, those who were served longest ago first."""
@@ -71,11 +73,13 @@ class Place:
     @asynccontextmanager
     async def vacated(self) -> AsyncIterator[None]:
         """A turn that waits for a person keeps no other chat waiting."""
+        self._places.room += not self._waits
         self._waits += 1
         self.leave()
         try:
             yield
         finally:
             self._waits -= 1
+            self._places.room -= not self._waits
         if not self._waits:
             await self.take()

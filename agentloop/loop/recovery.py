@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from agentloop.bus import inbox
+from agentloop.bus import inbox, left_replies
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Reply
 from agentloop.errors import StorageError
@@ -84,7 +84,8 @@ def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
         only_suspect = entry.crashes >= SUSPECT_AFTER_CRASHES and not any(other.crashes for other in beside)
         inbox.suspend(tx, entry, crashed=crashed, strike=crashed and (not beside or only_suspect))
     for session in inbox.sessions_held_by(tx, worker):
-        tx.hand_out(session)
+        inbox.hand_out(tx, session)
+    left_replies.post_for(tx, worker)
     workers.unregister(tx, worker)
 
 

@@ -6,6 +6,7 @@ import anyio
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry, Runnable
+from agentloop.bus.relay import Bundle
 from agentloop.loop.lanes import Lanes
 from agentloop.loop.parts import Parts
 from agentloop.storage.database import Tx
@@ -24,9 +25,9 @@ class Sharing:
         """Until cancelled."""
         parts = self._parts
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(parts.db.listen, parts.worker.id, parts.bus.callers.hear)
+            tasks.start_soon(parts.db.listen, parts.worker.id, lambda text: parts.bus.callers.hear(Bundle.read(text)))
             with self._taking:
-                await parts.db.take_sessions(self, 2 * parts.config.agent.max_concurrent_turns)
+                await parts.db.take_sessions(self)
 
     def stop_taking(self) -> None:
         self._taking.cancel()
@@ -36,15 +37,18 @@ class Sharing:
 
         def hand_out(tx: Tx) -> None:
             for key in keys[:_MOST_SWEPT]:
-                tx.hand_out(key, again=True)
+                inbox.hand_out(tx, key, again=True)
 
         if keys and anyio.current_time() >= self._next_sweep:
             self._next_sweep = anyio.current_time() + _SWEEP_SECONDS
             await self._parts.db.write(hand_out)
 
+    def room(self, *, for_subagents: bool) -> int:
+        return self._lanes.room(for_subagents=for_subagents)
+
     async def serve(self, session: str) -> bool:
         head = await self._parts.db.read(inbox.head, session)
-        # Whoever holds the session goes on to the messages behind.
+        # Whoever holds the session hands it out again when its turn ends.
         return head is None or head.worker is not None or await self._run_from(head)
 
     async def stop(self, session: str) -> bool:

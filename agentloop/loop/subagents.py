@@ -106,7 +106,7 @@ def _following(entry: Entry, session: str, content: str, worker: Worker, now: fl
         role=entry.role,
         content=content,
         received_at=now,
-        worker=worker.keeper,
+        worker=worker.id if worker.keeps_requests else worker.keeper,
         origin_id=entry.origin_id or entry.id,
         schedule_id=entry.schedule_id,
     )

@@ -77,6 +77,7 @@ def _erase(tx: Tx, person: str, reason: Reason, now: float) -> Erasure:
         gone += withdrawal.change(tx, group, now, removed=messages)
     for key in {*(each.key for each, _ in footprint.group_turns), *(each.session for each in footprint.facts)}:
         receipts.forget_replies(tx, key)
+    receipts.forget_replies_to(tx, identities)
     tx.execute(f"UPDATE model_calls SET person = NULL WHERE {theirs}", *identities)
     tx.execute(f"UPDATE members SET name = NULL WHERE {theirs}", *identities)
     return erasures.record(tx, subject_of(person), reason, dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(+gone), now)

@@ -34,7 +34,7 @@ class Tx(Protocol):
     def scrub(self) -> None:
         """Ask that what this transaction deletes also leaves the database's log files soon."""
 
-    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
+    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
         """Have some worker look at a session once this transaction has committed. A higher priority goes first.
 
         With `again`, nothing is added while the last such job for the session is still there.
@@ -48,6 +48,9 @@ class Tx(Protocol):
 
 
 class JobTaker(Protocol):
+    def room(self, *, for_subagents: bool) -> int:
+        """The most sessions of that kind that it can be serving."""
+
     async def serve(self, session: str) -> bool:
         """Run a session until it has nothing left for this worker. False asks for a retry."""
 
@@ -70,7 +73,7 @@ class Database(Protocol):
 
     def is_present(self, tx: Tx, worker: str) -> bool: ...
 
-    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
+    async def take_sessions(self, taker: JobTaker) -> None:
         """Pass on the sessions that are handed out, until cancelled."""
 
     async def listen(self, worker: str, hear: Callable[[str], None]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,12 +14,13 @@ from pgqueuer import Job, PsycopgDriver, Queries, QueueManager
 from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment, QueryQueueBuilder
 from pgqueuer.errors import RetryRequested
 from pgqueuer.models import CancellationEvent
-from pgqueuer.types import Channel
+from pgqueuer.ports.repository import EntrypointExecutionParameter
+from pgqueuer.types import Channel, JobId, QueueEntrypoint
 
 from agentloop.errors import StorageError
 from agentloop.storage.database import Database, JobTaker, Tx
 
-_ENTRYPOINT = "agentloop_session"
+_CHATS, _SUBAGENTS = QueueEntrypoint("agentloop_chat"), QueueEntrypoint("agentloop_subagent")
 _TABLES = QueryQueueBuilder().qualified
 _CHANNEL = Channel(QueryQueueBuilder().settings.channel)
 _ENQUEUE = QueryQueueBuilder().build_enqueue_query("skip")
@@ -34,9 +36,12 @@ def install(connection: psycopg.Connection[Any]) -> None:
         connection.execute(QueryBuilderEnvironment().build_install_query())
 
 
-def enqueue(connection: psycopg.Connection[Any], session: str, priority: int, *, again: bool) -> None:
-    """Within the caller's transaction. Each message has a job, so none comes too late for one that is ending."""
-    values = [priority], [_ENTRYPOINT], [session.encode()], [timedelta()], [session if again else None], [None]
+def enqueue(
+    connection: psycopg.Connection[Any], session: str, priority: int, *, is_subagent: bool, again: bool
+) -> None:
+    """Within the caller's transaction."""
+    entrypoint = _SUBAGENTS if is_subagent else _CHATS
+    values = [priority], [entrypoint], [session.encode()], [timedelta()], [session if again else None], [None]
     psycopg.RawCursor(connection).execute(_ENQUEUE, values)
 
 
@@ -50,13 +55,13 @@ def cancel(tx: Tx, session: str) -> None:
         tx.value("SELECT pg_notify(?, ?)", _CHANNEL, event.model_dump_json())
 
 
-async def take_jobs(db: Database, options: dict[str, Any], taker: JobTaker, most_at_once: int) -> None:
+async def take_jobs(db: Database, options: dict[str, Any], taker: JobTaker) -> None:
     """Until cancelled, and across restarts of the database."""
     while True:
         try:
             async with AsyncExitStack() as stack:
                 driver = _Driver(await _connect(stack, options), await _connect(stack, options))
-                await _manage(db, driver, taker, most_at_once)
+                await _manage(db, driver, taker)
         except (psycopg.Error, StorageError) as error:
             logger.trace("The job queue will be reopened: {}", error)
         await anyio.sleep(1)
@@ -87,10 +92,41 @@ class _Driver(PsycopgDriver):
         return await self._queries.execute(query, *args)
 
 
-async def _manage(db: Database, driver: _Driver, taker: JobTaker, most_at_once: int) -> None:
-    manager = QueueManager(Queries(driver))
+class _Manager(QueueManager):
+    """It takes only as many jobs of each kind as can start at once, and leaves the rest to other workers."""
 
-    @manager.entrypoint(_ENTRYPOINT)
+    def __init__(self, driver: _Driver, taker: JobTaker) -> None:
+        super().__init__(Queries(driver))
+        self._taker = taker
+        self._taken: dict[QueueEntrypoint, set[JobId]] = {_CHATS: set(), _SUBAGENTS: set()}
+
+    async def fetch_jobs(
+        self, batch_size: int, global_concurrency_limit: int | None, heartbeat_timeout: timedelta
+    ) -> AsyncGenerator[Job, None]:
+        while not self.shutdown.is_set() and (rooms := self._rooms()):
+            most = min(batch_size, *rooms.values())
+            wanted = dict.fromkeys(rooms, EntrypointExecutionParameter(concurrency_limit=0))
+            jobs = await self.queries.dequeue(most, wanted, self.queue_manager_id, None, heartbeat_timeout)
+            for job in jobs:
+                self._taken[job.entrypoint].add(job.id)
+                yield job
+            if len(jobs) < most:
+                return
+
+    def _rooms(self) -> dict[QueueEntrypoint, int]:
+        rooms = {}
+        for entrypoint, taken in self._taken.items():
+            taken.intersection_update(self.job_context)
+            if (room := self._taker.room(for_subagents=entrypoint == _SUBAGENTS) - len(taken)) > 0:
+                rooms[entrypoint] = room
+        return rooms
+
+
+async def _manage(db: Database, driver: _Driver, taker: JobTaker) -> None:
+    manager = _Manager(driver, taker)
+
+    @manager.entrypoint(_CHATS)
+    @manager.entrypoint(_SUBAGENTS)
     async def handle(job: Job) -> None:
         context, session, step = manager.get_context(job.id), (job.payload or b"").decode(), taker.serve
         while not manager.shutdown.is_set():
@@ -98,14 +134,10 @@ async def _manage(db: Database, driver: _Driver, taker: JobTaker, most_at_once: 
                 if await step(session):
                     return
                 raise RetryRequested(_SECOND)
-            # The stopped turn has yet to commit, and the messages behind it may be stopped in their turn.
+            # The turn has yet to commit, and the stop may have been meant for a message behind it.
             context.cancellation, step = anyio.CancelScope(), taker.stop
 
-    running = asyncio.create_task(
-        manager.run(
-            _SECOND, _BATCH, max_concurrent_tasks=most_at_once + 2 * _BATCH, heartbeat_timeout=_HEARTBEAT_TIMEOUT
-        )
-    )
+    running = asyncio.create_task(manager.run(_SECOND, _BATCH, heartbeat_timeout=_HEARTBEAT_TIMEOUT))
     try:
         for seconds in itertools.count():
             if (await asyncio.wait([running], timeout=1))[0] or driver.is_lost:

@@ -148,8 +148,8 @@ class _Tx:
     def scrub(self) -> None:
         """The server's log is not ours to empty."""
 
-    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
-        job_queue.enqueue(self.connection, session, priority, again=again)
+    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
+        job_queue.enqueue(self.connection, session, priority, is_subagent=is_subagent, again=again)
 
     def cancel_jobs(self, session: str) -> None:
         job_queue.cancel(self, session)
@@ -185,8 +185,8 @@ class _Postgres(Batching):
         sql = f"SELECT now() < pg_postmaster_start_time() + ? * interval '1 s' OR EXISTS ({_HOLDERS})"
         return bool(tx.value(sql, _GRACE_SECONDS, _key(worker)))
 
-    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
-        await job_queue.take_jobs(self, _options(self._url), taker, most_at_once)
+    async def take_sessions(self, taker: JobTaker) -> None:
+        await job_queue.take_jobs(self, _options(self._url), taker)
 
     async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
         await notifications.listen(_options(self._url), worker, hear)

@@ -121,7 +121,7 @@ class _Tx:
     def scrub(self) -> None:
         self.scrub_at = self.scrub_at or time.monotonic() + _SCRUB_DELAY_SECONDS
 
-    def hand_out(self, session: str, priority: int = 0, *, again: bool = False) -> None:
+    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
         """A tick finds it."""
 
     def cancel_jobs(self, session: str) -> None:
@@ -152,7 +152,7 @@ class _Sqlite(Batching):
     def is_present(self, tx: Tx, worker: str) -> bool:
         return is_locked(self._path.parent / _WORKERS / worker)
 
-    async def take_sessions(self, taker: JobTaker, most_at_once: int) -> None:
+    async def take_sessions(self, taker: JobTaker) -> None:
         """Nothing is handed out."""
 
     async def listen(self, worker: str, hear: Callable[[str], None]) -> None:

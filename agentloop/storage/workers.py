@@ -15,7 +15,7 @@ class Worker:
     shares_work: bool = False
     """Messages are handed out to any worker."""
     keeps_requests: bool = False
-    """Those that a caller waits for stay here all the same, where a program's own tools and `deps` are."""
+    """Those that a caller waits for, and subagents, stay here all the same, with a program's own tools and `deps`."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
