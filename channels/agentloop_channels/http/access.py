@@ -1,12 +1,12 @@
 """Who may call."""
 
 import hmac
-from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from agentloop_channels.http.refusals import Refusal
-from agentloop_channels.http.settings import HttpSettings, is_loopback
+from agentloop_channels.http.settings import HttpSettings
+from agentloop_channels.listening.hosts import names_loopback
 
 
 def check_access(request: web.Request, settings: HttpSettings) -> None:
@@ -24,11 +24,7 @@ def check_access(request: web.Request, settings: HttpSettings) -> None:
 def _refuse_other_sites(request: web.Request) -> None:
     """Without a key, any page in the user's browser could call: directly, or by pointing its own name at loopback."""
     host = request.headers.get("Host", "")
-    try:
-        own_host = "@" not in host and is_loopback(urlsplit(f"//{host}").hostname or "")
-    except ValueError:
-        own_host = False
-    if not own_host:
+    if not names_loopback(host):
         raise Refusal(
             403, "foreign_host", "Without `api_key`, the Host header must be localhost or a loopback address."
         )

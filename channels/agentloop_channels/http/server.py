@@ -1,7 +1,5 @@
 """The routes, and the server's life."""
 
-import logging
-import os
 import re
 
 import anyio
@@ -18,6 +16,8 @@ from agentloop_channels.http.access import check_access
 from agentloop_channels.http.refusals import Refusal, bad_request
 from agentloop_channels.http.requests import CHANNEL, read_id, read_request
 from agentloop_channels.http.settings import HttpSettings
+from agentloop_channels.listening.hosts import origin
+from agentloop_channels.listening.site import listening
 
 MAX_BODY_BYTES = 25_000_000
 _PAGE = 1000
@@ -25,26 +25,9 @@ _TOO_LARGE = "The request's body is too large: the limit is 25 MB."
 
 
 async def serve(settings: HttpSettings, bus: MessageBus) -> None:
-    # aiohttp logs a malformed request with its bytes, which may hold the key.
-    silent = logging.Logger("agentloop.http", logging.CRITICAL)
-    runner = web.AppRunner(
-        _Api(settings, bus).application(), access_log=None, logger=silent, shutdown_timeout=2, handler_cancellation=True
-    )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise AgentLoopError(
-                f"Cannot listen on {settings.host}:{settings.port}: {cause}. Change `channels.http`."
-            ) from None
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        logger.info("Listening on http://{}:{}/v1", host, runner.addresses[0][1])
+    async with listening(_Api(settings, bus).application(), settings.host, settings.port, "http") as port:
+        logger.info("Listening on {}/v1", origin(settings.host, port))
         await anyio.sleep_forever()
-    finally:
-        with anyio.CancelScope(shield=True):
-            await runner.cleanup()
 
 
 class _Api:

@@ -1,19 +1,12 @@
 """The `channels.http` section."""
 
-import ipaddress
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from agentloop import Section
 from agentloop.config.schema import Key, Role
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+from agentloop_channels.listening.hosts import is_loopback
 
 
 class HttpSettings(Section):

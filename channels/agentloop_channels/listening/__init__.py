@@ -1,0 +1,1 @@
+"""What the channels that are web servers share."""
