@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from agentloop.compaction.marks import stand_in
+from agentloop.context.savings import whole_weight
 from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
+from agentloop.sessions.window import MOST_LIVE_MESSAGES
 from agentloop.storage.database import Tx
 from agentloop.text import estimate_tokens
 
@@ -44,9 +46,12 @@ def faults(tx: Tx) -> list[str]:
 
 def _move_back(tx: Tx, session: Session, mark: int) -> None:
     """The resume note told of what is now live again."""
-    tx.execute(
-        "UPDATE sessions SET cleared_to = ?, note_since = NULL WHERE id = ? AND cleared_to > ?", mark, session.id, mark
-    )
+    session = sessions.require(tx, session.key)
+    if session.cleared_to > mark:
+        returning = whole_weight(transcript.newest(tx, session.id, mark, session.cleared_to, MOST_LIVE_MESSAGES))
+        tokens = max(0, session.cleared_tokens - returning) if mark > session.dropped_to else 0
+        sql = "UPDATE sessions SET cleared_to = ?, cleared_tokens = ?, note_since = NULL WHERE id = ?"
+        tx.execute(sql, mark, tokens, session.id)
     tx.execute(
         """UPDATE sessions SET summarised_to = ?, idle_since = CASE WHEN parent IS NULL THEN last_active END
            WHERE id = ?""",

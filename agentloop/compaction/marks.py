@@ -9,6 +9,7 @@ from agentloop.bus import inbox
 from agentloop.compaction.wording import excerpt
 from agentloop.config.schema import CompactionSettings
 from agentloop.context.fidelity import weight
+from agentloop.context.savings import whole_weight
 from agentloop.sessions import approvals, derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
@@ -127,7 +128,7 @@ def drop_digest(tx: Tx, session: Session) -> None:
     end = max(session.summarised_to, tx.value("SELECT MAX(id) FROM messages WHERE session_id = ?", session.id) or 0)
     tx.execute(
         """UPDATE sessions SET summarised_to = ?, cleared_to = ?, dropped_to = ?, note_since = NULL,
-           idle_since = NULL, revision = revision + 1 WHERE id = ?""",
+           cleared_tokens = 0, idle_since = NULL, revision = revision + 1 WHERE id = ?""",
         *(end, end, end, session.id),
     )
 
@@ -145,7 +146,9 @@ def _clear(tx: Tx, session: Session, through: int, *, leave_note: bool) -> int:
     digest = summaries.digest(tx, replace(session, cleared_to=through))
     says_something = any(summary.last_id > session.cleared_to for summary in digest)
     note_since = session.last_active if leave_note and says_something else session.note_since
-    tx.execute("UPDATE sessions SET cleared_to = ?, note_since = ? WHERE id = ?", through, note_since, session.id)
+    tokens = whole_weight(transcript.newest(tx, session.id, session.cleared_to, through, MOST_LIVE_MESSAGES))
+    sql = "UPDATE sessions SET cleared_to = ?, note_since = ?, cleared_tokens = cleared_tokens + ? WHERE id = ?"
+    tx.execute(sql, through, note_since, tokens, session.id)
     return transcript.count(tx, session.id, session.cleared_to, through)
 
 

@@ -8,6 +8,7 @@ from agentloop.bus import inbox, members
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.compaction import withdrawal
+from agentloop.context.savings import footprint
 from agentloop.errors import StorageError
 from agentloop.loop import last_turn, subagents
 from agentloop.loop.parts import Parts
@@ -43,7 +44,7 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
     window = window_of(tx, session)
     if entry.turn is None:
         turn = sessions.start_turn(tx, session)
-        added = [transcript.append(tx, session.id, _as_message(entry, turn))]
+        added = [transcript.append(tx, session.id, as_message(entry, turn))]
     else:
         turn = entry.turn
         unstarted = approvals.waiting_calls(tx, entry.id)
@@ -71,8 +72,10 @@ class Journal:
 
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
-        now = self._parts.clock.now()
-        self._unsaved_calls.append(ModelCall(now, self.window.session.chat, self.person, "turn", model, used))
+        parts, session = self._parts, self.window.session
+        budget = parts.models.for_session(session.model).prompt_budget
+        left = footprint(self.window, self.turn, used.input_tokens, budget, parts.config)
+        self._unsaved_calls.append(ModelCall(parts.clock.now(), session.chat, self.person, "turn", model, used, left))
 
     async def record(self, message: Message, quotes: Sequence[Quote] = ()) -> None:
         await self._checkpoint(lambda tx: [self._append(tx, message, quotes)])
@@ -171,9 +174,9 @@ class Journal:
         return self._join(tx, inbox.take_album(tx, self.entry))
 
     def _join(self, tx: Tx, entries: Sequence[Entry]) -> list[Message]:
-        return [transcript.append(tx, self.window.session.id, _as_message(entry, self.turn)) for entry in entries]
+        return [transcript.append(tx, self.window.session.id, as_message(entry, self.turn)) for entry in entries]
 
 
-def _as_message(entry: Entry, turn: int) -> Message:
+def as_message(entry: Entry, turn: int) -> Message:
     message = Message("user", entry.content, entry.received_at, turn, entry.person, entry.name)
     return replace(message, automatic=entry.automatic, attachments=entry.attachments, receipt=entry.receipt)

@@ -52,6 +52,8 @@ class Session:
     cleared_to: int
     """The live window starts after this message."""
     summarised_to: int
+    cleared_tokens: int
+    """The weight of the messages that the digest stands for."""
     parent: str | None
     """For a subagent, the key of the session that it works for."""
     is_owners: bool
@@ -64,6 +66,11 @@ class Session:
     @property
     def key(self) -> str:
         return self.address.key
+
+    @property
+    def compacted_to(self) -> int:
+        """The last message that the digest stands for, or 0."""
+        return self.cleared_to if self.cleared_to > self.dropped_to else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +210,7 @@ def _session(row: Row) -> Session:
         dropped_to=row["dropped_to"],
         cleared_to=row["cleared_to"],
         summarised_to=row["summarised_to"],
+        cleared_tokens=row["cleared_tokens"],
         parent=row["parent"],
         is_owners=bool(row["is_owners"]),
     )

@@ -1,7 +1,7 @@
 """Tokens and cost, per model call."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Literal
 
 from agentloop.providers.model import Usage
@@ -16,6 +16,17 @@ _SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost) AS unpriced, SUM(cost) AS c
 
 
 @dataclass(frozen=True, slots=True)
+class Footprint:
+    """What compaction had done to the prompt of a turn's call."""
+
+    message_id: int | None = None
+    """The turn's first."""
+    compacted_to: int = 0
+    shortened: int = 0
+    saved_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class ModelCall:
     called_at: float
     session: str
@@ -23,6 +34,7 @@ class ModelCall:
     purpose: str
     model: str
     usage: Usage
+    footprint: Footprint = field(default_factory=Footprint)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +55,8 @@ def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
     for call in calls:
         tx.execute(
             """INSERT INTO model_calls (called_at, session, person, purpose, model, input_tokens, output_tokens,
-               cached_tokens, cache_write_tokens, cost) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+               cached_tokens, cache_write_tokens, cost, message_id, compacted_to, shortened, saved_tokens)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             call.called_at,
             call.session,
             call.person,
@@ -54,6 +67,7 @@ def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
             call.usage.cached_tokens,
             call.usage.cache_write_tokens,
             call.usage.cost,
+            *astuple(call.footprint),
         )
         limits.count_spending(tx, call.person, call.usage, call.called_at)
 

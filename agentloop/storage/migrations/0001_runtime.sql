@@ -23,10 +23,12 @@ CREATE TABLE sessions (
     dropped_to BIGINT NOT NULL DEFAULT 0,         -- the digest starts after this
     cleared_to BIGINT NOT NULL DEFAULT 0,         -- the live window starts after this
     summarised_to BIGINT NOT NULL DEFAULT 0,
+    cleared_tokens BIGINT NOT NULL DEFAULT 0,     -- the weight of what lies between dropped_to and cleared_to
     compactor TEXT REFERENCES workers (id) ON DELETE SET NULL,
     CHECK (dropped_to <= cleared_to AND cleared_to <= summarised_to)
 );
 CREATE INDEX sessions_idle ON sessions (idle_since) WHERE idle_since IS NOT NULL;
+CREATE INDEX sessions_by_activity ON sessions (last_active, id);
 CREATE INDEX sessions_compactor ON sessions (compactor) WHERE compactor IS NOT NULL;
 
 CREATE TABLE messages (
@@ -47,6 +49,7 @@ CREATE TABLE messages (
 );
 CREATE INDEX messages_in_order ON messages (session_id, id);
 CREATE INDEX messages_set_aside ON messages (session_id) WHERE set_aside = 'crashed';
+CREATE INDEX messages_unanswered ON messages (id) WHERE set_aside <> 'silent' AND role = 'user';
 
 CREATE TABLE summaries (
     id SERIAL_KEY,
@@ -123,6 +126,11 @@ CREATE TABLE model_calls (
     output_tokens BIGINT NOT NULL,
     cached_tokens BIGINT NOT NULL,
     cache_write_tokens BIGINT NOT NULL,
-    cost DOUBLE PRECISION                         -- US dollars, or NULL where the price is unknown
+    cost DOUBLE PRECISION,                        -- US dollars, or NULL where the price is unknown
+    message_id BIGINT,                            -- the first message of its turn; NULL for housekeeping
+    compacted_to BIGINT NOT NULL DEFAULT 0,       -- its session's cleared_to, or 0 if only /new has moved that
+    shortened INTEGER NOT NULL DEFAULT 0,         -- live messages that had stepped down the ladder
+    saved_tokens BIGINT NOT NULL DEFAULT 0        -- how much larger its prompt would have been without compaction
 );
-CREATE INDEX model_calls_by_session ON model_calls (session);
+CREATE INDEX model_calls_by_session ON model_calls (session, id);
+CREATE INDEX model_calls_by_time ON model_calls (called_at);
