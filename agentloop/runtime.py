@@ -18,6 +18,7 @@ from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
 from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
+from agentloop.inspection import OperatorChannel
 from agentloop.loop.archive import Archive
 from agentloop.loop.engine import Blueprint, Engine, running_engine
 from agentloop.loop.hosting import Hosting
@@ -161,6 +162,8 @@ class Runtime:
                 await stack.enter_async_context(self)
             for channel in chosen:
                 stack.enter_context(self.bus.attached(channel))
+                if isinstance(channel, OperatorChannel):
+                    channel.parts = self._engine.parts
             self.is_serving = True
             stack.callback(setattr, self, "is_serving", False)
             with first_own_error():

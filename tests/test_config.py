@@ -6,6 +6,7 @@ import pytest
 from agentloop import Runtime, Section
 from agentloop.config import Config
 from agentloop.errors import ConfigError
+from agentloop_channels.console import ConsoleSettings
 from agentloop_channels.http import HttpSettings
 from agentloop_channels.slack import SlackSettings
 from agentloop_channels.telegram import TelegramSettings
@@ -147,7 +148,7 @@ def test_the_example_has_the_recommended_settings_and_its_comments_are_valid(loa
 
 def test_the_reference_names_every_key():
     reference = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    sections = {Config, HttpSettings, TelegramSettings, SlackSettings}
+    sections = {Config, ConsoleSettings, HttpSettings, TelegramSettings, SlackSettings}
     for field in Config.model_fields.values():
         kinds = (field.annotation, *typing.get_args(field.annotation))
         sections |= {kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)}

@@ -63,7 +63,7 @@ def role_of(tx: Tx, person: str, unguarded: Role | None = None) -> Role | None:
 
 
 def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
-    """Each owner's latest direct chat on these channels, and every terminal that is open."""
+    """Each owner's latest direct chat on these channels, and every terminal or console that is open."""
     latest: dict[str, Address] = {}
     for channel in channels:
         # Platforms take a person's id for their direct chat, so an owner is reached before they have spoken.

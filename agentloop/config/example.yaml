@@ -49,6 +49,9 @@ channels:                             # what `agentloop serve` runs
     port: 8765
     # api_key: ${AGENTLOOP_API_KEY}
     # role: member                    # or owner
+  # console:                          # a web page for the owner; `serve` prints its sign-in link
+  #   host: 127.0.0.1
+  #   port: 8766
   # telegram:
   #   token: ${TELEGRAM_TOKEN}        # from @BotFather
   #   allow_from: []                  # ids, or ["*"] for anyone; others get a pairing code

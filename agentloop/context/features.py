@@ -24,7 +24,10 @@ class Feature:
         return []
 
     async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> Addition | None:
-        """Asked at the start of a turn, and with no `entry` for a report on the next one."""
+        """Asked at the start of a turn, and with no `entry` for a report on the next one.
+
+        An `entry` without a turn is only being previewed, so nothing may be stored for it.
+        """
         return None
 
     def turn_ended(self, tx: Tx, session: Session, reply: Reply) -> None:

@@ -41,7 +41,7 @@ def for_turn(tx: Tx, viewer: Viewer, session: Session, turn: int, request: str, 
     bank = tx.row("SELECT * FROM banks WHERE session_id = ? AND turn = ? ORDER BY id DESC LIMIT 1", session.id, turn)
     if bank and len(kept := _items(tx, bank)) == bank["size"]:
         return _block([row["text"] for row in kept])
-    chosen = _choose(tx, viewer, relevance.terms_of(request), min(_MOST_BYTES, budget // 8 * BYTES_PER_TOKEN))
+    chosen = _choose(tx, viewer, request, budget)
     block = _block([each.text for each in chosen])
     sql = "INSERT INTO banks (session_id, turn, person, size, digest) VALUES (?, ?, ?, ?, ?) RETURNING id"
     bank_id = tx.value(sql, session.id, turn, viewer.person, len(chosen), hashlib.sha256(block.encode()).hexdigest())
@@ -50,6 +50,11 @@ def for_turn(tx: Tx, viewer: Viewer, session: Session, turn: int, request: str, 
         item_id = tx.value(sql, bank_id, f"{item.table.removesuffix('s')} {item.id}", item.text)
         derived.rests_on(tx, "bank_items", item_id, [item.id], item.table)
     return block
+
+
+def preview(tx: Tx, viewer: Viewer, request: str, budget: int) -> str:
+    """The bank that a new turn would get. Nothing is frozen."""
+    return _block([each.text for each in _choose(tx, viewer, request, budget)])
 
 
 def seen_by(tx: Tx, viewer: Viewer) -> list[Bank]:
@@ -75,7 +80,8 @@ def _block(lines: Sequence[str]) -> str:
     return "\n".join([_OPENING, *lines, _CLOSING]) if lines else ""
 
 
-def _choose(tx: Tx, viewer: Viewer, request: frozenset[int], most_bytes: float) -> list[_Item]:
+def _choose(tx: Tx, viewer: Viewer, text: str, budget: int) -> list[_Item]:
+    request, most_bytes = relevance.terms_of(text), min(_MOST_BYTES, budget // 8 * BYTES_PER_TOKEN)
     chosen: list[_Item] = []
 
     def take(items: Iterable[_Item], most: int) -> None:

@@ -25,8 +25,12 @@ class ExperienceKeeper(Feature):
 
     async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> Addition | None:
         session = window.session
-        if entry is None or entry.turn is None or session.is_temporary:
+        if entry is None or session.is_temporary:
             return None
+        if entry.turn is None:
+            asked, person = entry.content, entry.on_behalf_of(session)
+            bank = await self._db.read(lambda tx: banks.preview(tx, Viewer.of(tx, person, session.key), asked, budget))
+            return Addition("Experience", this_turn=bank) if bank else None
         turn = entry.turn
         request = "\n".join(each.content for each in window.messages if each.turn == turn and each.role == "user")
 

@@ -32,6 +32,10 @@ def register(tx: Tx, worker: Worker) -> None:
     tx.execute(sql, worker.id, worker.attended_session)
 
 
+def attend(tx: Tx, worker: str, session: str | None) -> None:
+    tx.execute("UPDATE workers SET attended_session = ? WHERE id = ?", session, worker)
+
+
 def registered(tx: Tx) -> list[str]:
     return [row["id"] for row in tx.rows("SELECT id FROM workers")]
 

@@ -26,11 +26,14 @@ class Secrets:
     def __init__(self, config: Config) -> None:
         found = {*_within(config), *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))}
         found |= {value.split()[-1] for value in found if value.lower().startswith(("bearer ", "basic "))}
-        found -= _PLACEHOLDERS
+        self._longest_first: list[str] = []
+        self.add(*found - _PLACEHOLDERS)
+
+    def add(self, *found: str) -> None:
         spellings = {
             form for each in found if len(each) >= _SHORTEST for form in (each, quote(each, ""), json.dumps(each)[1:-1])
         }
-        self._longest_first = sorted(spellings, key=len, reverse=True)
+        self._longest_first = sorted({*self._longest_first, *spellings}, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         for secret in self._longest_first:

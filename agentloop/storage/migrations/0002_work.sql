@@ -1,4 +1,4 @@
-ALTER TABLE workers ADD COLUMN attended_session TEXT;                -- where someone sits at this process's terminal
+ALTER TABLE workers ADD COLUMN attended_session TEXT;                -- where someone sits at its terminal or console
 
 ALTER TABLE sessions ADD COLUMN parent TEXT REFERENCES sessions (key) ON DELETE CASCADE;   -- set for a subagent
 ALTER TABLE sessions ADD COLUMN is_owners INTEGER NOT NULL DEFAULT 0;                      -- an owner's direct chat

@@ -1,0 +1,119 @@
+"""The console's own chat. The page shows its transcript, and this adds all that a transcript lacks."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agentloop import InboundMessage, Notice, Outcome, Reply
+from agentloop.bus.exchange import Exchange
+from agentloop.errors import AgentLoopError
+from agentloop.inspection import pending, seat
+from agentloop.inspection.seat import Activity
+from agentloop.logs import log_failure
+from agentloop.loop.parts import Parts
+from agentloop_channels.console.draft import CHAT, Draft
+from agentloop_channels.console.markdown import Piece, pieces
+
+_SENDER = "owner"
+_NOTES_KEPT = 50
+_LONGEST_WAIT_SECONDS = 0.5
+NoteKind = Literal["command", "notice", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    id: int
+    kind: NoteKind
+    command: str | None
+    markdown: list[Piece]
+    after: int | None
+    """The message that it follows. None where the store could not say."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatState:
+    key: str
+    version: int
+    activity: Activity
+    draft: list[Piece]
+    notes: list[Note]
+    """Those that the page does not have yet."""
+
+
+class Chat:
+    def __init__(self, parts: Parts, draft: Draft, tasks: TaskGroup) -> None:
+        self._parts = parts
+        self._draft = draft
+        self._tasks = tasks
+        self._notes: deque[Note] = deque(maxlen=_NOTES_KEPT)
+        # Ids rise across restarts too, because an open page asks only for those after its last.
+        self._last_note_id = int(parts.clock.now() * 1000)
+
+    async def say(self, text: str) -> None:
+        """Returns once the message is stored. Its turn is followed here, whatever becomes of the page."""
+        message = InboundMessage(CHAT.channel, _SENDER, CHAT.chat_id, text, role="owner")
+        is_command = self._parts.bus.kind_of(message) != "message"
+        self._tasks.start_soon(self._follow, await self._parts.bus.request(message), text if is_command else None)
+        self._draft.touch()
+
+    async def state(self, seen_version: int | None, seen_note: int) -> ChatState:
+        """With a `seen_version`, it waits for news, but only briefly: other workers' show only in the store."""
+        if seen_version is not None:
+            with anyio.move_on_after(_LONGEST_WAIT_SECONDS):
+                await self._draft.changed_since(seen_version)
+        version, draft = self._draft.version, self._draft.text
+        activity = await seat.activity(self._parts, CHAT.key)
+        if activity.has_mail:
+            # A reload cancels this request, and must not lose what has left the outbox by then.
+            self._tasks.start_soon(self._collect, collected := anyio.Event())
+            await collected.wait()
+        written = await anyio.to_thread.run_sync(pieces, draft) if draft and activity.is_busy else []
+        return ChatState(CHAT.key, version, activity, written, [each for each in self._notes if each.id > seen_note])
+
+    async def _follow(self, exchange: Exchange, command: str | None) -> None:
+        try:
+            with exchange:
+                async for event in exchange:
+                    self._draft.note(exchange.receipt, event)
+                    if isinstance(event, Notice) and not await self._asks_approval(event.text):
+                        await self._add_note("notice", event.text)
+                    elif isinstance(event, Reply):
+                        await self._note_ending(event, command)
+        except AgentLoopError as error:
+            self._keep("error", str(error), command, after=None)
+        except Exception as error:
+            log_failure("The console lost track of a turn", error)
+
+    async def _note_ending(self, reply: Reply, command: str | None) -> None:
+        if reply.outcome == Outcome.TRUNCATED:
+            await self._add_note("notice", "The reply reached the model's limit on length.")
+        elif reply.outcome == Outcome.COMMAND:
+            await self._add_note("command", reply.text, command)
+        elif reply.text and reply.outcome not in (Outcome.ANSWERED, Outcome.STOPPED):
+            await self._add_note("error" if reply.outcome.is_error else "notice", reply.text)
+
+    async def _asks_approval(self, text: str) -> bool:
+        """The page shows those from the store, with buttons."""
+        return any(each.text in text for each in (await pending.attention(self._parts)).questions)
+
+    async def _collect(self, done: anyio.Event) -> None:
+        try:
+            for message in await self._parts.bus.collect(CHAT.key):
+                is_reply = message.reply_to and await seat.has_replied(self._parts, CHAT.key, message.content)
+                if not (is_reply or message.buttons):
+                    await self._add_note("notice", message.content)
+        except AgentLoopError as error:
+            log_failure("The console could not collect its messages", error)
+        finally:
+            done.set()
+
+    async def _add_note(self, kind: NoteKind, text: str, command: str | None = None) -> None:
+        self._keep(kind, text, command, (await seat.activity(self._parts, CHAT.key)).last_id)
+
+    def _keep(self, kind: NoteKind, text: str, command: str | None, after: int | None) -> None:
+        self._last_note_id += 1
+        self._notes.append(Note(self._last_note_id, kind, command, pieces(text), after))
+        self._draft.touch()

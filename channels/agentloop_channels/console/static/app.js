@@ -1,0 +1,100 @@
+// Signs in, draws the frame, and shows the view that the address names.
+
+import { pause, token } from "./api.js";
+import { pairingCount, refreshAttention, tray } from "./approvals.js";
+import { h, show } from "./dom.js";
+import { icon } from "./icons.js";
+import { chat } from "./views/chat.js";
+import { memory } from "./views/memory.js";
+import { pairing } from "./views/pairing.js";
+import { schedules } from "./views/schedules.js";
+import { session } from "./views/session.js";
+import { sessions } from "./views/sessions.js";
+import { setAside } from "./views/set-aside.js";
+import { signIn } from "./views/sign-in.js";
+import { usage } from "./views/usage.js";
+import { button, empty, href, problem, toasts } from "./widgets.js";
+
+const THEME = "agentloop-theme";
+const ATTENTION_MILLISECONDS = 1500;
+const VIEWS = new Map([
+  ["chat", { title: "Chat", build: chat }],
+  ["sessions", { title: "Sessions", build: sessions }],
+  ["session", { title: "Session", build: session, under: "sessions" }],
+  ["usage", { title: "Usage", build: usage }],
+  ["memory", { title: "Memory", build: memory }],
+  ["pairing", { title: "Pairing", build: pairing, count: pairingCount }],
+  ["schedules", { title: "Schedules", build: schedules }],
+  ["set-aside", { title: "Set aside", build: setAside }],
+]);
+
+const root = document.documentElement;
+const main = h("main", { tabindex: -1 });
+const offline = h("p.offline", { role: "alert", hidden: true });
+const links = [...VIEWS]
+  .filter(([, view]) => !view.under)
+  .map(([name, view]) => h("a", { href: href(name) }, icon(name), h("span", view.title), view.count));
+const frame = h(
+  "div.frame",
+  button("Skip to content", () => main.focus(), "skip"),
+  h("div.brand", h("img", { src: "icon.svg", alt: "" }), "agentloop"),
+  h("nav.places", { "aria-label": "Views" }, links),
+  h(
+    "div.own",
+    button([icon("theme"), h("span", "Switch theme")], switchTheme, "quiet"),
+    button([icon("leave"), h("span", "Sign out")], () => signOut(), "quiet"),
+  ),
+  h("div.stage", offline, main),
+  toasts,
+);
+let leaving = new AbortController();
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const chosen = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  localStorage.setItem(THEME, (root.dataset.theme = chosen === system ? "" : chosen));
+}
+
+function signOut(reason) {
+  token.clear();
+  leaving.abort();
+  show(main);
+  show(document.body, signIn(route, reason));
+}
+
+async function route() {
+  if (location.hash.startsWith("#token=")) {
+    token.set(new URLSearchParams(location.hash.slice(1)).get("token"));
+    history.replaceState(null, "", href("chat"));
+  }
+  if (!token.get()) return signOut();
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const [, name, query] = location.hash.match(/^#\/([^?]+)\??(.*)/) ?? ["", "chat", ""];
+  const view = VIEWS.get(name) ?? { title: "Not found", build: () => empty("There is no such view.") };
+  if (!frame.isConnected) show(document.body, frame);
+  for (const link of links) link.ariaCurrent = link.hash === href(view.under ?? name) ? "page" : null;
+  document.title = `${view.title} · agentloop`;
+  const building = async () => view.build(Object.fromEntries(new URLSearchParams(query)), signal);
+  const content = await building().catch((error) => h("div.page", problem(error)));
+  if (signal.aborted) return;
+  show(main, !content.contains(tray) && tray, content);
+  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+}
+
+async function watch() {
+  for (;;) {
+    if (token.get() && !document.hidden) {
+      const trouble = await refreshAttention().catch((error) => error);
+      offline.hidden = !(trouble && token.get());
+      offline.textContent = trouble?.message ?? "";
+    }
+    await pause(ATTENTION_MILLISECONDS);
+  }
+}
+
+root.dataset.theme = localStorage.getItem(THEME) ?? "";
+addEventListener("hashchange", route);
+addEventListener("refused", () => signOut("That token is not valid."));
+route();
+watch();

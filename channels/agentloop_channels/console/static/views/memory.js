@@ -1,0 +1,109 @@
+import { get, post } from "../api.js";
+import { h } from "../dom.js";
+import { moment } from "../format.js";
+import {
+  badge,
+  button,
+  confirm,
+  empty,
+  heading,
+  href,
+  meta,
+  paged,
+  rows,
+  searchBox,
+  sessionLink,
+  tabs,
+  whoAndWhere,
+} from "../widgets.js";
+
+const STATUS_TONES = { succeeded: "teal", failed: "red", corrected: "amber" };
+
+const source = ({ session, message_id: id, role, text }) =>
+  h("blockquote", sessionLink(session, id, `m${id}`), h("span", text || `(a call by the ${role})`));
+
+function actions(kind, id, refresh, correcting, forgetting) {
+  const ask = (question) => async () => (await confirm(question)) && refresh();
+  const correct = { ...correcting, verb: "Save", act: (text) => post(`${kind}/correct`, { id, text }) };
+  const forget = { ...forgetting, verb: "Forget", act: () => post(`${kind}/forget`, { id }) };
+  return h("div.actions", correcting && button("Correct", ask(correct)), button("Forget", ask(forget)));
+}
+
+const factRow = ({ fact, sources }, refresh) => [
+  h(
+    "div",
+    h("p.lead", fact.text),
+    meta(
+      [badge(fact.type), fact.pinned && badge("pinned", "teal")],
+      whoAndWhere(fact.person, fact.session),
+      moment(fact.said_at),
+      !sources.length && "Entered directly",
+    ),
+    sources.map(source),
+  ),
+  actions(
+    "facts",
+    fact.id,
+    refresh,
+    { title: "Correct this fact", about: "The new text takes its place, for the same person.", value: fact.text },
+    {
+      title: "Forget this fact?",
+      about: `“${fact.text}” Its messages stay in the transcript, and yield no fact again.`,
+    },
+  ),
+];
+
+function caseRow({ case: kept, sources }, refresh) {
+  const details = { Approach: kept.approach, "Applies to": kept.applies_to, Outcome: kept.outcome };
+  const isFinished = ["succeeded", "failed"].includes(kept.status);
+  return [
+    h(
+      "div",
+      h("p.lead", kept.objective),
+      meta(
+        badge(kept.status, STATUS_TONES[kept.status]),
+        `Case ${kept.id}${kept.supersedes ? `, in place of case ${kept.supersedes}` : ""}`,
+        whoAndWhere(kept.person, kept.session),
+        moment(kept.updated_at),
+      ),
+      h(
+        "dl.details",
+        Object.entries(details).map(([name, text]) => text && [h("dt", name), h("dd", text)]),
+      ),
+      sources.map(source),
+    ),
+    actions(
+      "cases",
+      kept.id,
+      refresh,
+      isFinished && { title: "Correct this case", about: "What should be done instead?", value: kept.approach },
+      {
+        title: "Forget this case?",
+        about: `“${kept.objective}” Its evidence and the patterns that rest on it go too.`,
+      },
+    ),
+  ];
+}
+
+export function memory(values) {
+  const kind = values.kind === "cases" ? "cases" : "facts";
+  const hint =
+    kind === "facts"
+      ? "They come from what people say, and from /remember."
+      : "They are kept while experience.enabled is set.";
+  const list = paged(
+    (cursor) => get(kind, { query: values.query, cursor }),
+    (items) => rows(items, (each) => (kind === "facts" ? factRow : caseRow)(each, list.refresh)),
+    () => (values.query ? empty(`No ${kind} match`) : empty(`No ${kind} yet`, hint)),
+  );
+  const kinds = tabs("Kind", [
+    ["Facts", href("memory"), kind === "facts"],
+    ["Cases", href("memory", { kind: "cases" }), kind === "cases"],
+  ]);
+  const search = searchBox(`Search ${kind}`, "memory", values, list.restart);
+  return h(
+    "div.page",
+    heading("Memory", "What the agent keeps, and the messages it came from.", kinds, search),
+    list.element,
+  );
+}

@@ -1,0 +1,69 @@
+import { get, post } from "../api.js";
+import { refreshAttention } from "../approvals.js";
+import { h } from "../dom.js";
+import { moment } from "../format.js";
+import { badge, button, confirm, empty, heading, meta, paged, rows } from "../widgets.js";
+
+const who = ({ name, person }) => h("p.lead", h("bdi", name ?? person));
+
+export function pairing() {
+  const refresh = () => Promise.all([members.restart(), requests.refresh(), refreshAttention()]);
+  const change = (path, body) => () => post(path, body).then(refresh);
+  const ask = (question) => async () => (await confirm(question)) && refresh();
+
+  const request = ({ code, person, ...each }) => [
+    h("div", who({ person, ...each }), meta(h("code", code), h("bdi", person), `Until ${moment(each.expires_at)}`)),
+    h(
+      "div.actions",
+      button("Turn down", change("pairing/revoke", { person })),
+      button(
+        "Make owner",
+        ask({
+          title: "Make this person an owner?",
+          about: `${person} will be able to use the owners' tools and files, and to approve calls.`,
+          verb: "Make owner",
+          act: () => post("pairing/approve", { code, role: "owner" }),
+        }),
+      ),
+      button("Let in", change("pairing/approve", { code }), "primary"),
+    ),
+  ];
+
+  const member = ({ person, role, paired, name }) => [
+    h(
+      "div",
+      who({ name, person }),
+      meta(
+        badge(role, role === "owner" ? "teal" : ""),
+        name && h("bdi", person),
+        paired ? "Paired" : "In the configuration",
+      ),
+    ),
+    paired &&
+      button(
+        "Revoke",
+        ask({
+          title: "Revoke this pairing?",
+          about: `${person} will have to ask again. Their sessions stay.`,
+          verb: "Revoke",
+          act: () => post("pairing/revoke", { person }),
+        }),
+      ),
+  ];
+
+  const requests = paged(
+    async () => ({ items: await get("pairing") }),
+    (items) => rows(items, request),
+    () => empty("No requests", "A stranger who writes to your bot gets a code, and shows here for an hour."),
+  );
+  const members = paged(
+    (cursor) => get("members", { cursor }),
+    (items) => rows(items, member),
+    () => empty("Nobody yet"),
+  );
+  const top = heading(
+    "Pairing",
+    "Who may talk to the agent on chat platforms. Check the code with them: anyone can choose a name.",
+  );
+  return h("div.page", top, h("h2", "Requests"), requests.element, h("h2", "Let in"), members.element);
+}
