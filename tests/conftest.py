@@ -7,6 +7,7 @@ from loguru import logger
 
 from agentloop import Runtime
 from agentloop.testing import ModelServer, MovableClock
+from tests.consoles import Console
 from tests.platforms import Slack, Telegram
 from tests.postgres import Postgres, find_programs
 from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, is_provider_variable, serving, until
@@ -93,6 +94,14 @@ def make(tmp_path, clock, database_url):
 @pytest.fixture
 def start(make, stack):
     return lambda model, **settings: stack.enter_async_context(make(model, **settings))
+
+
+@pytest.fixture
+def console_on(start, stack):
+    async def begin(model, console=None, **settings):
+        return await Console.on(await start(model, **settings), stack, **(console or {}))
+
+    return begin
 
 
 @pytest.fixture

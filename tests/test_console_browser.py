@@ -1,0 +1,255 @@
+"""The console in headless Chromium."""
+
+import asyncio
+import shutil
+
+import pytest
+from playwright.async_api import expect
+
+from agentloop import InboundMessage
+from agentloop.errors import ContentRefusedError, ModelError
+from agentloop.sessions.transcript import Message
+from agentloop.testing import Hold, ScriptedModel, call
+from benchmarks.console_screenshot import chromium
+from tests.consoles import OWN_CHAT, case_steps, look
+from tests.support import Dictation
+
+pytestmark = [
+    pytest.mark.sqlite_only,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH"),
+]
+expect.set_options(timeout=15_000)
+HOSTILE = "<img src=//remote.invalid/a onerror=alert(1)><script>alert(2)</script>"
+HOSTILE_MARKDOWN = f"{HOSTILE}\n\n[run](javascript:alert(3)) ![pixel](https://remote.invalid/b) {'*' * 400}x{'*' * 400}"
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+async def browser(anyio_backend):
+    async with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+async def visit(browser, stack):
+    """Opens a console. No test may cause a script error, a dialog, a breach of the policy or a request elsewhere."""
+    mishaps = []
+
+    async def open_page(console, address=None, **options):
+        def check(request):
+            if not request.url.startswith(f"{console.url}/") or console.token in request.url.partition("#")[0]:
+                mishaps.append(request.url)
+
+        page = await browser.new_page(**options)
+        stack.push_async_callback(page.close)
+        page.on("request", check)
+        page.on("pageerror", mishaps.append)
+        page.on("dialog", mishaps.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and mishaps.append(line.text))
+        await page.goto(address or console.link)
+        return page
+
+    yield open_page
+    assert mishaps == []
+
+
+async def say(page, text):
+    await page.get_by_label("Message").fill(text)
+    await page.keyboard.press("Enter")
+
+
+def press(page, name):
+    return page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name):
+    return page.get_by_role("link", name=name).first.click()
+
+
+async def tab_to(page, text):
+    for _ in range(60):
+        await page.keyboard.press("Tab")
+        label = await page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.innerText")
+        if label.startswith(text):
+            return
+    pytest.fail(f"Tab never reaches {text}")
+
+
+async def test_signing_in_leaves_the_token_in_neither_the_address_nor_a_cookie(console_on, visit):
+    console = await console_on(ScriptedModel())
+    page = await visit(console, f"{console.url}/#token=wrong")
+    await expect(page.get_by_role("alert")).to_have_text("That token is not valid.")
+    await page.get_by_label("Link or token").fill(console.link)
+    await page.keyboard.press("Enter")
+    await press(page, "Sign out")
+    await page.reload()
+    await expect(page.get_by_label("Link or token")).to_be_visible()
+    await page.goto(console.link)
+    await expect(page.get_by_label("Message")).to_be_focused()
+    assert page.url == f"{console.url}/#/chat" and await page.context.cookies() == []
+    await page.reload()
+    await expect(page.get_by_label("Message")).to_be_visible()
+
+
+async def test_markdown_streams_outlasts_a_reload_and_stops(console_on, visit):
+    console = await console_on(model := Dictation())
+    page = await visit(console)
+    await say(page, "Tell me")
+    await model.write("A **bold** start\n\n| a |\n|---|\n| cell |\n\n")
+    await expect(page.locator(".draft strong")).to_have_text("bold")
+    await page.get_by_label("Message").fill("not sent yet")
+    await page.reload()
+    await model.write("and `more`")
+    await expect(page.locator(".draft td, .draft code")).to_have_text(["cell", "more"])
+    await expect(page.get_by_label("Message")).to_have_value("not sent yet")
+    await page.keyboard.press("Escape")
+    await expect(page.locator(".note")).to_contain_text("Stopped")
+    await expect(page.get_by_role("button", name="Stop")).to_be_hidden()
+    await expect(page.locator("article strong")).to_have_text(["bold"])
+
+
+async def test_tools_approvals_and_subagents_show_in_the_chat(console_on, visit):
+    finish, research = asyncio.Event(), Hold("Found it.")
+
+    async def pay(euros: int) -> str:
+        await finish.wait()
+        return "Paid."
+
+    def after_spawning(request):
+        if "You are a subagent" in request.text:
+            return research
+        return "The answer is in." if "Found it." in request.text else "Started."
+
+    model = ScriptedModel(call("pay", euros=5), call("spawn", task="Look it up"), default=after_spawning)
+    console = await console_on(model, tools=[pay], policy={"owner": {"pay": "ask"}})
+    page = await visit(console)
+    await say(page, "Pay")
+    await expect(page.locator(".approval")).to_contain_text('pay {"euros": 5}')
+    await press(page, "Approve")
+    await expect(page.locator(".call .badge")).to_have_text("in progress")
+    finish.set()
+    await expect(page.locator(".call .badge")).to_have_text(["done", "done"])
+    await expect(page.locator(".task")).to_contain_text("Look it up")
+    research.release()
+    await expect(page.get_by_text("The answer is in.")).to_have_count(1)
+    await expect(page.locator(".note, .approval, .task")).to_have_count(0)
+
+
+async def test_hostile_text_stays_text_and_fits_a_phone_in_every_view(console_on, visit, clock):
+    key = f"test:{HOSTILE}#&?/{'w' * 80}"
+    steps = [call("remember", text=HOSTILE), call("schedule", prompt=HOSTILE, in_minutes=5), *case_steps(HOSTILE)]
+    model = ScriptedModel(*steps, default=HOSTILE_MARKDOWN)
+    settings = {"policy": {"member": {"pay": "ask"}}, "experience": {"enabled": True}, "memory": {"capture": "off"}}
+
+    async def pay(to: str) -> str:
+        return to
+
+    console = await console_on(model, tools=[look, pay], **settings)
+    agent = console.agent
+    await agent.bus.publish_inbound(InboundMessage("test", HOSTILE, key[5:], HOSTILE * 9, sender_name=HOSTILE))
+    for text in ("Again", "/compact", "And again"):
+        await agent.ask(text, session=key, person=HOSTILE)
+    await agent.ask(HOSTILE, **OWN_CHAT)
+    model.steps += [ContentRefusedError("No."), call("pay", to=HOSTILE)]
+    with pytest.raises(ModelError):
+        await agent.ask(HOSTILE, session="refused")
+    await agent.bus.publish_inbound(InboundMessage("test", "payer", "payer", "Pay"))
+    await console.knock("7", HOSTILE, clock.now())
+    page = await visit(console, viewport={"width": 375, "height": 720})
+
+    async def check(selector):
+        await expect(page.locator(selector).filter(has_text=HOSTILE).first).to_be_visible()
+        assert await page.locator("main :is(img, script, iframe, [href^=javascript], [onerror])").count() == 0
+        overflow = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.className)"
+        assert await page.locator("html, main, .places, .scroller, .rows").evaluate_all(overflow) == []
+
+    await check(".approval")
+    await press(page, "Deny")
+    await check(".markdown")
+    await expect(page.get_by_role("link", name="[image: pixel]")).to_have_attribute("rel", "noopener noreferrer")
+    for link, selector in (
+        ("Sessions", ".listed"),
+        (key, ".speaker"),
+        ("Next prompt", ".passage"),
+        ("Summaries", ".stack > .summary"),
+        ("Usage", ".table"),
+        ("Memory", ".lead"),
+        ("Cases", "li:has(.details)"),
+        ("Pairing", "li:has(code)"),
+        ("Schedules", "li:has-text('once')"),
+        ("Set aside", ".clamped"),
+    ):
+        await follow(page, link)
+        await check(selector)
+
+
+async def test_a_session_among_ten_thousand_is_found_and_read_by_keyboard(console_on, visit):
+    model = ScriptedModel(default=lambda request: "About Lisbon." if request.purpose == "summary" else "Noted.")
+    console = await console_on(model, memory={"capture": "off"})
+    await console.fill(10_000)
+    for text in ("We are going to Lisbon. " * 40, "With zebras", "/compact", "Where were we?"):
+        await console.agent.ask(text, session="trip")
+    await console.agent.settle()
+    page = await visit(console)
+    await follow(page, "Sessions")
+    await expect(page.locator(".listed")).to_have_count(30)
+    await press(page, "Next")
+    await expect(page.locator(".listed").first).to_contain_text("bulk:9970")
+    await page.keyboard.press("Shift+Tab")
+    await page.keyboard.type("zebra")
+    await expect(page.locator(".listed")).to_have_count(1)
+    await tab_to(page, "app:trip")
+    await page.keyboard.press("Enter")
+    order = ["Lisbon", "Noted.", "zebras", "Noted.", "Summary of turns 1\u20132", "Live window", "Where were", "Noted."]
+    await expect(page.locator(".transcript > *")).to_contain_text(order)
+    await expect(page.locator(".covered")).to_have_count(4)
+    await expect(page.locator(".target")).to_contain_text("With zebras")
+    await expect(page.locator(".plot .mark.compacted")).to_have_count(1)
+    await tab_to(page, "Prompt size over turns")
+    await page.keyboard.press("ArrowLeft")
+    await expect(page.locator(".readout")).to_contain_text("then compacted")
+    await follow(page, "Next prompt")
+    await page.get_by_label("If the next message were").fill("Any hotels?")
+    await expect(page.locator(".passage").last).to_contain_text("Any hotels?")
+
+
+async def test_a_long_transcript_opens_at_its_end_and_grows_on_request(console_on, visit):
+    console = await console_on(ScriptedModel())
+    texts = [*(f"Line {number}" for number in range(99)), "word " * 5000 + "The end"]
+    messages = [Message(("user", "assistant")[at % 2], text) for at, text in enumerate(texts)]
+    await console.agent.sessions.add("console:default", messages)
+    page = await visit(console)
+    await expect(page.get_by_role("button", name="Show all of it")).to_be_in_viewport()
+    await press(page, "Show all of it")
+    await expect(page.locator("article").last).to_contain_text("The end")
+    await press(page, "Show earlier messages")
+    await expect(page.locator("article")).to_have_count(100)
+    await expect(page.get_by_text("Line 40")).to_be_in_viewport()
+
+
+async def test_the_owner_corrects_forgets_and_lets_in_in_either_theme(console_on, visit, clock):
+    console = await console_on(ScriptedModel())
+    await console.agent.ask("/remember Lives in Oslo")
+    await console.knock("7", "Visitor", clock.now())
+    page = await visit(console, color_scheme="dark")
+    await expect(page.locator("body")).to_have_css("background-color", "rgb(17, 19, 21)")
+    await press(page, "Switch theme")
+    await expect(page.locator("body")).to_have_css("background-color", "rgb(246, 246, 244)")
+    await follow(page, "Memory")
+    await press(page, "Correct")
+    await page.keyboard.press("ControlOrMeta+A")
+    await page.keyboard.type("Lives in Bergen")
+    await tab_to(page, "Save")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".lead")).to_have_text("Lives in Bergen")
+    await press(page, "Forget")
+    await page.get_by_role("dialog").get_by_role("button", name="Forget").click()
+    await expect(page.get_by_text("No facts yet")).to_be_visible()
+    assert await console.agent.memory.facts() == []
+    await follow(page, "Pairing")
+    await press(page, "Let in")
+    await expect(page.get_by_role("listitem").filter(has_text="Paired")).to_contain_text("Visitor")
