@@ -85,7 +85,7 @@ class Runtime:
 
     @property
     def bus(self) -> MessageBus:
-        return self._engine.parts.bus
+        return MessageBus(self._engine.parts.bus, self._engine.parts.db, self._clock)
 
     @property
     def consolidator(self) -> Consolidator:
@@ -97,7 +97,7 @@ class Runtime:
 
     @property
     def memory(self) -> Memory:
-        return self._engine.parts.memory
+        return Memory(self._engine.parts.memory)
 
     @property
     def commands(self) -> list[Command]:
@@ -161,7 +161,7 @@ class Runtime:
             if self._owner is None:
                 await stack.enter_async_context(self)
             for channel in chosen:
-                stack.enter_context(self.bus.attached(channel))
+                stack.enter_context(self._engine.parts.bus.attached(channel))
                 if isinstance(channel, OperatorChannel):
                     channel.parts = self._engine.parts
             self.is_serving = True
@@ -236,9 +236,8 @@ class Runtime:
         engine = self._engine
         engine.parts.bus.accepting = False
         engine.parts.auto_compact.paused = True
-        engine.loop.wind_down()
         with anyio.move_on_after(self._drain_seconds):
-            await engine.work.idle()
+            await engine.loop.wind_down()
         with anyio.move_on_after(_LAST_DELIVERY_SECONDS):
             await engine.sending.idle()
         engine.parts.bus.close()

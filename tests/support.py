@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import sys
+import typing
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,11 @@ import openai
 import pytest
 import yaml
 
-from agentloop import Channel, InboundMessage, LLMResponse, Model
+from agentloop import Channel, InboundMessage, LLMResponse, Model, Section
+from agentloop.config import Config
+from agentloop.loop.archive import open_archive
+from agentloop.plugins import channel_sections, read_config
+from agentloop.sessions.records import to_record
 from agentloop.testing import RawResponse
 
 ROOT = Path(__file__).parent.parent
@@ -36,6 +41,21 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"the public data set {name} is not beside the checkout")
     return path
+
+
+def configuration_keys():
+    """Each in full, such as `channels.http.port`."""
+
+    def within(path, kind, above=()):
+        if isinstance(kind, type) and issubclass(kind, Section) and kind not in above:
+            for name, field in kind.model_fields.items():
+                yield path + name
+                yield from within(f"{path}{name}.", field.annotation, (*above, kind))
+        for inner in typing.get_args(kind):
+            yield from within(path, inner, above)
+
+    channels = {f"channels.{name}.": settings() for name, settings in channel_sections().items()}
+    return {key for path, section in {"": Config, **channels}.items() for key in within(path, section)}
 
 
 async def until(condition, seconds=20):
@@ -249,6 +269,11 @@ class Cli:
         """Another worker on the same database, with a folder and a port of its own."""
         (folder := self.config.parent / name).mkdir()
         return Cli(folder, self._stack, self.database_url)
+
+    async def stored(self, key):
+        """What `export` gives, without the cost of a process."""
+        async with open_archive(read_config(self.config)) as archive:
+            return [to_record(each) for each in (await archive.read(key)).messages]
 
     async def export(self, key):
         return [json.loads(line) for line in (await self("sessions", "export", key)).out.splitlines()]

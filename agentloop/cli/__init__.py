@@ -1,13 +1,28 @@
 """The command line."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from agentloop.cli import backup, chat, doctor, experience, init, memory, move, pair, people, serve, sessions, usage
-from agentloop.cli.console import log_to_stderr, warn
+from agentloop.cli import (
+    backup,
+    chat,
+    doctor,
+    experience,
+    imports,
+    init,
+    memory,
+    move,
+    pair,
+    people,
+    serve,
+    sessions,
+    usage,
+)
+from agentloop.cli.output import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
 
 app = typer.Typer(
@@ -24,6 +39,7 @@ app.add_typer(memory.app, name="memory")
 app.add_typer(experience.app, name="experience")
 app.add_typer(people.app, name="people")
 app.add_typer(pair.app, name="pair")
+app.add_typer(imports.app, name="import")
 
 
 def _print_version(asked: bool) -> None:
@@ -42,6 +58,7 @@ def _root(
 
 
 def main() -> None:
+    gc.freeze()  # What has been imported stays, so neither later collections nor the exit need look through it.
     arguments = sys.argv[1:]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments = ["chat", *arguments]

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from agentloop.bus import inbox
@@ -26,6 +26,7 @@ from agentloop.sessions.usage import Grouping, Totals
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
 from agentloop.storage.store import open_store
+from agentloop.storage.workers import Worker
 from agentloop.text import clean, clean_id
 
 
@@ -69,10 +70,8 @@ class Archive:
         It is not due for compaction until it has had a turn.
         """
         address, now = Address.of_key(clean_id(key)), self._clock.now()
-        dated, latest = [], next((each.timestamp for each in messages if each.timestamp is not None), now)
-        for message in messages:
-            latest = latest if message.timestamp is None else message.timestamp
-            dated.append(replace(message, timestamp=latest))
+        dated = transcript.dated(messages, now)
+        latest = next((each.timestamp for each in reversed(dated) if each.timestamp is not None), now)
 
         def store(tx: Tx) -> None:
             session = sessions.find(tx, address.key) or sessions.create(tx, address, min(latest, now))
@@ -136,7 +135,7 @@ async def open_archive(config: Config) -> AsyncIterator[Archive]:
 
 async def compact_alone(config: Config, key: str) -> Compaction:
     clock = Clock()
-    async with open_store(config.data_dir, config.database_url) as db, registered_worker(db, key) as worker:
+    async with open_store(config.data_dir, config.database_url) as db, registered_worker(db, Worker(key)) as worker:
         await db.read(sessions.require, clean_id(key))
         await release_dead_workers(db, worker)
         async with aclosing(ModelPool(config, clock)) as models:

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from agentloop.background import Background
-from agentloop.bus.bus import MessageBus
+from agentloop.bus.inner import InnerBus
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
@@ -23,10 +23,11 @@ from agentloop.loop.recovery import registered_worker
 from agentloop.loop.router import CommandRouter
 from agentloop.loop.toolbox import build_registry
 from agentloop.memory.keeper import MemoryKeeper
-from agentloop.memory.memory import Memory
+from agentloop.memory.workings import Workings
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.store import open_store
+from agentloop.storage.workers import Worker
 from agentloop.tools.tool import Tool
 
 
@@ -55,24 +56,28 @@ class Engine:
 async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
     """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
     config, clock, models, hosting = plan.config, plan.clock, plan.models, plan.hosting
-    attended = not (hosting.embedded or hosting.unattended)
-    shares_work = config.database_url is not None and hosting.only_session is None
+    worker = Worker(
+        only_session=hosting.only_session,
+        attended_session=None if hosting.embedded or hosting.unattended else hosting.only_session,
+        shares_work=config.database_url is not None and hosting.only_session is None,
+        keeps_requests=hosting.embedded,
+    )
     async with (
         open_store(config.data_dir, config.database_url) as db,
-        registered_worker(db, hosting.only_session, attended=attended, shares_work=shares_work) as worker,
+        registered_worker(db, worker),
         aclosing(models),
         anyio.create_task_group() as tasks,
     ):
         work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
-        bus = MessageBus(db, worker, clock, config, sending, plan.metrics)
+        bus = InnerBus(db, worker, clock, config, sending, plan.metrics)
         consolidator = Consolidator(db, worker, models, config, clock, plan.metrics)
         auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
-        memory = Memory(db, worker, config, clock, lambda: models)
+        memory = Workings(db, worker, config, clock, lambda: models)
         features: list[Feature] = [MemoryKeeper(memory, housekeeping)]
         if config.experience.enabled:
             features.append(ExperienceKeeper(db, clock))
         offered = [*(tool for each in features for tool in each.tools()), *plan.tools]
-        tools = build_registry(config, db, bus, clock, offered, embedded=hosting.embedded)
+        tools = build_registry(config, db, worker, bus, clock, offered, embedded=hosting.embedded)
         parts = Parts(
             config, clock, db, worker, bus, models, tools, consolidator, auto, memory, features, hosting, plan.deps
         )
@@ -83,7 +88,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             await bus.reception.start()
             await loop.tick()
             tasks.start_soon(loop.run)
-            if shares_work:
+            if worker.shares_work:
                 tasks.start_soon(loop.sharing.run)
             bus.open(loop)
             yield Engine(parts, loop, work, sending, housekeeping)

@@ -22,7 +22,7 @@ class ConsoleChannel(OperatorChannel):
         # Every command loads this module to check the configuration, and only `serve` needs the server.
         from agentloop_channels.console.server import serve
 
-        await serve(self.settings, self.parts, self._draft, self._announce)
+        await serve(self.settings, bus, self.parts, self._draft, self._announce)
 
     def show(self, about: Receipt, event: TurnEvent) -> None:
         self._draft.note(about, event)

@@ -7,7 +7,7 @@ from typing import Literal
 import anyio
 from anyio.abc import TaskGroup
 
-from agentloop import InboundMessage, Notice, Outcome, Reply
+from agentloop import InboundMessage, MessageBus, Notice, Outcome, Reply
 from agentloop.bus.exchange import Exchange
 from agentloop.errors import AgentLoopError
 from agentloop.inspection import pending, seat
@@ -44,7 +44,8 @@ class ChatState:
 
 
 class Chat:
-    def __init__(self, parts: Parts, draft: Draft, tasks: TaskGroup) -> None:
+    def __init__(self, bus: MessageBus, parts: Parts, draft: Draft, tasks: TaskGroup) -> None:
+        self._bus = bus
         self._parts = parts
         self._draft = draft
         self._tasks = tasks
@@ -56,7 +57,7 @@ class Chat:
         """Returns once the message is stored. Its turn is followed here, whatever becomes of the page."""
         message = InboundMessage(CHAT.channel, _SENDER, CHAT.chat_id, text, role="owner")
         is_command = self._parts.bus.kind_of(message) != "message"
-        self._tasks.start_soon(self._follow, await self._parts.bus.request(message), text if is_command else None)
+        self._tasks.start_soon(self._follow, await self._bus.request(message), text if is_command else None)
         self._draft.touch()
 
     async def state(self, seen_version: int | None, seen_note: int) -> ChatState:
@@ -101,7 +102,7 @@ class Chat:
 
     async def _collect(self, done: anyio.Event) -> None:
         try:
-            for message in await self._parts.bus.collect(CHAT.key):
+            for message in await self._bus.collect(CHAT.key):
                 is_reply = message.reply_to and await seat.has_replied(self._parts, CHAT.key, message.content)
                 if not (is_reply or message.buttons):
                     await self._add_note("notice", message.content)

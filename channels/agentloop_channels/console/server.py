@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from loguru import logger
 
-from agentloop import errors
+from agentloop import MessageBus, errors
 from agentloop.inspection import seat
 from agentloop.logs import log_failure
 from agentloop.loop.parts import Parts
@@ -35,13 +35,15 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-async def serve(settings: ConsoleSettings, parts: Parts, draft: Draft, announce: Callable[[str], None]) -> None:
+async def serve(
+    settings: ConsoleSettings, bus: MessageBus, parts: Parts, draft: Draft, announce: Callable[[str], None]
+) -> None:
     token = seat.credential(parts, _TOKEN_FILE, settings.token.get_secret_value() if settings.token else None)
     files = _files()
     guard = _guard(token, set(files), on_loopback=is_loopback(settings.host))
     application = web.Application(client_max_size=_LARGEST_BODY_BYTES, middlewares=[guard])
     async with anyio.create_task_group() as tasks, seat.attending(parts, CHAT.key):
-        application.add_routes([*files.values(), *api_routes(parts, Chat(parts, draft, tasks))])
+        application.add_routes([*files.values(), *api_routes(parts, Chat(bus, parts, draft, tasks))])
         async with listening(application, settings.host, settings.port, "console") as port:
             logger.info("The console is on port {}. Its sign-in link is on standard output", port)
             if not is_loopback(settings.host):
