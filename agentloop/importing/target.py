@@ -67,7 +67,8 @@ class Target:
     async def add_files(self, kind: Kind, identity: str, path: Path, content: bytes | list[File]) -> bool:
         """A file, or a folder of them. It appears whole or not at all, and replaces nothing."""
         files = [File(Path(), content)] if isinstance(content, bytes) else content
-        if not (self.db and await self.db.read(_is_marked, kind, identity)):
+        is_marked = await self.db.read(_is_marked, kind, identity) if self.db else False
+        if not is_marked:
             self._put(path, files)
         return await self.add(kind, identity, lambda tx: None)
 
