@@ -7,10 +7,10 @@ chat: .venv/chat.installed
 	@$(BIN)/agentloop chat
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 test-postgres: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal --store postgres
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal --store postgres
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

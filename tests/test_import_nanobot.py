@@ -15,6 +15,7 @@ from agentloop.cli import app
 from agentloop.errors import ConfigError, NotYourSessionError
 from agentloop.storage.postgres import is_blank
 from agentloop.testing import MovableClock, ScriptedModel
+from tests.consoles import Console
 from tests.support import ROOT, Recorder, serving, transcript
 
 RECORDED = ROOT / "tests" / "data" / "nanobot"
@@ -205,7 +206,7 @@ async def test_running_again_adds_nothing_and_brings_back_nothing(move, start):
     await agent.memory.erase("telegram:1001")
     await agent.sessions.delete("cli:direct")
     shutil.rmtree(move.workspace)
-    move.written.unlink()
+    move.written.replace(move.cli.config)
     assert not any(counts(await move()).values())
     assert set(await move.keys()) == {"http:bob", "telegram:-100200:7"}
     assert len(await facts(agent)) == 2
@@ -454,7 +455,7 @@ async def test_allow_lists_never_widen(move, name, section, allowed):
 
 
 async def test_settings_are_laid_over_the_current_ones_and_faulty_ones_are_reported(move, cli):
-    telegram = {"token": "9:old", "owners": [5]}
+    telegram = {"token": "9:old", "owners": [5], "allow_from": [7]}
     rules = {"owner": {"mcp_notes_find": "ask"}}
     cli.configure(None, sessionTtlMinutes=1, tools=rules, channels={"telegram": telegram}, limits={"daily_usd": 3})
     servers = {"notes": {"command": "notes", "enabledTools": ["find", "add"]}, "old": {"url": "http://a/SECRET/sse"}}
@@ -468,14 +469,42 @@ async def test_settings_are_laid_over_the_current_ones_and_faulty_ones_are_repor
         },
     )
     report = await move("--owner", "telegram:1")
-    assert all(each in report for each in ("channels.discord", "MCP server old", "channel http"))
+    assert all(each in report for each in ("channels.discord", "MCP server old", "channel http", "telegram.token`"))
     assert "SECRET" not in report
     settings = move.settings()
     assert (settings["sessionTtlMinutes"], settings["limits"]) == (30, {"daily_usd": 3})
-    assert settings["channels"] == {"telegram": {"token": "1:new", "owners": ["5", "1"], "allow_from": []}}
+    assert settings["channels"] == {"telegram": {"token": "1:new", "owners": [5, "1"], "allow_from": [7]}}
     assert list(settings["mcp_servers"]) == ["notes"]
     denied = {"shell": "deny", "mcp_notes_*": "deny"}
     assert settings["tools"] == {"owner": denied | rules["owner"] | {"mcp_notes_add": "allow"}, "member": denied}
+
+
+async def test_nanobots_clients_become_no_owners_and_a_deleted_configuration_is_written_again(move, cli):
+    cli.configure(None, http={"role": "owner"})
+    move.write("config.json", {"api": {"host": "192.0.2.1", "apiKey": "shared-with-all"}})
+    for _ in range(2):
+        assert "members" in await move()
+        assert "role" not in move.settings()["channels"]["http"]
+        move.written.unlink()
+
+
+async def test_passwords_in_the_log_and_other_workspaces_sessions_are_reported_and_left(move):
+    move.write("workspace/memory/HISTORY.md", "Went sailing.\n\nThe password: hunter2hunter2")
+    move.write("workspace/.nanobot/workspace-id", "aa")
+    for name in ("aa", "bb"):
+        move.session(f"cli:{name}", user("Hello"), name=f"sessions/{name}/one.jsonl")
+    report = await move()
+    assert "sessions/bb" in report and "1 entry with a password" in report and list(await move.keys()) == ["cli:aa"]
+    assert (move.workspace / "nanobot-history.md").read_text() == "Went sailing.\n"
+
+
+async def test_an_imported_fact_is_corrected_in_the_console(move, start, stack):
+    move.write("workspace/memory/MEMORY.md", "- The boat is green")
+    await move()
+    console = await Console.on(agent := await start(ScriptedModel(default='{"conflicts": []}')), stack)
+    await console.post("facts/correct", id=1, text="The boat is blue")
+    await agent.memory.flush()
+    assert [each.text for each in await agent.memory.facts(person="cli:user")] == ["The boat is blue"]
 
 
 async def test_bad_usage_names_its_cause(move, cli):

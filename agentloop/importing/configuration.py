@@ -44,7 +44,7 @@ def written_path(config: Config) -> Path:
 async def carry_configuration(source: Source, target: Target, owners: Sequence[str]) -> None:
     carried, path = _carried(source, owners), written_path(target.config)
     merged = _laid_over(current := _current(target.config), carried, target.report)
-    if merged == current:
+    if carried and merged == current:
         return
     text = _HEADING + yaml.safe_dump(merged, sort_keys=False, allow_unicode=True)
     with source.attempt("config.json"):

@@ -1,7 +1,7 @@
 """Everyone's facts and cases, with the messages that they came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from agentloop.errors import NotFoundError
 from agentloop.experience import cases
@@ -9,8 +9,9 @@ from agentloop.experience.casebook import Casebook
 from agentloop.experience.cases import Case, Viewer
 from agentloop.inspection.paging import FETCHED, Page, containing, page_of
 from agentloop.loop.parts import Parts
-from agentloop.memory import facts
+from agentloop.memory import facts, notebook
 from agentloop.memory.facts import Fact
+from agentloop.memory.scope import Scope
 from agentloop.providers.model import MessageRole
 from agentloop.sessions.transcript import END
 from agentloop.storage.database import Row, Tx, marks
@@ -54,9 +55,14 @@ async def current_facts(parts: Parts, query: str, before: int = END) -> Page[Sou
 
 async def correct_fact(parts: Parts, fact_id: int, text: str) -> None:
     """The new text stays with the old one's person, chat and project."""
-    fact = await parts.db.read(_require_fact, fact_id)
-    notebook = parts.memory.notebook(fact.session, fact.person or "system:operator", "owner")
-    await replace(notebook, project=fact.project or notebook.project).correct(f"#{fact.id}", text)
+
+    def store(tx: Tx) -> None:
+        old = _require_fact(tx, fact_id)
+        scope = Scope(old.owner, (old.owner,), old.project or parts.config.project)
+        notebook.correct(tx, scope, old, notebook.stated(text, old.session, old.person, now))
+
+    now = parts.clock.now()
+    await parts.db.write(store)
 
 
 async def forget_fact(parts: Parts, fact_id: int) -> None:

@@ -51,14 +51,14 @@ class Notebook:
 
     async def remember(self, text: str, *, in_turn: bool = False) -> Fact:
         """Store it word for word. With `in_turn`, it rests on the messages that the running turn answers."""
-        new = self._new(text)
+        new = stated(text, self.session, self.person, self.clock.now())
         verdict = await anyio.to_thread.run_sync(judge, [Message("user", new.text)], "conservative")
         if verdict.type == FactType.preference:
             new = replace(new, type=verdict.type)
 
         def store(tx: Tx) -> Fact:
             sources = self._being_answered(tx) if in_turn else ()
-            fact = self._add(tx, replace(new, sources=sources))
+            fact = _add(tx, self._scope(tx), replace(new, sources=sources))
             if not in_turn:
                 # If it was known already, it no longer depends on the messages that it came from.
                 derived.detach(tx, facts.TABLE, [fact.id])
@@ -67,24 +67,8 @@ class Notebook:
         return await self.db.write(store)
 
     async def correct(self, wanted: str, text: str) -> Fact:
-        def store(tx: Tx) -> Fact:
-            old = self._own(tx, wanted)
-            new = self._new(text)
-            facts.pin(tx, old.id, False)
-            stored = self._add(tx, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)))
-            if stored.id < old.id:
-                facts.forget(tx, old, new.said_at)
-            elif stored.id > old.id:
-                facts.settle_conflict(
-                    tx,
-                    replace(stored, said_at=max(stored.said_at, old.said_at)),
-                    replace(old, pinned=False),
-                    new.said_at,
-                )
-            facts.pin(tx, stored.id, old.pinned or stored.pinned)
-            return stored
-
-        return await self.db.write(store)
+        new = stated(text, self.session, self.person, self.clock.now())
+        return await self.db.write(lambda tx: correct(tx, self._scope(tx), self._own(tx, wanted), new))
 
     async def pin(self, wanted: str, pinned: bool) -> Fact:
         def store(tx: Tx) -> Fact:
@@ -110,14 +94,6 @@ class Notebook:
             raise SessionError("A conversation without a session has no memory.")
         return scope
 
-    def _new(self, text: str) -> Fact:
-        if not 0 < len(text := clean(text).strip()) <= _LONGEST_CHARACTERS:
-            raise SessionError(f"A fact has 1 to {_LONGEST_CHARACTERS:,} characters, and this has {len(text):,}.")
-        return Fact(text, FactType.explicit, self.session, self.person, self.clock.now())
-
-    def _add(self, tx: Tx, new: Fact) -> Fact:
-        return facts.add(tx, self._scope(tx), new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS)
-
     def _being_answered(self, tx: Tx) -> tuple[int, ...]:
         inbox.running_turn(tx, self.session)
         return tuple(
@@ -130,3 +106,25 @@ class Notebook:
         if is_group(found.owner) and self.role != "owner" and found.person not in (None, self.person):
             raise SessionError("Only the one who said it, or an owner, can change that fact.")
         return found
+
+
+def stated(text: str, session: str, person: str | None, now: float) -> Fact:
+    if not 0 < len(text := clean(text).strip()) <= _LONGEST_CHARACTERS:
+        raise SessionError(f"A fact has 1 to {_LONGEST_CHARACTERS:,} characters, and this has {len(text):,}.")
+    return Fact(text, FactType.explicit, session, person, now)
+
+
+def correct(tx: Tx, scope: Scope, old: Fact, new: Fact) -> Fact:
+    facts.pin(tx, old.id, False)
+    stored = _add(tx, scope, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)))
+    if stored.id < old.id:
+        facts.forget(tx, old, new.said_at)
+    elif stored.id > old.id:
+        later = replace(stored, said_at=max(stored.said_at, old.said_at))
+        facts.settle_conflict(tx, later, replace(old, pinned=False), new.said_at)
+    facts.pin(tx, stored.id, old.pinned or stored.pinned)
+    return stored
+
+
+def _add(tx: Tx, scope: Scope, new: Fact) -> Fact:
+    return facts.add(tx, scope, new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS)
