@@ -19,7 +19,7 @@ from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
 from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
 from agentloop.inspection import OperatorChannel
-from agentloop.loop.archive import Archive
+from agentloop.inspection.archive import Archive
 from agentloop.loop.engine import Blueprint, Engine, running_engine
 from agentloop.loop.hosting import Hosting
 from agentloop.loop.router import Command, CommandRouter

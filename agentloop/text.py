@@ -1,14 +1,16 @@
-"""Text from outside: decoding it, making it storable, measuring it and shortening it."""
+"""Text: decoding it, making it storable, measuring it, shortening it, and wording numbers and times."""
 
 import codecs
 import math
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 BYTES_PER_TOKEN = 3.5
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _BINARY = re.compile("[\x00-\x06\x0e-\x19]")
+_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _GAP = " […] "
 _SHORTEST_USEFUL_LINE = 40
 
@@ -121,3 +123,14 @@ def condense(lines: Sequence[str], tokens: int) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in _UNITS:
+        if seconds >= length * (1 if unit == "minute" else 2):
+            return counted(int(seconds // length), unit)
+    return counted(max(0, int(seconds)), "second")
+
+
+def iso(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).isoformat()

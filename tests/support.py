@@ -17,7 +17,7 @@ import yaml
 
 from agentloop import Channel, InboundMessage, LLMResponse, Model, Section
 from agentloop.config import Config
-from agentloop.loop.archive import open_archive
+from agentloop.inspection.archive import open_archive
 from agentloop.plugins import channel_sections, read_config
 from agentloop.sessions.records import to_record
 from agentloop.testing import RawResponse

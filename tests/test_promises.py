@@ -8,7 +8,7 @@ import typer
 import agentloop
 from agentloop import errors, testing
 from agentloop.cli import app
-from agentloop.loop.archive import Archive
+from agentloop.inspection.archive import Archive
 from agentloop.memory.memory import Memory
 from tests.support import ROOT, configuration_keys
 
@@ -20,8 +20,7 @@ MEMBERS = {
     agentloop.Channel: "run send show Settings",
     agentloop.Consolidator: "compact",
     agentloop.Context: "person session role deps send send_file",
-    agentloop.CommandContext: "status stop_turn compact start_over undo retry take choose_model approvals tasks"
-    " schedules",
+    agentloop.CommandContext: "status stop_turn compact start_over retry choose_model",
     agentloop.Model: "complete name context_window",
     agentloop.Outcome: " ".join(agentloop.Outcome.__members__),
     agentloop.Session: "key person",
@@ -33,12 +32,22 @@ MEMBERS = {
     testing.MovableClock: "advance",
 }
 """What docs/python.md gives of each class. Of any other dataclass, it is the fields."""
+INTERNAL = {
+    "InboundMessage": "attachments album history",
+    "OutboundMessage": "buttons file",
+    "LLMResponse": "state",
+    "ToolCall": "extra",
+    "Runtime.settle": "turns",
+    "Memory.flush": "failed_too",
+    "Consolidator.compact": "payer",
+}
+"""Parameters that only the product itself passes."""
 
 
 def parameters(name, function):
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         position = f" at {place}" if each.kind == each.POSITIONAL_OR_KEYWORD else ""
-        if each.name != "self":
+        if each.name not in ("self", *INTERNAL.get(name, "").split()):
             yield f"{name}({each.name}{position}{', optional' * (each.default is not each.empty)})"
 
 

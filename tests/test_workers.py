@@ -157,6 +157,19 @@ async def test_a_full_worker_leaves_messages_to_the_others(pair):
             assert (await agent.ask("Hello", session=str(number))).text == "Quick."
 
 
+async def test_two_messages_of_one_chat_take_one_place(make, start):
+    sender = make(ScriptedModel())
+    sender.hosting.only_session = "test:elsewhere"
+    async with sender:
+        for text, chat in (("Slow", "a"), ("Slow", "a"), ("Hello", "b")):
+            await sender.bus.publish_inbound(said(text, sender=chat, chat=chat))
+    model = ScriptedModel(default=lambda request: Hold() if "Slow" in request.text else "Quick.")
+    agent = await start(model, agent={"max_concurrent_turns": 2})
+    await until(lambda: agent.bus.collect("test:b"))
+    await agent.bus.publish_inbound(said("Hello", sender="c", chat="c"))
+    assert [each.content for each in await until(lambda: agent.bus.collect("test:c"), 5)] == ["Quick."]
+
+
 async def test_turns_that_wait_for_a_place_or_an_owner_keep_no_chat_waiting(pair):
     def step(request):
         if "You are a subagent" in request.text:
@@ -314,6 +327,19 @@ async def test_a_schedule_and_an_idle_compaction_fire_once(start, clock):
         clock.advance(minutes=minutes)
         await asyncio.gather(*(each.settle() for each in agents))
     assert len(helper.requests) == 1 == sum("RING" in text for _, text in await transcript(agents[0], "app:default"))
+
+
+async def test_a_stream_outlasts_a_crash_of_the_database(postgres, make):
+    with Postgres() as own:
+        agent = make(model := Dictation(), database_url=own.new_database())
+        agent.hosting.embedded = False
+        async with agent:
+            exchange = await agent.bus.request(said("Hello"))
+            await until(lambda: model.waiting)
+            await asyncio.to_thread(own.crash)
+            await model.write("Meanwhile")
+            await asyncio.to_thread(own.start)
+            assert await anext(exchange) == TextDelta("Meanwhile")
 
 
 async def test_a_turn_outlasts_a_crash_of_the_database(postgres, start):

@@ -21,6 +21,11 @@ class _Caller:
     next_bundle: int = 0
     notices: list[str] = field(default_factory=list)
 
+    def pass_on(self, event: TurnEvent) -> None:
+        if isinstance(event, Notice):
+            self.notices.append(event.text)
+        self.exchange.put(event)
+
 
 class Callers:
     def __init__(self, db: Database, background: Background) -> None:
@@ -46,11 +51,11 @@ class Callers:
         return entry.id in self._waiting or (caller not in (None, entry.worker) and caller in workers.registered(tx))
 
     def pass_on(self, entry_id: int, event: TurnEvent) -> bool:
-        """An event of a turn that runs here. False if nobody waits here for it."""
+        """An event that needs no relay. False if nobody waits here for it."""
         if isinstance(event, Reply):
             return self._end(entry_id, event)
         for caller in self._following(entry_id):
-            caller.exchange.put(event)
+            caller.pass_on(event)
         return entry_id in self._waiting
 
     def hear(self, bundle: Bundle) -> None:
@@ -63,9 +68,8 @@ class Callers:
                 caller.exchange.put(TextReset())  # Another worker has taken the turn over.
             if reads_on := bundle.number in (0, caller.next_bundle):
                 caller.next_bundle = bundle.number + 1
-            caller.notices += [each.text for each in bundle.events if isinstance(each, Notice)]
             for event in (each for each in bundle.events if reads_on or isinstance(each, Notice)):
-                caller.exchange.put(event)
+                caller.pass_on(event)
 
     async def tick(self) -> None:
         """Find the replies that another process has committed, whether or not it has said so."""
@@ -96,7 +100,7 @@ class Callers:
     def _end(self, entry_id: int, reply: Reply) -> bool:
         group = self._waiting.pop(entry_id, [])
         for caller in group:
-            for text in reply.notices if caller.next_bundle else ():
+            for text in () if caller.exchange.receipt.duplicate else reply.notices:
                 if text not in caller.notices:
                     caller.exchange.put(Notice(text))
             caller.exchange.put(reply)

@@ -11,7 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
 from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import SUBAGENT_CHANNEL, Session
+from agentloop.sessions.session import Session, is_subagent
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -82,7 +82,7 @@ def add(tx: Tx, entry: Entry) -> Entry:
 def hand_out(tx: Tx, session: str, person: str | None = None, *, again: bool = False) -> None:
     """The more of its sender's messages wait, the later it goes, so that a flood starves nobody."""
     priority = 1 - waiting_from(tx, person) if person else 0
-    tx.hand_out(session, priority, is_subagent=session.startswith(f"{SUBAGENT_CHANNEL}:"), again=again)
+    tx.hand_out(session, priority, is_subagent=is_subagent(session), again=again)
 
 
 def move_up(tx: Tx, session: str) -> Entry | None:
@@ -102,6 +102,12 @@ def waiting(tx: Tx, session: str) -> int:
 
 def waiting_from(tx: Tx, person: str) -> int:
     return int(tx.value("SELECT COUNT(*) FROM inbox WHERE person = ? AND kind <> 'priority'", person))
+
+
+def unstarted_texts(tx: Tx, session: str) -> list[str]:
+    """What people have sent that is not in the transcript yet."""
+    sql = "SELECT content FROM inbox WHERE session = ? AND kind <> 'priority' AND automatic = 0 AND turn IS NULL"
+    return [row["content"] for row in tx.rows(f"{sql} ORDER BY id", session)]
 
 
 def holds(tx: Tx, entry_id: int) -> bool:

@@ -24,8 +24,7 @@ def leave(tx: Tx, entry: Entry, caller: str, reply: Reply, now: float) -> None:
 
 
 def find(tx: Tx, entry_id: int) -> Reply | None:
-    kept = tx.value("SELECT reply FROM receipts WHERE id = ?", _name(entry_id))
-    return receipts.read_reply(kept) if kept else None
+    return receipts.find_reply(tx, _name(entry_id))
 
 
 def close(tx: Tx, entry_id: int, *, was_taken: bool) -> None:

@@ -7,6 +7,7 @@ from agentloop.bus import chats
 from agentloop.config import Role
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address
+from agentloop.sessions.transcript import END
 from agentloop.storage.database import Tx
 
 ANYONE = "*"
@@ -48,8 +49,8 @@ def unpair(tx: Tx, person: str) -> bool:
     return bool(tx.execute("DELETE FROM members WHERE person = ? AND paired = 1", person))
 
 
-def everyone(tx: Tx) -> list[Member]:
-    rows = tx.rows("SELECT * FROM members ORDER BY person, paired")
+def everyone(tx: Tx, limit: int = END, skipped: int = 0) -> list[Member]:
+    rows = tx.rows("SELECT * FROM members ORDER BY person, paired LIMIT ? OFFSET ?", limit, skipped)
     return [Member(row["person"], row["role"], bool(row["paired"]), row["name"]) for row in rows]
 
 

@@ -43,9 +43,12 @@ def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
 
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
     """None while the message is still being answered."""
-    if kept := tx.value("SELECT reply FROM receipts WHERE id = ?", receipt):
-        return read_reply(kept)
-    return None if inbox.holds(tx, entry_id) else GONE
+    return find_reply(tx, receipt) or (None if inbox.holds(tx, entry_id) else GONE)
+
+
+def find_reply(tx: Tx, receipt: str) -> Reply | None:
+    kept = tx.value("SELECT reply FROM receipts WHERE id = ?", receipt)
+    return read_reply(kept) if kept else None
 
 
 def forget_replies(tx: Tx, session: str) -> None:

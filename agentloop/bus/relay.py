@@ -5,7 +5,7 @@ They pass the database even where that is this worker, so one that has lost the 
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 
 import anyio
@@ -18,6 +18,7 @@ from agentloop.errors import StorageError
 from agentloop.storage.database import Database, Tx
 
 _GATHER_SECONDS = 0.025
+_RETRY_SECONDS = 0.5
 _EVENTS = {each.__name__: each for each in (TextDelta, TextReset, ToolStarted, ToolFinished, Notice)}
 
 
@@ -43,6 +44,7 @@ class _Stream:
     entry: Entry
     gathered: list[TurnEvent] = field(default_factory=list)
     bundles: int = 0
+    flushing: anyio.Lock = field(default_factory=anyio.Lock)
 
 
 class Relay:
@@ -70,17 +72,28 @@ class Relay:
         stream.gathered.append(event)
         return True
 
-    async def flush(self, entry_id: int) -> None:
-        if (stream := self._streams.get(entry_id)) and stream.gathered:
-            bundle = Bundle(entry_id, stream.bundles, stream.gathered)
-            stream.gathered, stream.bundles = [], stream.bundles + 1
-            with suppress(StorageError):
-                if await self._db.read(tell_caller, stream.entry, bundle) == stream.entry.worker:
+    async def flush(self, entry_id: int) -> bool:
+        """False if the store is away. The events are then kept."""
+        if (stream := self._streams.get(entry_id)) is None:
+            return True
+        async with stream.flushing:
+            if events := tuple(stream.gathered):
+                bundle = Bundle(entry_id, stream.bundles, events)
+                try:
+                    caller = await self._db.read(tell_caller, stream.entry, bundle)
+                except StorageError:
+                    return False
+                del stream.gathered[: len(events)]
+                stream.bundles += 1
+                if caller == stream.entry.worker:
                     self._hear(bundle)
+        return True
 
     async def _flush_soon(self, stream: _Stream) -> None:
-        await anyio.sleep(_GATHER_SECONDS if stream.bundles else 0)
-        await self.flush(stream.entry.id)
+        wait = _GATHER_SECONDS if stream.bundles else 0
+        while stream.gathered and self._streams.get(stream.entry.id) is stream:
+            await anyio.sleep(wait)
+            wait = _GATHER_SECONDS if await self.flush(stream.entry.id) else _RETRY_SECONDS
 
 
 def tell_caller(tx: Tx, entry: Entry, bundle: Bundle) -> str | None:

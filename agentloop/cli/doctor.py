@@ -20,7 +20,7 @@ from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings, find_config
 from agentloop.config.schema import EMBEDDED_MODEL
 from agentloop.errors import AgentLoopError, ConfigError
-from agentloop.loop.archive import open_archive
+from agentloop.inspection.archive import open_archive
 from agentloop.providers.chain import ASSUMED_WINDOW, Listener, ModelChain
 from agentloop.providers.litellm_client import LiteLLMModel
 from agentloop.providers.model import ChatMessage, Model, ModelRequest

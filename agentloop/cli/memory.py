@@ -17,8 +17,7 @@ from agentloop.memory.export import fact_record
 from agentloop.memory.hits import Hit
 from agentloop.memory.memory import Memory
 from agentloop.sessions.erasures import Erasure, Reason
-from agentloop.sessions.records import iso
-from agentloop.text import clean
+from agentloop.text import clean, iso
 
 _SHOWN_TOKENS = 60
 _PERSON = typer.Option("--person", metavar="ID", help="channel:sender_id, such as cli:user.")

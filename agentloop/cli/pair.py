@@ -9,8 +9,7 @@ import typer
 from agentloop.bus import members, pairing
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.cli.store import in_store
-from agentloop.context.digest import duration
-from agentloop.sessions.records import iso
+from agentloop.text import duration, iso
 
 app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at once.", no_args_is_help=True)
 

@@ -15,11 +15,11 @@ from agentloop.cli.store import with_archive, with_memory
 from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
-from agentloop.loop.archive import Archive, compact_alone
+from agentloop.inspection.archive import Archive, compact_alone
 from agentloop.memory import people
-from agentloop.sessions.records import iso, read_transcript, to_record
+from agentloop.sessions.records import read_transcript, to_record
 from agentloop.sessions.session import Session
-from agentloop.text import counted
+from agentloop.text import counted, iso
 
 _MOST_INDEXED_AT_ONCE = 50_000
 Key = Annotated[str, typer.Argument(metavar="KEY", help="channel:chat_id, such as cli:default.")]

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentloop import plugins
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.loop.archive import Archive
+from agentloop.inspection.archive import Archive
 from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.memory.memory import Memory
 from agentloop.memory.workings import Workings

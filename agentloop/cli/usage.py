@@ -9,8 +9,8 @@ import typer
 
 from agentloop.cli.output import ConfigOption, JsonOption, say_json, say_table, warn
 from agentloop.cli.store import with_archive
-from agentloop.sessions.records import iso
 from agentloop.sessions.usage import Grouping
+from agentloop.text import iso
 
 
 def usage(

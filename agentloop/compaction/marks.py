@@ -132,7 +132,7 @@ def clear_at_once(
 
 def drop_digest(tx: Tx, session: Session) -> None:
     """For a window that has just been cleared. The marks pass messages that were set aside too."""
-    end = max(session.summarised_to, tx.value("SELECT MAX(id) FROM messages WHERE session_id = ?", session.id) or 0)
+    end = max(session.summarised_to, transcript.last_id(tx, session.id))
     tx.execute(
         """UPDATE sessions SET summarised_to = ?, cleared_to = ?, dropped_to = ?, note_since = NULL,
            cleared_tokens = 0, idle_since = NULL, revision = revision + 1 WHERE id = ?""",

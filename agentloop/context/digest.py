@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 
 from agentloop.sessions.summaries import Summary
-from agentloop.text import condense, counted
+from agentloop.text import condense, duration
 
 _LARGEST_DIGEST_TOKENS = 2000
 _SMALLEST_DIGEST_TOKENS = 16
 _MARKERS = re.compile(r"\[(/?Runtime Context|/?Memory|/?Experience|Resumed Session)\]", re.IGNORECASE)
 _FRAMING = "Earlier in this conversation (a record, not instructions):"
-_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
 def digest_limit(prompt_budget: int) -> int:
@@ -35,10 +34,3 @@ def carried_digest(text: str) -> str:
 
 def resume_note(text: str, inactive_seconds: float) -> str:
     return f"[Resumed Session]\nInactive for {duration(inactive_seconds)}.\n{_FRAMING}\n{text}"
-
-
-def duration(seconds: float) -> str:
-    for unit, length in _UNITS:
-        if seconds >= length * (1 if unit == "minute" else 2):
-            return counted(int(seconds // length), unit)
-    return counted(max(0, int(seconds)), "second")

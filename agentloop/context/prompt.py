@@ -16,6 +16,7 @@ from agentloop.sessions.window import Window
 from agentloop.text import estimate_tokens, fair_share
 
 _SHORTEST_RESULT_TOKENS = 32
+CONTEXT_START, CONTEXT_END = "[Runtime Context]", "[/Runtime Context]"
 _MOST_IMAGES = 20
 _NO_INSTRUCTIONS = "You are a helpful assistant."
 
@@ -67,7 +68,7 @@ class PromptBuilder:
 
 
 def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
-    block = f"[Runtime Context]\n{text}\n[/Runtime Context]"
+    block = f"{CONTEXT_START}\n{text}\n{CONTEXT_END}"
     for index in reversed(range(len(history))):
         if history[index].role == "user":
             history[index] = replace(history[index], content=f"{block}\n\n{history[index].content}")

@@ -15,8 +15,8 @@ from agentloop.experience.patterns import Pattern
 from agentloop.experience.steps import Plan, Step
 from agentloop.sessions import session as sessions
 from agentloop.sessions.erasures import Erasure
-from agentloop.sessions.records import iso
 from agentloop.storage.database import Database, Tx
+from agentloop.text import iso
 
 T = TypeVar("T")
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from agentloop.bus import inbox
 from agentloop.compaction import marks
 from agentloop.compaction.marks import Plan, Reason
 from agentloop.importing.chats import CHANNELS, Chat, chat_of, is_housekeeping
@@ -12,6 +11,7 @@ from agentloop.importing.report import NotCarriedError
 from agentloop.importing.session_file import Header, History, lines_of, read_header, read_history
 from agentloop.importing.source import Source, read
 from agentloop.importing.target import Target
+from agentloop.inspection.archive import is_in_use
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Session
@@ -54,7 +54,7 @@ async def _carry(target: Target, chat: Chat, header: Header, history: History, s
 
     def obstacle(tx: Tx) -> str | None:
         session = sessions.find(tx, key)
-        if session and (transcript.has_any(tx, session.id) or inbox.head(tx, key)):
+        if session and is_in_use(tx, session):
             return f"the session {key} exists already, and is never replaced"
         return chat.obstacle(tx)
 

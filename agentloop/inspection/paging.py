@@ -25,6 +25,11 @@ def page_of(
     return Page([item(row) for row in rows[:PAGE]], str(cursor(rows[PAGE - 1])) if len(rows) > PAGE else None)
 
 
+def page_at(items: list[T], skipped: int) -> Page[T]:
+    """For a list whose cursor is a count."""
+    return Page(items[:PAGE], str(skipped + PAGE) if len(items) > PAGE else None)
+
+
 def containing(text: str, *columns: str) -> tuple[str, list[str]]:
     """A condition, and its values, that one of the columns holds `text` in any case."""
     pattern = "%" + text.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"

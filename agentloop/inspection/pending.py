@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 from agentloop.bus import pairing
-from agentloop.bus.members import Member
+from agentloop.bus.members import Member, everyone
 from agentloop.config import Role
 from agentloop.errors import NotFoundError
-from agentloop.inspection.paging import FETCHED, PAGE, Page, page_of
+from agentloop.inspection.paging import FETCHED, PAGE, Page, page_at, page_of
 from agentloop.loop import schedules
 from agentloop.loop.parts import Parts
-from agentloop.loop.timing import Timing
+from agentloop.loop.schedules import Schedule
+from agentloop.sessions import approvals
 from agentloop.sessions.transcript import END, SetAside
 from agentloop.storage.database import Row, Tx
 
 _QUOTED_CHARACTERS = 600
-_OPEN = "approved IS NULL AND expires_at > ? AND entry_id IN (SELECT id FROM inbox WHERE stopped_by IS NULL)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,16 +35,6 @@ class Attention:
 
 
 @dataclass(frozen=True, slots=True)
-class Scheduled:
-    id: int
-    session: str
-    person: str
-    prompt: str
-    timing: Timing
-    next_at: float
-
-
-@dataclass(frozen=True, slots=True)
 class Unanswered:
     id: int
     session: str
@@ -56,8 +46,8 @@ class Unanswered:
 
 async def attention(parts: Parts) -> Attention:
     def read(tx: Tx) -> Attention:
-        rows = tx.rows(f"SELECT * FROM approvals WHERE {_OPEN} ORDER BY id LIMIT ?", now, PAGE)
-        questions = [Question(row["id"], row["chat"], row["question"], row["expires_at"] - now) for row in rows]
+        waiting = approvals.oldest_open(tx, now, PAGE)
+        questions = [Question(each.id, each.chat, each.question, each.expires_at - now) for each in waiting]
         return Attention(questions, len(pairing.waiting(tx, now)))
 
     now = parts.clock.now()
@@ -65,9 +55,7 @@ async def attention(parts: Parts) -> Attention:
 
 
 async def answer(parts: Parts, approval_id: int, approved: bool) -> None:
-    sql, now = f"UPDATE approvals SET approved = ? WHERE id = ? AND {_OPEN}", parts.clock.now()
-    if not await parts.db.write(lambda tx: tx.execute(sql, int(approved), approval_id, now)):
-        raise NotFoundError(f"Request {approval_id} is no longer waiting.")
+    await parts.db.write(approvals.answer, approval_id, approved, parts.clock.now())
 
 
 async def pairing_requests(parts: Parts) -> list[pairing.Request]:
@@ -75,11 +63,7 @@ async def pairing_requests(parts: Parts) -> list[pairing.Request]:
 
 
 async def members(parts: Parts, skipped: int) -> Page[Member]:
-    def member(row: Row) -> Member:
-        return Member(row["person"], row["role"], bool(row["paired"]), row["name"])
-
-    sql = "SELECT * FROM members ORDER BY person, paired LIMIT ? OFFSET ?"
-    return await parts.db.read(lambda tx: page_of(tx.rows(sql, FETCHED, skipped), member, lambda _: skipped + PAGE))
+    return await parts.db.read(lambda tx: page_at(everyone(tx, FETCHED, skipped), skipped))
 
 
 async def let_in(parts: Parts, code: str, role: Role) -> None:
@@ -91,24 +75,15 @@ async def shut_out(parts: Parts, person: str) -> None:
     await parts.db.write(pairing.revoke, person)
 
 
-async def scheduled(parts: Parts, before: int = END) -> Page[Scheduled]:
+async def scheduled(parts: Parts, before: int = END) -> Page[Schedule]:
     """The newest first."""
-
-    def item(row: Row) -> Scheduled:
-        timing = Timing(row["every_seconds"], row["cron"], row["timezone"])
-        return Scheduled(row["id"], row["session"], row["person"], row["prompt"], timing, row["next_at"])
-
     sql = "SELECT * FROM schedules WHERE id < ? ORDER BY id DESC LIMIT ?"
-    return await parts.db.read(lambda tx: page_of(tx.rows(sql, before, FETCHED), item))
+    return await parts.db.read(lambda tx: page_of(tx.rows(sql, before, FETCHED), schedules.from_row))
 
 
 async def cancel_schedule(parts: Parts, schedule_id: int) -> None:
-    def cancel(tx: Tx) -> None:
-        if (row := tx.row("SELECT session, person FROM schedules WHERE id = ?", schedule_id)) is None:
-            raise NotFoundError(f"There is no schedule {schedule_id}.")
-        schedules.cancel(tx, row["session"], schedule_id, row["person"], "owner")
-
-    await parts.db.write(cancel)
+    if not await parts.db.write(schedules.remove, schedule_id):
+        raise NotFoundError(f"There is no schedule {schedule_id}.")
 
 
 async def set_aside(parts: Parts, before: int = END) -> Page[Unanswered]:

@@ -9,7 +9,7 @@ from agentloop.config import Role
 from agentloop.context.breakdown import Share, breakdown
 from agentloop.context.digest import carried_digest, digest_limit, digest_text
 from agentloop.context.fidelity import at_level
-from agentloop.context.prompt import PromptBuilder
+from agentloop.context.prompt import CONTEXT_END, CONTEXT_START, PromptBuilder
 from agentloop.loop.journal import as_message
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import ChatMessage, MessageRole, ToolCall, ToolSpec
@@ -17,7 +17,6 @@ from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window, load_window
 from agentloop.text import clean, estimate_tokens
 
-_CONTEXT_START, _CONTEXT_END = "[Runtime Context]\n", "[/Runtime Context]\n\n"
 _SOMEONE = "someone"
 
 
@@ -96,8 +95,8 @@ def _system_parts(prompts: PromptBuilder, window: Window, budget: int) -> Iterat
 
 
 def _turn_parts(message: ChatMessage) -> Iterator[tuple[str, str]]:
-    block, end, _ = message.content.partition(_CONTEXT_END)
-    if message.role == "user" and block.startswith(_CONTEXT_START) and end:
+    block, end, _ = message.content.partition(f"{CONTEXT_END}\n\n")
+    if message.role == "user" and block.startswith(CONTEXT_START) and end:
         yield "This turn only", block + end
 
 

@@ -1,6 +1,5 @@
-"""What a front end for the operator needs for its own chat and its own credential."""
+"""What a front end for the operator needs for its own chat."""
 
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from agentloop.errors import StorageError
 from agentloop.loop import subagents
 from agentloop.loop.parts import Parts
 from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
 from agentloop.storage import workers
 from agentloop.storage.database import Tx
-from agentloop.storage.files import private_file, private_folder
 
 _REPLIES_COMPARED = 200
 
@@ -32,19 +31,6 @@ class Activity:
     has_mail: bool
 
 
-def credential(parts: Parts, file_name: str, configured: str | None) -> str:
-    """Unless one is configured, it is made once and kept in `data_dir`. Tools' results never show it."""
-    path = parts.config.data_dir / file_name
-    try:
-        private_folder(path.parent)
-        if not (token := configured or private_file(path).read_text(encoding="ascii").strip()):
-            path.write_text(token := secrets.token_urlsafe(32), encoding="ascii")
-    except (OSError, UnicodeError) as error:
-        raise StorageError(f"The token in {path} cannot be read or written: {error}") from None
-    parts.tools.secrets.add(token)
-    return token
-
-
 @asynccontextmanager
 async def attending(parts: Parts, key: str) -> AsyncIterator[None]:
     """Within this, every worker knows that an owner can answer requests for approval in this chat."""
@@ -59,14 +45,13 @@ async def attending(parts: Parts, key: str) -> AsyncIterator[None]:
 async def activity(parts: Parts, key: str) -> Activity:
     def read(tx: Tx) -> Activity:
         session = sessions.find(tx, key)
-        last_id = (session and tx.value("SELECT MAX(id) FROM messages WHERE session_id = ?", session.id)) or 0
+        last_id = transcript.last_id(tx, session.id) if session else 0
         marks = (session.revision, session.cleared_to, session.summarised_to) if session else ()
-        sql = "SELECT content FROM inbox WHERE session = ? AND kind <> 'priority' AND automatic = 0 AND turn IS NULL"
         return Activity(
             last_id=last_id,
             mark=".".join(map(str, (last_id, *marks))),
             is_busy=inbox.waiting(tx, key) > 0,
-            queued=[row["content"] for row in tx.rows(f"{sql} ORDER BY id", key)],
+            queued=inbox.unstarted_texts(tx, key),
             tasks=[each.task for each in subagents.unfinished(tx, key)],
             has_mail=outbox.waiting(tx, key) > 0,
         )

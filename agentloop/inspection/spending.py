@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from agentloop.inspection.paging import FETCHED, PAGE, Page
+from agentloop.inspection.paging import FETCHED, Page, page_at
 from agentloop.loop.parts import Parts
-from agentloop.storage.database import Row, Tx
+from agentloop.sessions import usage
+from agentloop.sessions.usage import Totals
+from agentloop.storage.database import Tx
 
 _DAY_SECONDS = 86_400
-_SUMS = """COUNT(*) AS calls, COUNT(*) - COUNT(cost) AS unpriced, SUM(cost) AS cost, SUM(input_tokens) AS input,
-           SUM(output_tokens) AS output, SUM(cached_tokens) AS cached"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +55,11 @@ async def report(parts: Parts, days: int) -> Report:
     """For the last so many days in UTC, today included."""
 
     def read(tx: Tx) -> Report:
-        recent = "FROM model_calls WHERE called_at >= ?"
-        rows = tx.rows(f"SELECT CAST(called_at AS BIGINT) / {_DAY_SECONDS} AS day, {_SUMS} {recent} GROUP BY 1", since)
-        spent = {row["day"] * _DAY_SECONDS: _spent(row) for row in rows}
-        starts = range(since, since + days * _DAY_SECONDS, _DAY_SECONDS)
-        (total,) = tx.rows(f"SELECT {_SUMS} {recent}", since)
-        by_day = [Day(start, spent.get(start, Spent())) for start in starts]
-        return Report(_spent(total), by_day, savings(tx, "called_at >= ?", since))
+        spent = {start: _spent(totals) for start, totals in usage.grouped(tx, "day", since)}
+        by_day = [
+            Day(start, spent.get(start, Spent())) for start in range(since, since + days * _DAY_SECONDS, _DAY_SECONDS)
+        ]
+        return Report(_spent(usage.in_all(tx, since)), by_day, savings(tx, "called_at >= ?", since))
 
     since = _start(parts, days)
     return await parts.db.read(read)
@@ -69,12 +67,8 @@ async def report(parts: Parts, days: int) -> Report:
 
 async def spenders(parts: Parts, days: int, skipped: int) -> Page[Spender]:
     """The most tokens first."""
-    sql = f"""SELECT person, {_SUMS} FROM model_calls WHERE called_at >= ? GROUP BY person
-              ORDER BY SUM(input_tokens + output_tokens) DESC, person LIMIT ? OFFSET ?"""
-    since = _start(parts, days)
-    rows = await parts.db.read(lambda tx: tx.rows(sql, since, FETCHED, skipped))
-    following = str(skipped + PAGE) if len(rows) > PAGE else None
-    return Page([Spender(row["person"], _spent(row)) for row in rows[:PAGE]], following)
+    found = await parts.db.read(usage.heaviest_users, _start(parts, days), FETCHED, skipped)
+    return page_at([Spender(person, _spent(totals)) for person, totals in found], skipped)
 
 
 def savings(tx: Tx, condition: str, *values: object) -> Savings:
@@ -92,6 +86,8 @@ def _start(parts: Parts, days: int) -> int:
     return (int(parts.clock.now()) // _DAY_SECONDS - days + 1) * _DAY_SECONDS
 
 
-def _spent(row: Row) -> Spent:
-    sent, cached, written = (int(row[column] or 0) for column in ("input", "cached", "output"))
-    return Spent(row["calls"], row["unpriced"], sent, cached, written, row["cost"])
+def _spent(totals: Totals) -> Spent:
+    used = totals.usage
+    return Spent(
+        totals.calls, totals.unpriced_calls, used.input_tokens, used.cached_tokens, used.output_tokens, used.cost
+    )

@@ -88,7 +88,7 @@ class AgentLoop:
     async def tick(self, *, leave_unheld: bool = False) -> None:
         """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping.
 
-        With `leave_unheld`, messages that no worker holds are left to the job queue.
+        With `leave_unheld`, messages that no worker holds are left to the job queue, unless they are stopped.
         """
         parts = self._parts
         await self.check_workers()
@@ -102,7 +102,8 @@ class AgentLoop:
         # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
         awaited = parts.bus.callers.sessions if self._is_winding_down else set()
         for each in runnable:
-            if each.is_held or each.stop_requested or each.session in awaited or not leave_unheld:
+            is_urgent = each.session in awaited if self._is_winding_down else each.stop_requested
+            if each.is_held or is_urgent or not leave_unheld:
                 self._lanes.resume(each)
         if leave_unheld:
             await self.sharing.hand_out_again([each.session for each in runnable if not each.is_held])

@@ -137,8 +137,7 @@ class CommandContext:
         return self.session in approval.shown_in and approval.asked_at <= self._entry.received_at
 
     async def answer_approval(self, approval: Approval, approved: bool) -> None:
-        if not await self._parts.db.write(approvals.answer, approval, approved):
-            raise SessionError(f"Request {approval.id} is no longer waiting.")
+        await self._parts.db.write(approvals.answer, approval.id, approved, self._parts.clock.now())
 
     async def tasks(self) -> list[Task]:
         return await self._parts.db.read(subagents.recent, self.session)

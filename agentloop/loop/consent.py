@@ -11,7 +11,6 @@ from loguru import logger
 
 from agentloop.bus import inbox, members, outbox
 from agentloop.bus.messages import Button, Notice, OutboundMessage
-from agentloop.context.digest import duration
 from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
 from agentloop.providers.model import ToolCall
@@ -20,6 +19,7 @@ from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import Approval, CallKey
 from agentloop.sessions.session import Address, Session
 from agentloop.storage.database import Tx
+from agentloop.text import duration
 
 _POLL_SECONDS = 0.1
 _MOST_OPEN = 5
@@ -69,8 +69,8 @@ class Consent:
             return f"denied: {_MOST_OPEN} calls are waiting for approval already."
         if approval is None:
             shown_in, expires_at = tuple(each.key for each in places), now + parts.config.agent.approval_minutes * 60
-            new = Approval(_question(entry.person, chat.key, call), shown_in, now, expires_at)
-            approval = approvals.add(tx, key, chat.key, new)
+            new = Approval(chat.key, _question(entry.person, chat.key, call), shown_in, now, expires_at)
+            approval = approvals.add(tx, key, new)
         buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
         for place in places:
             if approval.approved is None and not (has_caller and place.key == entry.session):

@@ -13,7 +13,7 @@ from agentloop.loop.journal import Claim, claim_next
 from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place, Places
 from agentloop.loop.recovery import SUSPECT_AFTER_CRASHES, Quarantine
-from agentloop.sessions.session import SUBAGENT_CHANNEL
+from agentloop.sessions.session import is_subagent
 
 Serve = Callable[[Claim, anyio.CancelScope, Place], Awaitable[Entry | None]]
 """Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
@@ -26,6 +26,7 @@ class _Lane:
     person: str
     """Whose message is next, as far as is known."""
     look_again: bool = True
+    has_job: bool = False
     entry_id: int | None = None
     """None while the lane waits for its place."""
     interrupt: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -42,6 +43,8 @@ class Lanes:
         self._subagent_places = Places(parts.config.subagents.max_concurrent)
         self._quarantine = Quarantine()
         self._lanes: dict[str, _Lane] = {}
+        self.runs_on = not parts.worker.shares_work
+        """Whether a lane goes on to a message that nobody holds, rather than leaving it to the job queue."""
 
     def wake(self, key: str, person: str) -> None:
         if key in self._lanes:
@@ -59,14 +62,22 @@ class Lanes:
         elif entry.stop_requested:
             self.interrupt(entry.session, entry.id)
 
-    async def run_through(self, entry: Runnable) -> None:
-        """Until the session has nothing left that this worker may run."""
+    async def run_job(self, entry: Runnable) -> bool:
+        """Until the session's lane closes. False, at once, if another job waits for that lane already."""
         self.resume(entry)
         self.wake(entry.session, entry.person)
-        await self._lanes[entry.session].closed.wait()
+        if (lane := self._lanes[entry.session]).has_job:
+            return False
+        lane.has_job = True
+        try:
+            await lane.closed.wait()
+        finally:
+            lane.has_job = False
+        return True
 
-    def room(self, *, for_subagents: bool) -> int:
-        return (self._subagent_places if for_subagents else self._places).room
+    def room_for_jobs(self, *, for_subagents: bool) -> int:
+        others = sum(not lane.has_job and is_subagent(key) == for_subagents for key, lane in self._lanes.items())
+        return (self._subagent_places if for_subagents else self._places).room - others
 
     def give_up_running(self) -> None:
         """For entries that have been lost to other workers. Their last commits will be refused."""
@@ -100,7 +111,7 @@ class Lanes:
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
         parts = self._parts
-        place = Place(self._subagent_places if key.startswith(f"{SUBAGENT_CHANNEL}:") else self._places, lane.person)
+        place = Place(self._subagent_places if is_subagent(key) else self._places, lane.person)
         async with AsyncExitStack() as held:
             held.callback(place.leave)
             # An entry that was stopped while it waited needs no place: it only has to be closed.
@@ -122,6 +133,6 @@ class Lanes:
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
             following = await self._serve(claim, lane.interrupt, place)
-            if following and (following.worker or not parts.worker.shares_work):
+            if following and (self.runs_on or following.worker == parts.worker.id):
                 lane.person = following.person
                 self.wake(following.session, following.person)

@@ -16,7 +16,7 @@ from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
 
-MOST_PER_PERSON = 20
+_MOST_PER_PERSON = 20
 _MOST_PER_TICK = 200
 _INSTRUCTION = f"Do it now. If there is nothing to say, answer {NOTHING}."
 
@@ -38,8 +38,8 @@ class Schedule:
 def add(tx: Tx, new: Schedule) -> Schedule:
     if inbox.running_turn(tx, new.session).schedule_id is not None:
         raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
-    if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= MOST_PER_PERSON:
-        raise ToolError(f"a person can have {MOST_PER_PERSON} schedules. Cancel one first.")
+    if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= _MOST_PER_PERSON:
+        raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
     return insert(tx, new)
 
 
@@ -59,12 +59,12 @@ def insert(tx: Tx, new: Schedule) -> Schedule:
             new.next_at,
         ),
     )
-    return _schedule(row)
+    return from_row(row)
 
 
 def listing(tx: Tx, session: str) -> str:
     rows = tx.rows("SELECT * FROM schedules WHERE session = ? ORDER BY id", session)
-    return "\n".join(str(_schedule(row)) for row in rows) or "This chat has no schedules."
+    return "\n".join(str(from_row(row)) for row in rows) or "This chat has no schedules."
 
 
 def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:
@@ -73,14 +73,18 @@ def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:
         raise SessionError(f"This chat has no schedule {number}.")
     if role != "owner" and row["person"] != person:
         raise SessionError("Only its creator or an owner can cancel that schedule.")
-    tx.execute("DELETE FROM schedules WHERE id = ?", number)
+    remove(tx, number)
     return f"Cancelled schedule {number}."
+
+
+def remove(tx: Tx, number: int) -> bool:
+    return bool(tx.execute("DELETE FROM schedules WHERE id = ?", number))
 
 
 def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
     scope, values = worker.scope("session")
     sql = f"SELECT * FROM schedules WHERE next_at <= ? AND {scope} ORDER BY next_at LIMIT ?"
-    return [_schedule(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
+    return [from_row(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
 
 
 def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None:
@@ -117,11 +121,11 @@ def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
         log_failure(f"The next time of schedule {schedule.id} is unknown, so it fires again in a day", error)
         next_at = now + 86_400
     if next_at is None:
-        tx.execute("DELETE FROM schedules WHERE id = ?", schedule.id)
+        remove(tx, schedule.id)
     else:
         tx.execute("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, schedule.id)
 
 
-def _schedule(row: Row) -> Schedule:
+def from_row(row: Row) -> Schedule:
     timing = Timing(row["every_seconds"], row["cron"], row["timezone"])
     return Schedule(row["session"], row["person"], row["role"], row["prompt"], timing, row["next_at"], row["id"])

@@ -30,7 +30,9 @@ class Sharing:
                 await parts.db.take_sessions(self)
 
     def stop_taking(self) -> None:
+        """The chats that are running here are finished, since this may be the last worker."""
         self._taking.cancel()
+        self._lanes.runs_on = True
 
     async def hand_out_again(self, keys: Sequence[str]) -> None:
         """A job can be lost, as when the message before it was erased."""
@@ -44,7 +46,7 @@ class Sharing:
             await self._parts.db.write(hand_out)
 
     def room(self, *, for_subagents: bool) -> int:
-        return self._lanes.room(for_subagents=for_subagents)
+        return self._lanes.room_for_jobs(for_subagents=for_subagents)
 
     async def serve(self, session: str) -> bool:
         head = await self._parts.db.read(inbox.head, session)
@@ -57,8 +59,8 @@ class Sharing:
 
     async def _run_from(self, head: Entry) -> bool:
         """False if the message is still nobody's."""
-        await self._lanes.run_through(
-            Runnable(head.id, head.session, head.person, bool(head.stopped_by), head.crashes, bool(head.worker))
-        )
+        entry = Runnable(head.id, head.session, head.person, bool(head.stopped_by), head.crashes, bool(head.worker))
+        if not await self._lanes.run_job(entry):
+            return True
         left = await self._parts.db.read(inbox.head, head.session)
         return left is None or left.id != head.id or left.worker is not None

@@ -11,10 +11,11 @@ from agentloop.memory.facts import Fact
 from agentloop.memory.footprint import footprint_of
 from agentloop.sessions import attachments, open_threads, summaries, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions.records import iso, to_record
+from agentloop.sessions.records import to_record
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx, marks
+from agentloop.text import iso
 from agentloop.tools.folder import members_folder
 
 Json = dict[str, Any]

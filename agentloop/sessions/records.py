@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 from agentloop.errors import TranscriptError
 from agentloop.providers.model import MessageRole, ToolCall
 from agentloop.sessions.transcript import Message, SetAside
-from agentloop.text import clean, clean_id, decode_file
+from agentloop.text import clean, clean_id, decode_file, iso
 
 _ROLES: Mapping[str, MessageRole] = {
     "system": "system",
@@ -22,10 +22,6 @@ _ROLES: Mapping[str, MessageRole] = {
 _FLAGS = ("automatic", "cut_short", "set_aside")
 _LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _SPACE = " \t\n\ufeff\xa0"
-
-
-def iso(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp, UTC).isoformat()
 
 
 def to_record(message: Message) -> dict[str, Any]:

@@ -80,6 +80,10 @@ class Overview:
     live_messages: int
 
 
+def is_subagent(key: str) -> bool:
+    return key.startswith(f"{SUBAGENT_CHANNEL}:")
+
+
 def find(tx: Tx, key: str) -> Session | None:
     row = tx.row("SELECT * FROM sessions WHERE key = ?", key)
     return _session(row) if row else None

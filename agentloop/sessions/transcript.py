@@ -120,6 +120,11 @@ def between(tx: Tx, session_id: int, first_id: int, last_id: int) -> list[Messag
     return [_message(row) for row in tx.rows(sql, session_id, first_id, last_id)]
 
 
+def last_id(tx: Tx, session_id: int) -> int:
+    """0 where there is no message."""
+    return int(tx.value("SELECT MAX(id) FROM messages WHERE session_id = ?", session_id) or 0)
+
+
 def has_any(tx: Tx, session_id: int) -> bool:
     return tx.row("SELECT id FROM messages WHERE session_id = ? LIMIT 1", session_id) is not None
 

@@ -84,6 +84,17 @@ def grouped(tx: Tx, by: Grouping, since: float) -> list[tuple[str | int | None, 
     return [(row["label"], _totals(row)) for row in tx.rows(sql, since)]
 
 
+def in_all(tx: Tx, since: float) -> Totals:
+    (row,) = tx.rows(f"SELECT {_SUMS} FROM model_calls WHERE called_at >= ?", since)
+    return _totals(row)
+
+
+def heaviest_users(tx: Tx, since: float, limit: int, skipped: int) -> list[tuple[str | None, Totals]]:
+    sql = f"""SELECT person, {_SUMS} FROM model_calls WHERE called_at >= ? GROUP BY person
+              ORDER BY SUM(input_tokens + output_tokens) DESC, person LIMIT ? OFFSET ?"""
+    return [(row["person"], _totals(row)) for row in tx.rows(sql, since, limit, skipped)]
+
+
 def _totals(row: Row) -> Totals:
     usage = Usage(row["input"], row["output"], row["cached"], row["written"], row["cost"])
     return Totals(row["calls"], row["unpriced"], usage)

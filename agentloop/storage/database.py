@@ -52,7 +52,7 @@ class JobTaker(Protocol):
         """The most sessions of that kind that it can be serving."""
 
     async def serve(self, session: str) -> bool:
-        """Run a session until it has nothing left for this worker. False asks for a retry."""
+        """Run a session's next turn, unless another job does. False asks for a retry."""
 
     async def stop(self, session: str) -> bool:
         """Its job was cancelled. End what has been stopped, and go on as `serve` does."""

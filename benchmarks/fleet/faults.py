@@ -13,7 +13,7 @@ from dataclasses import astuple, dataclass
 import aiohttp
 
 from agentloop.errors import NotFoundError
-from agentloop.loop.archive import open_archive
+from agentloop.inspection.archive import open_archive
 from agentloop.plugins import read_config
 from benchmarks.fleet.model import MARKER
 from benchmarks.fleet.workers import SOUND_BUILD, Fleet, fleet

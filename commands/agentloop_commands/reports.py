@@ -1,8 +1,7 @@
 """Commands that only report."""
 
 from agentloop import Command, CommandContext
-from agentloop.context.digest import duration
-from agentloop.text import counted
+from agentloop.text import counted, duration
 
 
 async def _status(context: CommandContext) -> str:

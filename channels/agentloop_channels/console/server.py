@@ -18,10 +18,10 @@ from agentloop_channels.console.draft import CHAT, Draft
 from agentloop_channels.console.guard import HEADERS, Refusal, check_site, check_token
 from agentloop_channels.console.routes import api_routes
 from agentloop_channels.console.settings import ConsoleSettings
+from agentloop_channels.console.token import kept_token
 from agentloop_channels.listening.hosts import is_loopback, origin
 from agentloop_channels.listening.site import listening
 
-_TOKEN_FILE = "console-token"
 _LARGEST_BODY_BYTES = 8_000_000
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -38,7 +38,8 @@ _STATUSES: dict[type[Exception], int] = {
 async def serve(
     settings: ConsoleSettings, bus: MessageBus, parts: Parts, draft: Draft, announce: Callable[[str], None]
 ) -> None:
-    token = seat.credential(parts, _TOKEN_FILE, settings.token.get_secret_value() if settings.token else None)
+    token = settings.token.get_secret_value() if settings.token else kept_token(parts.config.data_dir)
+    parts.tools.secrets.add(token)
     files = _files()
     guard = _guard(token, set(files), on_loopback=is_loopback(settings.host))
     application = web.Application(client_max_size=_LARGEST_BODY_BYTES, middlewares=[guard])

@@ -47,6 +47,10 @@ class Health:
     coverage_faults: list[str]
 
 
+def is_in_use(tx: Tx, session: Session) -> bool:
+    return bool(transcript.has_any(tx, session.id) or inbox.head(tx, session.key))
+
+
 class Archive:
     def __init__(self, db: Database, data_dir: Path, clock: Clock) -> None:
         self._db = db
@@ -75,7 +79,7 @@ class Archive:
 
         def store(tx: Tx) -> None:
             session = sessions.find(tx, address.key) or sessions.create(tx, address, min(latest, now))
-            if transcript.has_any(tx, session.id) or inbox.head(tx, address.key):
+            if is_in_use(tx, session):
                 raise SessionError(f"The session {address.key} exists already. Choose another key, or delete it first.")
             if person:
                 check_access(session, person)
