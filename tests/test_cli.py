@@ -170,3 +170,13 @@ async def test_without_the_local_extra_the_choices_are_listed(cli):
     _, err = await process.communicate()
     assert process.returncode == 2
     assert all(choice in err for choice in (b".[local]", b"--model openai/", b"--model ollama_chat/"))
+
+
+@pytest.mark.sqlite_only
+async def test_what_people_type_by_habit_is_understood(cli, model_server, tmp_path):
+    cli.configure(await model_server("Hello."), session_ttl_minutes=15)
+    await cli("-m", "Hi")
+    assert "after 15 min" in (await cli("-m", "/status")).out
+    words = ("-c", cli.config, "sessions", "delete", "cli:default", "--message", "m2")
+    assert b"Deleted 1 message" in (await (await cli.spawn(AGENTLOOP, *words)).communicate())[0]
+    assert (await cli("backup", f"{tmp_path}/new/")).out.startswith(f"{tmp_path}/new/agentloop-")

@@ -163,6 +163,15 @@ async def test_the_chat_keeps_its_draft_its_queue_and_what_no_transcript_holds(c
     assert [each["text"] for each in shown] == ["one", "Half a **reply", "two", "Whole."]
 
 
+async def test_a_commands_reply_is_plain_text_and_goes_with_an_erasure(console_on):
+    console = await console_on(ScriptedModel())
+    await console.agent.ask("/remember I like __init__.py and 2*3*4", **OWN_CHAT)
+    await console.post("chat", text="/memory")
+    assert "__init__.py and 2*3*4" in (await until(lambda: notes(console)))[0][1]
+    await console.agent.memory.erase("console:owner")
+    assert await notes(console) == []
+
+
 async def test_results_that_come_later_show_once_and_failures_wait_for_a_page(console_on, clock):
     async def report(ctx: Context) -> str:
         await ctx.send("Halfway.")

@@ -69,7 +69,8 @@ def python_names():
 
 
 def command_lines(words, command):
-    yield from (f"{words} {flag}" for each in command.params for flag in each.opts)
+    yield from (f"{words} {flag}" for each in command.params for flag in each.opts if flag.startswith("-"))
+    yield words
     for name, inner in getattr(command, "commands", {}).items():
         yield from command_lines(f"{words} {name}", inner)
 

@@ -60,6 +60,8 @@ def _root(
 def main() -> None:
     gc.freeze()  # What has been imported stays, so neither later collections nor the exit need look through it.
     arguments = sys.argv[1:]
+    if arguments[:1] in (["-c"], ["--config"]) and len(arguments) > 2 and not arguments[2].startswith("-"):
+        arguments = [*arguments[2:], *arguments[:2]]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments = ["chat", *arguments]
     log_to_stderr("warning")

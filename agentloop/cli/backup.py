@@ -14,7 +14,7 @@ from agentloop.storage.sqlite import STORE_FILE
 
 
 def backup(
-    target: Annotated[Path, typer.Argument(help="A file, or a folder to put a dated one in.")] = Path(),
+    named: Annotated[str, typer.Argument(metavar="PATH", help="A file, or a folder to put a dated one in.")] = ".",
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     config_path: ConfigOption = None,
 ) -> None:
@@ -24,6 +24,9 @@ def backup(
         raise ConfigError("This copies only a SQLite store. For PostgreSQL, use pg_dump.")
     if not (store := config.data_dir / STORE_FILE).exists():
         raise StorageError(f"There is no store at {store}.")
+    target = Path(named)
+    if named.endswith("/"):
+        target.mkdir(parents=True, exist_ok=True)
     if target.is_dir():
         target /= time.strftime("agentloop-%Y%m%d-%H%M%S.db")
     if target.resolve().parent == store.resolve().parent and target.name.startswith(STORE_FILE):

@@ -40,8 +40,7 @@ def chat(
         message = _piped_message()
     if message is not None and not message.strip():
         raise ConfigError("The message is empty.")
-    # A single message ends the idle time itself, so a compaction started now would only be thrown away.
-    agent = Runtime(config=config.with_model(model), session_ttl_minutes=ttl if message is None else 0)
+    agent = Runtime(config=config.with_model(model), session_ttl_minutes=ttl)
     key = f"cli:{clean_id(name)}"
     agent.hosting = Hosting(embedded=False, only_session=key, unattended=message is not None)
     if message is None:

@@ -26,6 +26,11 @@ Key = Annotated[str, typer.Argument(metavar="KEY", help="channel:chat_id, such a
 app = typer.Typer(help="List, read, compact, delete, export and import sessions.", no_args_is_help=True)
 
 
+def _message_id(text: str) -> int:
+    """It is shown as #12 in a transcript, and as m12 in a search."""
+    return int(text.lstrip("#m"))
+
+
 @app.command("list")
 def list_(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the sessions, the most recently active first."""
@@ -80,7 +85,10 @@ def compact(key: Key, config_path: ConfigOption = None) -> None:
 def delete(
     key: Key,
     message: Annotated[
-        int | None, typer.Option("--message", metavar="ID", help="Delete only this message. `show` gives the ids.")
+        int | None,
+        typer.Option(
+            "--message", metavar="ID", parser=_message_id, help="Delete only this message. `show` gives the ids."
+        ),
     ] = None,
     config_path: ConfigOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Scripts are never asked.")] = False,
@@ -90,7 +98,7 @@ def delete(
         count = with_archive(config_path, lambda archive: archive.delete_message(key, message))
         say(f"Deleted {counted(count, 'message')} from {key}. What tools did is not undone.")
         return
-    if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+    if not yes and sys.stdin.isatty():
         typer.confirm(f"Delete {key} for good?", abort=True, err=True)
     with_archive(config_path, lambda archive: archive.delete(key))
     say(f"Deleted {key}.")

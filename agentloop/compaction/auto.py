@@ -33,12 +33,20 @@ class _Job:
 
 class AutoCompact:
     def __init__(
-        self, db: Database, worker: Worker, consolidator: Consolidator, config: Config, clock: Clock, jobs: Background
+        self,
+        db: Database,
+        worker: Worker,
+        consolidator: Consolidator,
+        config: Config,
+        clock: Clock,
+        jobs: Background,
+        *,
+        when_idle: bool,
     ) -> None:
         self._db = db
         self._worker = worker
         self._consolidator = consolidator
-        self._ttl_seconds = config.session_ttl_minutes * 60
+        self._ttl_seconds = config.session_ttl_minutes * 60 if when_idle else 0
         self._settings = config.compaction
         self._max_concurrent = config.compaction.max_concurrent
         self._clock = clock

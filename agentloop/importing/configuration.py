@@ -42,14 +42,17 @@ def written_path(config: Config) -> Path:
 
 
 async def carry_configuration(source: Source, target: Target, owners: Sequence[str]) -> None:
+    earlier_notes = len(target.report.notes)
     carried, path = _carried(source, owners), written_path(target.config)
     merged = _laid_over(current := _current(target.config), carried, target.report)
-    if carried and merged == current:
-        return
-    text = _HEADING + yaml.safe_dump(merged, sort_keys=False, allow_unicode=True)
+    text, is_written = _HEADING + yaml.safe_dump(merged, sort_keys=False, allow_unicode=True), False
     with source.attempt("config.json"):
-        if target.put_file(path, text.encode()):
-            target.report.note(f"The configuration goes to {path}. Check it with `agentloop doctor -c`, then use it.")
+        is_in_place = bool(carried) and merged == current
+        is_written = not is_in_place and target.put_file(path, text.encode())
+    if not is_written:
+        del target.report.notes[earlier_notes:]  # They describe the file.
+        return
+    target.report.note(f"The configuration goes to {path}. Check it with `agentloop doctor -c`, then use it.")
     if unset := sorted({*_VARIABLE.findall(text)} - {*os.environ}):
         target.report.note(f"The configuration loads only where these are set: {', '.join(unset)}.")
 

@@ -33,17 +33,14 @@ async def carry_facts(source: Source, target: Target) -> None:
 async def link_owners(target: Target, owners: Sequence[str]) -> None:
     for each in owners:
         await target.change(partial(people.link, one=OWNER, other=each))
-    if owners:
-        target.report.note(f"{' and '.join([OWNER, *owners])} are one person, whom the memory files reach.")
-        if target.report.imported_before.total():
-            target.report.note(
-                "What was imported before stays as it is, so its schedules keep the rights that they had."
-            )
-    else:
-        target.report.note(
-            f"The memory files reach only {OWNER}, at the terminal. "
-            f"To have them in your other chats: `agentloop people link {OWNER} telegram:ID`."
-        )
+    linked = await target.db.read(people.identities, OWNER) if target.db else []
+    reached = " and ".join(dict.fromkeys([OWNER, *owners, *linked]))
+    target.report.note(
+        f"The memory files reach only {reached}. To have them in your other chats: "
+        f"`agentloop people link {OWNER} ID`, with an id such as telegram:12345 or console:owner."
+    )
+    if owners and target.report.imported_before.total():
+        target.report.note("What was imported before stays as it is, so its schedules keep the rights that they had.")
 
 
 async def carry_persona(source: Source, target: Target) -> None:

@@ -20,6 +20,8 @@ _REPLIES_COMPARED = 200
 
 @dataclass(frozen=True, slots=True)
 class Activity:
+    session_id: int | None
+    """It changes when the session is deleted or erased."""
     last_id: int
     """Of the transcript's newest message, or 0."""
     mark: str
@@ -48,6 +50,7 @@ async def activity(parts: Parts, key: str) -> Activity:
         last_id = transcript.last_id(tx, session.id) if session else 0
         marks = (session.revision, session.cleared_to, session.summarised_to) if session else ()
         return Activity(
+            session_id=session.id if session else None,
             last_id=last_id,
             mark=".".join(map(str, (last_id, *marks))),
             is_busy=inbox.waiting(tx, key) > 0,

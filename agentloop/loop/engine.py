@@ -71,7 +71,8 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         work, sending, housekeeping = Background(tasks), Background(tasks), Background(tasks)
         bus = InnerBus(db, worker, clock, config, sending, plan.metrics)
         consolidator = Consolidator(db, worker, models, config, clock, plan.metrics)
-        auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping)
+        # A single message ends the idle time itself, so a compaction started now would only be thrown away.
+        auto = AutoCompact(db, worker, consolidator, config, clock, housekeeping, when_idle=not hosting.unattended)
         memory = Workings(db, worker, config, clock, lambda: models)
         features: list[Feature] = [MemoryKeeper(memory, housekeeping)]
         if config.experience.enabled:

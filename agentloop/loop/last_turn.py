@@ -70,7 +70,7 @@ def restore_if_unanswered(tx: Tx, session: Session, turn: list[Message]) -> bool
 def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
     session = sessions.require(tx, asking.session)
     if not (turn := transcript.last_turn(tx, session.id, session.dropped_to)):
-        raise SessionError("This session has no turn yet.")
+        raise SessionError("There is no turn since /new." if session.dropped_to else "This session has no turn yet.")
     if session.is_group and asking.role != "owner" and turn[0].person != asking.person:
         raise SessionError("Only its sender or an owner can change the last turn.")
     return session, turn

@@ -15,7 +15,7 @@ from agentloop.inspection.seat import Activity
 from agentloop.logs import log_failure
 from agentloop.loop.parts import Parts
 from agentloop_channels.console.draft import CHAT, Draft
-from agentloop_channels.console.markdown import Piece, pieces
+from agentloop_channels.console.markdown import Piece, pieces, plain
 
 _SENDER = "owner"
 _NOTES_KEPT = 50
@@ -31,6 +31,7 @@ class Note:
     markdown: list[Piece]
     after: int | None
     """The message that it follows. None where the store could not say."""
+    session_id: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +68,18 @@ class Chat:
                 await self._draft.changed_since(seen_version)
         version, draft = self._draft.version, self._draft.text
         activity = await seat.activity(self._parts, CHAT.key)
+        self._drop_erased_notes(activity)
         if activity.has_mail:
             # A reload cancels this request, and must not lose what has left the outbox by then.
             self._tasks.start_soon(self._collect, collected := anyio.Event())
             await collected.wait()
         written = await anyio.to_thread.run_sync(pieces, draft) if draft and activity.is_busy else []
         return ChatState(CHAT.key, version, activity, written, [each for each in self._notes if each.id > seen_note])
+
+    def _drop_erased_notes(self, activity: Activity) -> None:
+        """They go with their session, since they can quote it."""
+        for note in [each for each in self._notes if each.session_id not in (None, activity.session_id)]:
+            self._notes.remove(note)
 
     async def _follow(self, exchange: Exchange, command: str | None) -> None:
         try:
@@ -84,7 +91,7 @@ class Chat:
                     elif isinstance(event, Reply):
                         await self._note_ending(event, command)
         except AgentLoopError as error:
-            self._keep("error", str(error), command, after=None)
+            self._keep("error", str(error), command, None)
         except Exception as error:
             log_failure("The console lost track of a turn", error)
 
@@ -112,9 +119,12 @@ class Chat:
             done.set()
 
     async def _add_note(self, kind: NoteKind, text: str, command: str | None = None) -> None:
-        self._keep(kind, text, command, (await seat.activity(self._parts, CHAT.key)).last_id)
+        self._keep(kind, text, command, await seat.activity(self._parts, CHAT.key))
 
-    def _keep(self, kind: NoteKind, text: str, command: str | None, after: int | None) -> None:
+    def _keep(self, kind: NoteKind, text: str, command: str | None, at: Activity | None) -> None:
         self._last_note_id += 1
-        self._notes.append(Note(self._last_note_id, kind, command, pieces(text), after))
+        # A command's reply quotes what people wrote, which must not be taken for Markdown.
+        shown = pieces(text) if kind == "notice" else plain(text)
+        after, session_id = (at.last_id, at.session_id) if at else (None, None)
+        self._notes.append(Note(self._last_note_id, kind, command, shown, after, session_id))
         self._draft.touch()

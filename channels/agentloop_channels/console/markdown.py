@@ -31,6 +31,11 @@ def pieces(text: str) -> list[Piece]:
     return list(_pieces(_PARSER.parse(text)))
 
 
+def plain(text: str) -> list[Piece]:
+    lines = [piece for line in text.split("\n") for piece in (*_element("br", ""), Piece("text", line))]
+    return [Piece("open", "p"), *lines[3:], _CLOSE]
+
+
 def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
     for token in tokens:
         if token.hidden:

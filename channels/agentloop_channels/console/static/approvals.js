@@ -12,7 +12,7 @@ function request(question) {
   const answer = (approved) => async () => {
     await post("approvals/answer", { id: question.id, approved }).finally(refreshAttention);
     toast(`${approved ? "Approved" : "Denied"} request ${question.id}.`);
-    document.querySelector("main").focus();
+    (document.querySelector(".composer textarea") ?? document.querySelector("main")).focus();
   };
   const until = moment(Date.now() / 1000 + question.seconds_left);
   return h(

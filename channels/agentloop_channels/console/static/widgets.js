@@ -104,10 +104,10 @@ export function searchBox(label, view, values, onSearch) {
   return box;
 }
 
-/** One page at a time of what `load(cursor)` returns. */
-export function paged(load, render, whenEmpty) {
+/** One page at a time of what `load(cursor)` returns. `start` and `onTurn` have the cursors up to a page. */
+export function paged(load, render, whenEmpty, start = [null], onTurn = () => {}) {
   const element = h("div.paged", { tabindex: -1 });
-  let cursors = [null];
+  let cursors = start;
   let latest;
 
   async function open(trail) {
@@ -117,6 +117,7 @@ export function paged(load, render, whenEmpty) {
     if (page instanceof Error) return show(element, problem(page));
     if (!page.items.length && trail.length > 1) return open(trail.slice(0, -1));
     cursors = trail;
+    if (element.isConnected) onTurn(trail);
     const previous = button("Previous", () => turnTo(trail.slice(0, -1)));
     const next = button("Next", () => turnTo([...trail, page.next]));
     previous.disabled = trail.length === 1;

@@ -35,6 +35,7 @@ export async function chat(_, signal) {
   const scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, log);
   const inspect = h("span", sessionLink(first.key, null, "Inspect this session"));
   let [mark, lastNote, isPinned, wake] = [null, 0, true, () => {}];
+  let sessionId = first.activity.session_id;
 
   const toEnd = () => isPinned && scroller.scrollTo(0, scroller.scrollHeight);
   const input = composer(commands, async (text) => {
@@ -46,6 +47,8 @@ export async function chat(_, signal) {
   async function apply(state) {
     const { activity } = state;
     const hasNews = activity.mark !== mark || state.notes.length || activity.is_busy !== transcript.isRunning;
+    if (sessionId && sessionId !== activity.session_id) transcript.inserts = [];
+    sessionId = activity.session_id;
     if (activity.mark !== mark) {
       await (activity.last_id ? transcript.catchUp() : transcript.clear());
       mark = activity.mark;
@@ -92,6 +95,7 @@ export async function chat(_, signal) {
     lastTop = scroller.scrollTop;
   });
   new ResizeObserver(toEnd).observe(scroller);
+  addEventListener("keydown", (event) => event.key === "Escape" && input.stop(), { signal });
   follow(first);
   return h("div.chat", h("header.bar", h("h1", "Chat"), inspect), scroller, h("div.column.dock", tray, input.element));
 }

@@ -49,12 +49,13 @@ export function composer(commands, say) {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
       event.preventDefault();
       send.click();
-    } else if (event.key === "Escape" && !stop.hidden) stop.click();
+    }
   });
   write(sessionStorage.getItem(UNSENT) ?? "");
   const keys = h("p.keys", "Enter sends · Shift+Enter adds a line · Esc stops");
   return {
     element: h("div", hints, h("div.composer", field, stop, send), keys),
+    stop: () => stop.hidden || stop.click(),
     showStop: (isShown) => (stop.hidden = !isShown),
   };
 }

@@ -29,15 +29,17 @@ function actions(kind, id, refresh, correcting, forgetting) {
   return h("div.actions", correcting && button("Correct", ask(correct)), button("Forget", ask(forget)));
 }
 
+const isImported = (fact) => fact.session === "import:nanobot";
+
 const factRow = ({ fact, sources }, refresh) => [
   h(
     "div",
     h("p.lead", fact.text),
     meta(
       [badge(fact.type), fact.pinned && badge("pinned", "teal")],
-      whoAndWhere(fact.person, fact.session),
+      isImported(fact) ? h("bdi", fact.person) : whoAndWhere(fact.person, fact.session),
       moment(fact.said_at),
-      !sources.length && "Entered directly",
+      !sources.length && (isImported(fact) ? "Imported from nanobot" : "Entered directly"),
     ),
     sources.map(source),
   ),

@@ -26,6 +26,8 @@ export function sessions(values) {
       values.query
         ? empty("No session matches", "Search looks in keys, in people's ids and for whole words of messages.")
         : empty("No sessions yet", "Each conversation shows here after its first message."),
+    history.state?.trail,
+    (trail) => history.replaceState({ trail }, ""),
   );
   const search = searchBox("Search keys, people and messages", "sessions", values, list.restart);
   return h(
