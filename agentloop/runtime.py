@@ -138,7 +138,10 @@ class Runtime:
 
     async def prepare(self) -> None:
         """Download, load or import what the main model needs now, rather than in the first turn."""
-        await self._engine.parts.models.main.first.prepare()
+        parts = self._engine.parts
+        await parts.models.main.first.prepare()
+        if parts.worker.shares_work:  # It may be handed a turn or a stop at any moment.
+            await parts.memory.intake.warm_up()
 
     async def tick(self) -> None:
         """Look for due work now, rather than at the next tick."""

@@ -48,6 +48,11 @@ class Intake:
         self._level: Level | None = None if config.memory.capture == "off" else config.memory.capture
         self._clock = clock
 
+    async def warm_up(self) -> None:
+        """The gate compiles its rules on first use, which slows the whole process for a fifth of a second."""
+        if self._level:
+            await anyio.to_thread.run_sync(judge, [Message("user", "Hello"), Message("assistant", "OK")], self._level)
+
     def has_news(self, tx: Tx) -> bool:
         return any(_unnoted(tx, table, self._ours, 1) for table in (MESSAGES, SUMMARIES))
 
