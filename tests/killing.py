@@ -53,7 +53,10 @@ async def under_kills(platform, cli, *, messages, chats, kills, seed=1):
     tally = Tally()
     async with open_archive(read_config(cli.config)) as archive:
         for user, texts in sent.items():
-            stored = [each.content for each in (await archive.read(platform.key(user))).messages if each.role == "user"]
+            messages = (await archive.read(platform.key(user))).messages
+            stored = [each.content for each in messages if each.role == "user"]
+            if missing := _unanswered(platform, user, texts):
+                print(missing, [(each.content, each.set_aside) for each in messages], platform.texts(user), sep="\n")
             tally.chats_with_wrong_transcript += stored != texts
             tally.unanswered += len(_unanswered(platform, user, texts))
             tally.repeated_replies += len(platform.texts(user)) - len(set(platform.texts(user)))

@@ -20,7 +20,7 @@ async def sqlite() -> None:
 
 
 async def broken() -> None:
-    found = await under_faults(workers=1, on_postgres=False, messages=2000, sessions=100, build=BROKEN_BUILD)
+    found = await under_faults(workers=1, on_postgres=False, messages=6000, sessions=300, build=BROKEN_BUILD)
     assert found.lost and found.stored_twice and found.out_of_order
     assert found.tools_run_again and found.unanswered_on_telegram
 
