@@ -14,6 +14,7 @@ from agentloop.errors import NotRunningError, StorageError
 from agentloop.storage.postgres import begin_writing, connect
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
+from tests.consoles import Console
 from tests.platforms import Telegram
 from tests.postgres import Postgres
 from tests.support import NO_LIMITS, Dictation, Recorder, echo, results, said, serving, transcript, until
@@ -144,6 +145,20 @@ async def test_a_worker_that_drains_waits_for_its_callers_turn_elsewhere(pair):
         await other.write("Whole.")
         other.pieces.put_nowait(None)
         assert (await exchange.reply()).text == "Whole."
+
+
+async def test_the_console_shows_a_reply_that_another_worker_is_writing(pair, stack):
+    own, other = Dictation(), Dictation()
+    agent, _ = await pair([own, other], agent={"max_concurrent_turns": 1})
+    console = await Console.on(agent, stack)
+    await taken_by_the_other(agent, other, own)  # That leaves no place here.
+    await console.post("chat", text="Hello")
+    await other.write("From afar")
+
+    async def draft():
+        return [each["value"] for each in (await console.get("chat"))["draft"] if each["kind"] == "text"]
+
+    assert await until(draft) == ["From afar"]
 
 
 async def test_a_full_worker_leaves_messages_to_the_others(pair):
