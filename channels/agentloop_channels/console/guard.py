@@ -3,10 +3,9 @@
 The token travels in a header that the page adds itself. A cookie would also go to every other port of the same host.
 """
 
-import hmac
-
 from aiohttp import web
 
+from agentloop_channels.listening.bearer import bears
 from agentloop_channels.listening.hosts import names_loopback
 
 HEADERS = {
@@ -43,6 +42,5 @@ def check_site(request: web.Request, *, on_loopback: bool) -> None:
 
 
 def check_token(request: web.Request, token: str) -> None:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(errors="replace"), token.encode()):
+    if not bears(request, token):
         raise Refusal(401, "The token is missing or wrong. Open the link that `agentloop serve` printed.")

@@ -1,24 +1,18 @@
 """Who may call."""
 
-import hmac
-
 from aiohttp import web
 
 from agentloop_channels.http.refusals import Refusal
 from agentloop_channels.http.settings import HttpSettings
+from agentloop_channels.listening.bearer import bears
 from agentloop_channels.listening.hosts import names_loopback
 
 
 def check_access(request: web.Request, settings: HttpSettings) -> None:
     if settings.api_key is None:
         _refuse_other_sites(request)
-    elif request.path != "/health":
-        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        given, expected = key.strip().encode(errors="replace"), settings.api_key.get_secret_value().encode()
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given, expected):
-            raise Refusal(
-                401, "invalid_api_key", "The API key is missing or wrong. Send `Authorization: Bearer <key>`."
-            )
+    elif request.path != "/health" and not bears(request, settings.api_key.get_secret_value()):
+        raise Refusal(401, "invalid_api_key", "The API key is missing or wrong. Send `Authorization: Bearer <key>`.")
 
 
 def _refuse_other_sites(request: web.Request) -> None:
