@@ -1,0 +1,1 @@
+"""What `agentloop doctor` looks at, one subject to a file."""

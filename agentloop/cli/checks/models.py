@@ -1,0 +1,70 @@
+"""Each configured model."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+from agentloop.cli.checks.finding import PROBE_SECONDS, Finding
+from agentloop.clock import Clock
+from agentloop.config import Config, ModelSettings
+from agentloop.config.schema import EMBEDDED_MODEL
+from agentloop.errors import AgentLoopError
+from agentloop.providers.chain import ASSUMED_WINDOW, Listener, ModelChain
+from agentloop.providers.litellm_client import LiteLLMModel
+from agentloop.providers.model import ChatMessage, Model, ModelRequest
+from agentloop.providers.pool import build_model
+
+
+async def findings(config: Config, call: bool) -> AsyncIterator[Finding]:
+    roles = [("model", config.model)]
+    if config.separate_helper:
+        roles.append(("helper model", config.separate_helper))
+    roles += [("fallback", fallback.beside(settings)) for _, settings in roles for fallback in settings.fallbacks]
+    for role, settings in roles:
+        try:
+            yield await _model(role, settings, call)
+        except AgentLoopError as error:
+            yield Finding.of_error(role, error)
+
+
+async def _model(role: str, settings: ModelSettings, call: bool) -> Finding:
+    model = build_model(settings)
+    if isinstance(model, LiteLLMModel) and (missing := await model.missing_keys()):
+        return Finding(
+            "wrong", role, f"{model.name} needs {' or '.join(missing)}. Set it, or `api_key` and `api_base`."
+        )
+    if call:
+        await _call(model)
+    elif settings.api_base:
+        await _connect(settings.api_base)
+    checked = "it answers" if call else "--call tries it"
+    if model.name == EMBEDDED_MODEL:
+        return Finding("warning", role, f"{model.name} is for trying things out. Name a better one under `model`.")
+    if model.context_window is None:
+        text = f"the window of {model.name} is unknown, so {ASSUMED_WINDOW:,} is assumed. Set `context_window`"
+        return Finding("warning", role, f"{text} ({checked}).")
+    return Finding("ok", role, f"{model.name}, with a window of {model.context_window:,} tokens ({checked})")
+
+
+async def _call(model: Model) -> None:
+    model.retries, model.timeout_seconds = 0, PROBE_SECONDS
+    request = ModelRequest([ChatMessage("system", "Be brief."), ChatMessage("user", "Say OK.")])
+    try:
+        await ModelChain([model], Clock()).complete(request, Listener(lambda name, usage: None))
+    finally:
+        await model.aclose()
+
+
+async def _connect(api_base: str) -> None:
+    address = urlsplit(api_base)
+    port = address.port or (443 if address.scheme == "https" else 80)
+    if address.scheme in getproxies() and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+        return
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(address.hostname, port), 5)
+    except OSError:
+        raise AgentLoopError(
+            f"cannot connect to {address.hostname}:{port}. Start the server, or mend `api_base`."
+        ) from None
+    writer.close()
