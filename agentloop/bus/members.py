@@ -37,6 +37,15 @@ def guarded_channels(tx: Tx) -> set[str]:
     return {row["channel"] for row in tx.rows("SELECT channel FROM guarded_channels")}
 
 
+def anyone_on(channel: str) -> Member:
+    """Stands for all whom an open channel lets in."""
+    return Member(f"{channel}:{ANYONE}", "member", paired=False)
+
+
+def open_channels(tx: Tx) -> list[str]:
+    return [row["channel"] for row in tx.rows("SELECT channel FROM guarded_channels WHERE is_open = 1 ORDER BY 1")]
+
+
 def add(tx: Tx, member: Member) -> None:
     tx.execute(
         """INSERT INTO members (person, paired, channel, role, name) VALUES (?, ?, ?, ?, ?)

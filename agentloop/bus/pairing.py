@@ -7,7 +7,7 @@ from agentloop.bus import members, outbox
 from agentloop.bus.members import Member
 from agentloop.bus.messages import InboundMessage, OutboundMessage
 from agentloop.config import Role
-from agentloop.errors import AgentLoopError
+from agentloop.errors import AgentLoopError, NotFoundError
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Row, Tx
 from agentloop.text import clean
@@ -67,6 +67,18 @@ def approve(tx: Tx, code: str, role: Role, now: float) -> Member:
     welcome = f"You are in, as {'an owner' if role == 'owner' else 'a member'}. Send your message again."
     outbox.add(tx, OutboundMessage.to(chat, welcome), now)
     return member
+
+
+def turn_down(tx: Tx, code: str, now: float) -> None:
+    """By its code, so that neither a pairing nor a later request of the same person is touched."""
+    if not tx.execute("DELETE FROM strangers WHERE code = ? AND expires_at > ?", code, now):
+        raise NotFoundError("That request is gone. It was answered elsewhere, or has expired.")
+
+
+def withdraw(tx: Tx, person: str, role: Role) -> None:
+    """Only while the pairing still has the role that the operator saw."""
+    if not tx.execute("DELETE FROM members WHERE person = ? AND paired = 1 AND role = ?", person, role):
+        raise NotFoundError("That pairing is gone or has changed, so nobody was revoked.")
 
 
 def revoke(tx: Tx, who: str) -> str:

@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 
 from agentloop.bus import members, pairing
+from agentloop.bus.messenger import AccessSettings
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
-from agentloop.cli.store import in_store
+from agentloop.cli.store import in_store, with_store
+from agentloop.config import Config
+from agentloop.storage.database import Database
 from agentloop.text import duration, iso
 
 app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at once.", no_args_is_help=True)
@@ -18,17 +21,27 @@ app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at 
 def list_(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the requests that wait, and everyone who is let in."""
     now = time.time()
-    requests, known = in_store(config_path, lambda tx: (pairing.waiting(tx, now), members.everyone(tx)))
+
+    async def read(db: Database, config: Config) -> tuple[list[pairing.Request], list[members.Member], list[str]]:
+        # The store has what the last start let in, and the configuration what the next one will.
+        opened = set(await db.read(members.open_channels))
+        for name, settings in config.channels.items():
+            if isinstance(settings, AccessSettings) and members.ANYONE in settings.allow_from:
+                opened.add(name)
+        return await db.read(pairing.waiting, now), await db.read(members.everyone), sorted(opened)
+
+    requests, known, open_to_all = with_store(config_path, read)
     if as_json:
         waiting = [
             {"person": each.person, "name": each.name, "code": each.code, "expires_at": iso(each.expires_at)}
             for each in requests
         ]
-        say_json([*waiting, *map(asdict, known)])
+        say_json([*waiting, *map(asdict, [*map(members.anyone_on, open_to_all), *known])])
         return
     rows = [
         (each.person, each.name or "", f"code {each.code}, for {duration(each.expires_at - now)}") for each in requests
     ]
+    rows += [(members.anyone_on(each).person, "", "anyone is let in, as a member") for each in open_to_all]
     rows += [
         (each.person, each.name or "", f"{each.role}, {'paired' if each.paired else 'in the configuration'}")
         for each in known

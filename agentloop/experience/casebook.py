@@ -12,7 +12,7 @@ from agentloop.experience import banks, cases, offers, patterns
 from agentloop.experience.cases import Case, Viewer
 from agentloop.experience.offers import Offer
 from agentloop.experience.patterns import Pattern
-from agentloop.experience.steps import Plan, Step
+from agentloop.experience.steps import Plan, Step, check_step
 from agentloop.sessions import session as sessions
 from agentloop.sessions.erasures import Erasure
 from agentloop.storage.database import Database, Tx
@@ -50,8 +50,13 @@ class Casebook:
         self._require_enabled()
         return await self._on(case_id, correct)
 
-    async def delete(self, case_id: int) -> Erasure:
-        return await self._on(case_id, Step.delete)
+    async def delete(self, case_id: int, *, generation: int | None = None) -> Erasure:
+        def delete(step: Step, case: Case) -> Erasure:
+            if generation is not None:
+                check_step(case, generation, [case.status])
+            return step.delete(case)
+
+        return await self._on(case_id, delete)
 
     async def propose_sharing(self, case_id: int) -> tuple[SharingSettings, str]:
         """The terms, and the code that accepts them."""

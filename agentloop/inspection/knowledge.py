@@ -82,12 +82,12 @@ async def all_cases(parts: Parts, query: str, before: int = END) -> Page[Sourced
     return await parts.db.read(lambda tx: page_of(tx.rows(sql, before, *patterns, FETCHED), lambda r: sourced(tx, r)))
 
 
-async def correct_case(parts: Parts, case_id: int, approach: str) -> None:
-    await (await _casebook(parts, case_id)).correct(case_id, approach)
+async def correct_case(parts: Parts, case_id: int, approach: str, generation: int | None = None) -> None:
+    await (await _casebook(parts, case_id)).correct(case_id, approach, generation=generation)
 
 
-async def forget_case(parts: Parts, case_id: int) -> None:
-    await (await _casebook(parts, case_id)).delete(case_id)
+async def forget_case(parts: Parts, case_id: int, generation: int | None = None) -> None:
+    await (await _casebook(parts, case_id)).delete(case_id, generation=generation)
 
 
 async def _casebook(parts: Parts, case_id: int) -> Casebook:
@@ -98,9 +98,11 @@ async def _casebook(parts: Parts, case_id: int) -> Casebook:
 
 
 def _require_fact(tx: Tx, fact_id: int) -> Fact:
-    if fact := facts.find(tx, fact_id):
-        return fact
-    raise NotFoundError(f"There is no fact {fact_id}.")
+    if (fact := facts.find(tx, fact_id)) is None:
+        raise NotFoundError(f"There is no fact {fact_id}.")
+    if fact.superseded:
+        raise NotFoundError("That fact has been replaced by a newer one, so nothing was changed.")
+    return fact
 
 
 def _sources(tx: Tx, message_ids: Sequence[int]) -> list[Source]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agentloop.bus import pairing
-from agentloop.bus.members import Member, everyone
+from agentloop.bus.members import Member, anyone_on, everyone, open_channels
 from agentloop.config import Role
 from agentloop.errors import NotFoundError
 from agentloop.inspection.paging import FETCHED, PAGE, Page, page_at, page_of
@@ -63,16 +63,29 @@ async def pairing_requests(parts: Parts) -> list[pairing.Request]:
 
 
 async def members(parts: Parts, skipped: int) -> Page[Member]:
-    return await parts.db.read(lambda tx: page_at(everyone(tx, FETCHED, skipped), skipped))
+    """The first page begins with the channels that let anyone in."""
+
+    def read(tx: Tx) -> Page[Member]:
+        page = page_at(everyone(tx, FETCHED, skipped), skipped)
+        return page if skipped else Page([*map(anyone_on, open_channels(tx)), *page.items], page.next)
+
+    return await parts.db.read(read)
 
 
 async def let_in(parts: Parts, code: str, role: Role) -> None:
     await parts.db.write(pairing.approve, code, role, parts.clock.now())
 
 
-async def shut_out(parts: Parts, person: str) -> None:
-    """Turn down a request, or withdraw a pairing."""
-    await parts.db.write(pairing.revoke, person)
+async def turn_down(parts: Parts, code: str) -> None:
+    await parts.db.write(pairing.turn_down, code, parts.clock.now())
+
+
+async def shut_out(parts: Parts, person: str, role: Role | None = None) -> None:
+    """Withdraw a pairing of that role. With no role, it is whatever pairing or request the person has."""
+    if role:
+        await parts.db.write(pairing.withdraw, person, role)
+    else:
+        await parts.db.write(pairing.revoke, person)
 
 
 async def scheduled(parts: Parts, before: int = END) -> Page[Schedule]:

@@ -37,12 +37,17 @@ class Fact:
     id: int = 0
 
 
-def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None) -> Fact:
-    """Returns the fact as stored, or the same one if it was known already."""
+def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None, rewords: bool = False) -> Fact:
+    """Returns the fact as stored, or the same one if it was known already.
+
+    One that differs only in letter case or a full stop counts as the same. With `rewords`, it is superseded instead.
+    """
     speaker = f"{new.person} " if is_group(scope.owner) else ""
     mark = fingerprint([Message("user", speaker + new.text)])
-    for known in _current(tx, scope, "fingerprint = ?", mark):
-        if known.text.casefold().strip(" .") == new.text.casefold().strip(" ."):
+    words = new.text.casefold().strip(" .")
+    alike = [each for each in _current(tx, scope, "fingerprint = ?", mark) if each.text.casefold().strip(" .") == words]
+    for known in alike:
+        if known.text == new.text or not rewords:
             return known
     if (subject := subject_of(new.text)) and not subject.startswith("the "):
         subject = speaker + subject
@@ -56,7 +61,7 @@ def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None) 
     )
     derived.rests_on(tx, TABLE, fact_id, new.sources)
     _index(tx, stored := replace(new, id=fact_id, owner=scope.owner, project=project))
-    for rival in rivals:
+    for rival in dict.fromkeys([*alike, *rivals]):
         settle_conflict(tx, stored, rival, now)
     return find(tx, fact_id) or stored
 

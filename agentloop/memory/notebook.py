@@ -116,7 +116,7 @@ def stated(text: str, session: str, person: str | None, now: float) -> Fact:
 
 def correct(tx: Tx, scope: Scope, old: Fact, new: Fact) -> Fact:
     facts.pin(tx, old.id, False)
-    stored = _add(tx, scope, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)))
+    stored = _add(tx, scope, replace(new, type=old.type, said_at=max(new.said_at, old.said_at)), rewords=True)
     if stored.id < old.id:
         facts.forget(tx, old, new.said_at)
     elif stored.id > old.id:
@@ -126,5 +126,5 @@ def correct(tx: Tx, scope: Scope, old: Fact, new: Fact) -> Fact:
     return stored
 
 
-def _add(tx: Tx, scope: Scope, new: Fact) -> Fact:
-    return facts.add(tx, scope, new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS)
+def _add(tx: Tx, scope: Scope, new: Fact, *, rewords: bool = False) -> Fact:
+    return facts.add(tx, scope, new, new.said_at, check_at=new.said_at + _CHECK_DELAY_SECONDS, rewords=rewords)

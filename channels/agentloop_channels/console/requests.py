@@ -93,17 +93,29 @@ class Correction(Numbered):
     text: str
 
 
+class SeenCase(Numbered):
+    generation: Id | None = None
+
+
+class CaseCorrection(SeenCase):
+    text: str
+
+
 class Verdict(Numbered):
     approved: StrictBool
 
 
-class Admission(Asked):
+class Coded(Asked):
     code: Name
+
+
+class Admission(Coded):
     role: Role = "member"
 
 
 class Someone(Asked):
     person: Name
+    role: Role | None = None
 
 
 A = TypeVar("A", bound=Asked)

@@ -30,6 +30,9 @@ def api_routes(parts: Parts, chat: Chat) -> list[web.RouteDef]:
     async def commands(_: asked.Asked) -> dict[str, str]:
         return dict(parts.bus.consumer.commands)
 
+    async def correct_case(seen: asked.CaseCorrection) -> None:
+        await knowledge.correct_case(parts, seen.id, seen.text, seen.generation)
+
     return [
         _route("GET", "chat", asked.Seen, lambda it: chat.state(it.version, it.note)),
         _route("POST", "chat", asked.Said, lambda it: chat.say(it.text)),
@@ -48,11 +51,12 @@ def api_routes(parts: Parts, chat: Chat) -> list[web.RouteDef]:
         _route("POST", "facts/correct", asked.Correction, lambda it: knowledge.correct_fact(parts, it.id, it.text)),
         _route("POST", "facts/forget", asked.Numbered, lambda it: knowledge.forget_fact(parts, it.id)),
         _route("GET", "cases", asked.Searched, lambda it: knowledge.all_cases(parts, it.query, it.cursor)),
-        _route("POST", "cases/correct", asked.Correction, lambda it: knowledge.correct_case(parts, it.id, it.text)),
-        _route("POST", "cases/forget", asked.Numbered, lambda it: knowledge.forget_case(parts, it.id)),
+        _route("POST", "cases/correct", asked.CaseCorrection, correct_case),
+        _route("POST", "cases/forget", asked.SeenCase, lambda it: knowledge.forget_case(parts, it.id, it.generation)),
         _route("GET", "pairing", asked.Asked, lambda _: pending.pairing_requests(parts)),
         _route("POST", "pairing/approve", asked.Admission, lambda it: pending.let_in(parts, it.code, it.role)),
-        _route("POST", "pairing/revoke", asked.Someone, lambda it: pending.shut_out(parts, it.person)),
+        _route("POST", "pairing/turn-down", asked.Coded, lambda it: pending.turn_down(parts, it.code)),
+        _route("POST", "pairing/revoke", asked.Someone, lambda it: pending.shut_out(parts, it.person, it.role)),
         _route("GET", "members", asked.Skipped, lambda it: pending.members(parts, it.cursor)),
         _route("GET", "schedules", asked.Paged, lambda it: pending.scheduled(parts, it.cursor)),
         _route("POST", "schedules/cancel", asked.Numbered, lambda it: pending.cancel_schedule(parts, it.id)),

@@ -15,7 +15,7 @@ export function pairing() {
     h("div", who({ person, ...each }), meta(h("code", code), h("bdi", person), `Until ${moment(each.expires_at)}`)),
     h(
       "div.actions",
-      button("Turn down", change("pairing/revoke", { person })),
+      button("Turn down", change("pairing/turn-down", { code })),
       button(
         "Make owner",
         ask({
@@ -46,7 +46,7 @@ export function pairing() {
           title: "Revoke this pairing?",
           about: `${person} will have to ask again. Their sessions stay.`,
           verb: "Revoke",
-          act: () => post("pairing/revoke", { person }),
+          act: () => post("pairing/revoke", { person, role }),
         }),
       ),
   ];
