@@ -157,3 +157,11 @@ async def test_cron_in_the_machines_zone_runs_through_the_repeated_hour(start, m
     agent = await start(model, policy={}, clock=clock)
     await use(agent, model, call("schedule", prompt="Check", cron="*/20 * * * *"))
     assert [len(await fired(agent, clock, minutes=20)) for _ in range(6)] == [1] * 6
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", ":Asia/Tokyo", "JST-9"])
+async def test_the_machines_zone_is_read_however_tz_spells_it(cli, model_server, monkeypatch, zone):
+    monkeypatch.setenv("TZ", zone)
+    cli.configure(server := await model_server(call("schedule", prompt="Check", cron="0 9 1 1 *"), "Done."))
+    await cli("-m", "Go")
+    assert "-01-01 09:00 JST" in server.model.requests[-1].messages[-1].content

@@ -1,10 +1,8 @@
 """When a schedule fires."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agentloop.errors import ToolError
@@ -57,10 +55,9 @@ class Timing:
 
 
 def _machines_zone() -> ZoneInfo | None:
-    """Plain local time, the fallback, cannot tell apart the two runs of the hour in which clocks go back."""
+    """None, which is plain local time, where `TZ` holds a rule such as `JST-9` and names no zone."""
+    import tzlocal
+
     with suppress(ZoneInfoNotFoundError, ValueError, OSError):
-        if name := os.environ.get("TZ"):
-            return ZoneInfo(name)
-        with Path("/etc/localtime").open("rb") as file:
-            return ZoneInfo.from_file(file)
+        return tzlocal.reload_localzone()
     return None
