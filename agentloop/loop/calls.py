@@ -11,7 +11,7 @@ from agentloop.loop.consent import Consent
 from agentloop.loop.journal import Journal
 from agentloop.loop.parts import Parts
 from agentloop.loop.places import Place
-from agentloop.providers.model import LLMResponse, ToolCall
+from agentloop.providers.model import LLMResponse, ModelRequest, ToolCall
 from agentloop.sessions import approvals, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.approvals import CallKey
@@ -19,6 +19,7 @@ from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
+from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.registry import ToolResult
 
@@ -34,9 +35,11 @@ class Calls:
         entry, session = journal.entry, journal.window.session
         self._context = Context(journal.person, session.key, entry.role, parts.deps, self._send, self._send_file)
 
-    async def run(self, response: LLMResponse) -> None:
+    async def run(self, request: ModelRequest, response: LLMResponse) -> None:
         """`response` is the reply that was recorded last."""
         reply = self._journal.window.messages[-1]
+        typed = [each.content for each in self._journal.own_messages if each.role == "user" and not each.automatic]
+        self._context = replace(self._context, saw_mask=masks.count(request.text) > masks.count("\n".join(typed)))
         async with anyio.create_task_group() as tasks:
             for index, call in enumerate(response.tool_calls, 1):
                 obstacle = f"one reply can make {_MOST_CALLS} calls" if index > _MOST_CALLS else None

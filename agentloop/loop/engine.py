@@ -85,6 +85,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
         loop = AgentLoop(parts, plan.router, work)
         for server in tools.servers:
             tasks.start_soon(server.run)
+        tasks.start_soon(tools.warn_of_unmatched_rules)
         try:
             await bus.reception.start()
             await loop.tick()

@@ -40,14 +40,13 @@ def build_registry(
     secrets = Secrets(config)
     files, transfers, library = FileTools(config, secrets), TransferTools(config, db), Library(owners_folder(config))
     kits: dict[Kit, list[Callable[..., Any]]] = {
-        Kit.FILES: [files.read_file, files.write_file, files.edit_file, files.list_files, files.search_files],
         Kit.TRANSFERS: [transfers.send_file, transfers.save_attachment],
         Kit.SHELL: [ShellTool(config).shell],
         Kit.WEB: [web_fetch],
         Kit.LATER: [SpawnTool(db, worker, bus, clock).spawn, ScheduleTool(db, clock).schedule],
         Kit.SKILLS: [library.load_skill],
     }
-    built_in = [Tool(function, kit) for kit, functions in kits.items() for function in functions]
+    built_in = [*files.tools(), *(Tool(function, kit) for kit, functions in kits.items() for function in functions)]
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
     policy = Policy(config.tools, embedded=embedded)
     return ToolRegistry([*built_in, *own], servers, library, policy, secrets, bus.reception.channels)

@@ -131,7 +131,7 @@ class Turn:
                 outcome = Outcome.TRUNCATED if response.finish_reason == "length" else Outcome.ANSWERED
                 return Reply("" if silent else message.content, outcome)
             await journal.record(message)
-            await self._calls.run(response)
+            await self._calls.run(request, response)
 
     async def _reason_to_end(self, steps: int) -> Reply | None:
         parts, journal, config = self._parts, self._journal, self._parts.config

@@ -20,6 +20,8 @@ class Context:
     """What was given to `Runtime` as `deps`."""
     _send: Callable[[str], Awaitable[None]] = field(repr=False)
     _send_file: Callable[[str, bytes], Awaitable[None]] = field(repr=False)
+    saw_mask: bool = field(default=True, repr=False)
+    """Whether the model may have been shown the mask of a secret before it made this call."""
 
     async def send(self, text: str) -> None:
         """Send a message to this chat now, ahead of the turn's reply."""

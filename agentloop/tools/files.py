@@ -13,9 +13,12 @@ from pydantic import Field
 from agentloop.config import Config
 from agentloop.errors import ToolError
 from agentloop.text import clip, counted, encoding_of
+from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.folder import LARGEST_FILE_BYTES, Folder, working_folder
+from agentloop.tools.policy import Kit
 from agentloop.tools.secrets import Secrets
+from agentloop.tools.tool import Tool
 
 _MOST_ENTRIES = 500
 _MOST_MATCHES = 100
@@ -30,6 +33,15 @@ class FileTools:
         # Parallel edits of one file would each undo the other.
         self._changing = threading.Lock()
 
+    def tools(self) -> list[Tool]:
+        return [
+            Tool(self.read_file, Kit.FILES),
+            Tool(self.write_file, Kit.FILES, unmasks=["content"]),
+            Tool(self.edit_file, Kit.FILES, unmasks=["old_text", "new_text"]),
+            Tool(self.list_files, Kit.FILES),
+            Tool(self.search_files, Kit.FILES),
+        ]
+
     def read_file(self, ctx: Context, path: str, start_line: Positive = 1, lines: Positive = 2000) -> str:
         """Read a text file in the workspace."""
         every = _lines(_text(self._folder(ctx).read(path), path, errors="replace"))
@@ -42,8 +54,13 @@ class FileTools:
 
     def write_file(self, ctx: Context, path: str, content: str) -> str:
         """Create or replace a file in the workspace."""
+        folder, old = self._folder(ctx), ""
         with self._changing:
-            self._folder(ctx).write(path, data := content.encode())
+            if masks.count(content):
+                with suppress(ToolError):
+                    old = _text(folder.read(path), path, errors="replace")
+            data = masks.restored(content, old, self._secrets.mask, saw_mask=ctx.saw_mask).encode()
+            folder.write(path, data)
         return f"Wrote {counted(len(data), 'byte')} to {path}."
 
     def edit_file(self, ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
@@ -52,9 +69,15 @@ class FileTools:
         with self._changing:
             data = folder.read(path)
             text = _text(data, path, errors="surrogateescape")
+            if ctx.saw_mask and masks.count(new_text) > masks.count(old_text):
+                raise masks.refusal("`new_text`")
+            old_text, new_text = old_text if old_text in text else masks.unescaped(old_text), masks.unescaped(new_text)
             if "\r\n" in text and "\r" not in old_text and ("\n" not in old_text or old_text not in text):
                 old_text, new_text = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old_text, new_text))
             found = text.count(old_text) if old_text else 0
+            if masks.count(old_text) and self._secrets.mask(text).count(old_text) > found:
+                # It matches a hidden secret too, so the characters themselves, if they are there, may not be meant.
+                raise masks.refusal("`old_text`")
             if not found:
                 raise ToolError(f"old_text was not found in {path}. It must match exactly, spaces included.")
             if found > 1 and not replace_all:

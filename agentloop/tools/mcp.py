@@ -29,6 +29,7 @@ _CONNECT_SECONDS = 20
 _LONGEST_BACKOFF_SECONDS = 300
 _PROBE_SECONDS = 1
 _MOST_PAGES = 20
+_UNFIT_IN_NAME = re.compile("[^A-Za-z0-9_-]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class McpTool:
     server: "McpServer"
     remote_name: str
     kit: Kit = Kit.MCP
+    unmasks: tuple[str, ...] = ()
 
     def check(self, arguments: str) -> dict[str, object]:
         try:
@@ -58,6 +60,8 @@ class McpServer:
         self.tools: list[McpTool] = []
         """They stay listed while the server is down, which keeps the prompt's prefix."""
         self.first_attempt_ended = anyio.Event()
+        self.listed = anyio.Event()
+        """Set once `tools` is known."""
         self.trouble = ""
         self._client: Client | None = None
         self._attempt_ended = anyio.Event()
@@ -143,10 +147,16 @@ class McpServer:
             if not (cursor := page.next_cursor):
                 break
         self.tools = sorted(tools, key=lambda tool: tool.spec.name)
+        self.listed.set()
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its tools start with."""
+        return _UNFIT_IN_NAME.sub("_", f"mcp_{self.name}_")[:57]
 
     def _public_name(self, tool: str) -> str:
         wanted = f"mcp_{self.name}_{tool}"
-        name = re.sub("[^A-Za-z0-9_-]", "_", wanted)
+        name = _UNFIT_IN_NAME.sub("_", wanted)
         return (
             name
             if name == wanted and len(name) <= 64

@@ -1,9 +1,13 @@
 """Who may use which tool."""
 
 import fnmatch
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from agentloop.config import Role
+from agentloop.config.faults import nearest
 from agentloop.config.schema import PolicySettings, Verdict
 
 
@@ -30,6 +34,21 @@ _DEFAULTS: dict[Role, dict[Kit, Verdict]] = {
 }
 _OPT_IN_WHEN_EMBEDDED = (Kit.WEB, Kit.FILES, Kit.TRANSFERS, Kit.SHELL)
 _STRICTNESS = ("allow", "ask", "deny")
+BUILT_IN = (
+    *("read_file", "write_file", "edit_file", "list_files", "search_files", "send_file", "save_attachment"),
+    *("shell", "web_fetch", "spawn", "schedule", "load_skill", "recall", "remember", "forget", "experience"),
+)
+"""A rule may name any of these, whether or not it is switched on."""
+_ANY_MCP_TOOL = "mcp_*"
+
+
+@dataclass(frozen=True, slots=True)
+class UnmatchedRule:
+    key: str
+    nearest: str | None
+
+    def __str__(self) -> str:
+        return f"`{self.key}` matches no tool, so it has no effect. The nearest name is `{self.nearest}`."
 
 
 class Policy:
@@ -45,3 +64,17 @@ class Policy:
         if self._embedded and kit in _OPT_IN_WHEN_EMBEDDED:
             return "deny"
         return _DEFAULTS[role].get(kit, "allow")
+
+    def unmatched(self, tools: Iterable[str], awaited: Sequence[str]) -> Iterator[UnmatchedRule]:
+        """`awaited` are the prefixes of tools that are not known yet."""
+        names = sorted({*BUILT_IN, *tools})
+        for role, rules in self._rules.items():
+            for glob in rules:
+                matches = any(fnmatch.fnmatchcase(name, glob) for name in names)
+                if not (matches or glob == _ANY_MCP_TOOL or any(_may_match(glob, prefix) for prefix in awaited)):
+                    yield UnmatchedRule(f"tools.{role}.{glob}", nearest(glob, names))
+
+
+def _may_match(glob: str, prefix: str) -> bool:
+    fixed = re.split(r"[*?\[]", glob)[0]
+    return fixed.startswith(prefix) or (fixed != glob and prefix.startswith(fixed))

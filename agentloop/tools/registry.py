@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import anyio
+from loguru import logger
 
 from agentloop.config import Role
 from agentloop.errors import SessionError, ToolError
@@ -14,6 +15,7 @@ from agentloop.providers.model import ToolCall, ToolSpec
 from agentloop.sessions.derived import Quote
 from agentloop.sessions.session import Session
 from agentloop.text import clean
+from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.mcp import McpServer, McpTool
 from agentloop.tools.policy import Kit, Policy
@@ -67,6 +69,24 @@ class ToolRegistry:
             with anyio.CancelScope(deadline=self._servers_due):
                 await server.first_attempt_ended.wait()
 
+    async def warn_of_unmatched_rules(self) -> None:
+        """At once, and for a rule that may mean an MCP server's tools, when that server has listed them."""
+        warned: set[str] = set()
+
+        async def warn(after: McpServer | None) -> None:
+            if after:
+                await after.listed.wait()
+            awaited = [server.prefix for server in self.servers if not server.listed.is_set()]
+            for rule in self._policy.unmatched(self._all(), awaited):
+                if rule.key not in warned:
+                    warned.add(rule.key)
+                    logger.warning("{}", rule)
+
+        await warn(None)
+        async with anyio.create_task_group() as tasks:
+            for server in self.servers:
+                tasks.start_soon(warn, server)
+
     def offer(self, role: Role, session: Session) -> Offer:
         shelf = self._library.shelf()
         usable = self._usable(role, session)
@@ -84,6 +104,8 @@ class ToolRegistry:
             problem = "denied: this sender may not use the tool" if call.name in self._all() else "unknown tool"
             return ToolResult.error(f"{problem} {call.name!r}. Available: {', '.join(usable) or 'none'}.")
         try:
+            arguments = masks.outgoing(call.arguments, saw_mask=context.saw_mask, exempt=tool.unmasks)
+            call = replace(call, arguments=arguments)
             if asked or self._policy.verdict(context.role, call.name, tool.kit) == "ask":
                 tool.check(call.arguments)
                 if refusal := await ask():
@@ -91,6 +113,8 @@ class ToolRegistry:
             result = await _outcome(tool, call, context)
         except BadArgumentsError as error:
             result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
+        except ToolError as error:
+            result = ToolResult.error(str(error))
         return replace(result, text=self.secrets.mask(result.text))
 
     def _all(self) -> dict[str, Tool | McpTool]:

@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, SecretStr
 
 from agentloop.config import Config
+from agentloop.tools.masks import MASK
 
-_MASK = "[secret]"
 # Masking anything shorter, such as the `1` of DEBUG=1, would mangle every result.
 _SHORTEST = 6
 _SECRET_NAME = re.compile(
@@ -37,7 +37,7 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         for secret in self._longest_first:
-            text = text.replace(secret, _MASK)
+            text = text.replace(secret, MASK)
         return text
 
 

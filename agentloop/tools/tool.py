@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -43,7 +43,9 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any], kit: Kit = Kit.COMMON) -> None:
+    def __init__(self, function: Callable[..., Any], kit: Kit = Kit.COMMON, *, unmasks: Container[str] = ()) -> None:
+        """`unmasks` are the parameters in which the function itself deals with the mask of a secret."""
+        self.unmasks = unmasks
         self._function = function
         self.kit = kit
         name = getattr(function, "__name__", "")

@@ -1,4 +1,4 @@
-"""The shell's confinement, the workspace and the MCP servers."""
+"""The shell's confinement, the workspace, the MCP servers and the policy."""
 
 from collections.abc import AsyncIterator
 
@@ -9,6 +9,7 @@ from agentloop.config import Config
 from agentloop.text import counted
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.mcp import McpServer
+from agentloop.tools.policy import Policy
 from agentloop.tools.sandbox import why_unavailable
 from agentloop.tools.skills import Library
 
@@ -20,8 +21,13 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
     yield Finding("ok", "workspace", f"{workspace.root}, with {counted(len(shelf.skills), 'skill')}")
     for fault in shelf.faults:
         yield Finding("warning", "workspace", fault)
-    for name, server in config.mcp_servers.items():
-        yield await _mcp(McpServer(name, server))
+    servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
+    for server in servers:
+        yield await _mcp(server)
+    remote = [tool.spec.name for server in servers for tool in server.tools]
+    awaited = [server.prefix for server in servers if not server.listed.is_set()]
+    for rule in Policy(config.tools, embedded=False).unmatched(remote, awaited):
+        yield Finding("warning", "policy", f"{rule} If it names a tool of your own program, ignore this.")
 
 
 def _shell(config: Config) -> Finding:
