@@ -1,47 +1,120 @@
-"""The public surface only grows. `python -m tests.test_promises` adds what is new to the list."""
+"""The public surface only grows. `python -m tests.test_promises` adds what is new to the list.
 
+Everything is reached as a program reaches it, and labelled by that path, so internal classes may move and be renamed.
+"""
+
+import asyncio
 import dataclasses
 import inspect
+import re
+from unittest import mock
 
+import pytest
 import typer
+from aiohttp import web
 
 import agentloop
-from agentloop import errors, testing
+from agentloop import Command, Context, InboundMessage, Runtime, errors, testing
 from agentloop.cli import app
-from agentloop.inspection.archive import Archive
-from agentloop.memory.memory import Memory
-from tests.support import ROOT, configuration_keys
+from agentloop_channels.console import ConsoleChannel, ConsoleSettings
+from agentloop_channels.http import HttpChannel, HttpSettings
+from tests.support import ROOT, configuration_keys, serving, until
 
 PROMISED = ROOT / "tests/data/promised.txt"
+STATUS = "model context_tokens context_window spent"
 MEMBERS = {
-    agentloop.Runtime: "__init__ from_config ask stream serve shutdown status settle prepare sessions memory bus"
-    " consolidator",
-    agentloop.MessageBus: "publish_inbound request publish_outbound collect",
-    agentloop.Channel: "run send show Settings",
-    agentloop.Consolidator: "compact",
-    agentloop.Context: "person session role deps send send_file",
-    agentloop.CommandContext: "status stop_turn compact start_over retry choose_model",
-    agentloop.Model: "complete name context_window",
-    agentloop.Outcome: " ".join(agentloop.Outcome.__members__),
-    agentloop.Session: "key person",
-    Archive: "overviews read delete delete_message edit_message",
-    Memory: "search facts forget flush index link export erase receipts",
-    testing.ScriptedModel: "__init__",
-    testing.Hold: "__init__ release",
-    testing.ModelServer: "__init__ settings",
-    testing.MovableClock: "advance",
+    "Runtime": "__init__ __aenter__ __aexit__ from_config ask stream serve shutdown status settle prepare sessions"
+    " memory bus consolidator",
+    "Runtime.status()": STATUS,
+    "Runtime.sessions": "overviews read delete delete_message edit_message",
+    "Runtime.sessions.read()": "session messages",
+    "Runtime.sessions.read().messages[]": "id role content",
+    "Runtime.memory": "search facts forget flush index link export erase receipts",
+    "MessageBus": "publish_inbound request publish_outbound collect",
+    "MessageBus.request()": "__enter__ __exit__ __aiter__ reply",
+    "Channel": "name run send show Settings",
+    "Consolidator": "compact",
+    "Context": "person session role deps send send_file",
+    "CommandContext": "arguments person role session group deps status stop_turn compact start_over retry choose_model",
+    "CommandContext.status()": STATUS,
+    "Model": "complete name context_window",
+    "ModelRequest": "messages tools text",
+    "ModelRequest.messages[]": "role content",
+    "ModelRequest.tools[]": "name description parameters",
+    "Reply": "text outcome usage notices",
+    "InboundMessage": "channel sender_id chat_id content thread_id message_id role sender_name group",
+    "OutboundMessage": "channel chat_id content thread_id reply_to",
+    "Receipt": "id",
+    "Outcome": " ".join(agentloop.Outcome.__members__),
+    "Session": "key person",
+    "ScriptedModel": "__init__ requests",
+    "Hold": "__init__ release reached",
+    "Hold.reached": "wait",
+    "ModelServer": "__init__ __aenter__ __aexit__ settings",
+    "MovableClock": "advance",
 }
-"""What docs/python.md gives of each class. Of any other dataclass, it is the fields."""
+"""What docs/python.md gives of each object. `()` is a call's result, and `[]` an item of a list."""
+FIRST_LABELS = {"Runtime.sessions": "Archive", "Runtime.memory": "Memory"}
+"""No line ever leaves the list, so these objects also keep the labels that they first had in it."""
+NEVER_BUILT_BY_PROGRAMS = ("Context", "Session")
 INTERNAL = {
     "InboundMessage": "attachments album history",
     "OutboundMessage": "buttons file",
     "LLMResponse": "state",
     "ToolCall": "extra",
     "Runtime.settle": "turns",
-    "Memory.flush": "failed_too",
+    "Runtime.memory.flush": "failed_too",
     "Consolidator.compact": "payer",
 }
 """Parameters that only the product itself passes."""
+VARIABLES = {"agent": "Runtime", "exchange": "MessageBus.request()", "hold": "Hold", "server": "ModelServer"}
+"""What the variables of docs/python.md hold."""
+OTHER_WORDS = {
+    *("async", "await", "with", "as", "runtime", "member", "logger.disable"),
+    *("agentloop.errors", "agentloop.testing", "agentloop.commands", "agentloop.channels"),
+}
+"""Code in docs/python.md that is no member."""
+
+
+def exported():
+    return {name: getattr(module, name) for module in (agentloop, testing) for name in module.__all__}
+
+
+async def objects_in_use():
+    """What a program holds while it runs a tool and a command, by label."""
+    found = {}
+
+    async def look(context: Context) -> str:
+        """Look."""
+        found["Context"] = context
+        return "Seen."
+
+    async def note(context):
+        found.update({"CommandContext": context, "CommandContext.status()": await context.status()})
+
+    model = testing.ScriptedModel(testing.call("look"), default="Done.")
+    async with Runtime(model, tools=[look], commands=[Command("note", "Note", note)]) as agent:
+        with await agent.bus.request(InboundMessage("app", "default", "default", "Look")) as exchange:
+            await exchange.reply()
+        await agent.ask("/note")
+        status, stored, hold = await agent.status(), await agent.sessions.read("app:default"), testing.Hold()
+        return found | {
+            "Runtime.status()": status,
+            "Runtime.sessions": agent.sessions,
+            "Runtime.sessions.read()": stored,
+            "Runtime.sessions.read().messages[]": stored.messages[0],
+            "Runtime.memory": agent.memory,
+            "MessageBus": agent.bus,
+            "MessageBus.request()": exchange,
+            "Channel": HttpChannel(),
+            "Consolidator": agent.consolidator,
+            "ModelRequest": model.requests[0],
+            "ModelRequest.messages[]": model.requests[0].messages[0],
+            "ModelRequest.tools[]": model.requests[0].tools[0],
+            "ScriptedModel": model,
+            "Hold": hold,
+            "Hold.reached": hold.reached,
+        }
 
 
 def parameters(name, function):
@@ -51,21 +124,41 @@ def parameters(name, function):
             yield f"{name}({each.name}{position}{', optional' * (each.default is not each.empty)})"
 
 
-def python_names():
-    public = [getattr(module, name) for module in (agentloop, testing) for name in module.__all__]
+def members(label, holder):
+    kind = exported().get(label, type(holder))
+    fields = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    for name in MEMBERS[label].split():
+        assert hasattr(holder, name) or name in fields, f"{label} has no `{name}`"
+        yield f"{label}.{name}"
+        if inspect.isroutine(member := getattr(kind, name, None)):
+            if not name.endswith("exit__"):
+                yield from parameters(f"{label}.{name}", member)
+            if inspect.iscoroutinefunction(member):
+                yield f"{label}.{name} is awaited"
+
+
+def python_names(objects):
     yield from (f"{module.__name__}.{name}" for module in (agentloop, testing) for name in module.__all__)
     for name, error in vars(errors).items():
         if isinstance(error, type):
             yield from (f"{name} is a {base.__name__}" for base in error.__mro__[1:-2])
-    for kind in public:
-        if dataclasses.is_dataclass(kind) and kind not in MEMBERS:
-            yield from parameters(kind.__name__, kind)
-    for kind, names in MEMBERS.items():
-        for name in names.split():
-            member = getattr(kind, name)
-            yield f"{kind.__name__}.{name}"
-            if inspect.isroutine(member):
-                yield from parameters(f"{kind.__name__}.{name}", member)
+    for name, kind in exported().items():
+        if inspect.isfunction(kind) or (dataclasses.is_dataclass(kind) and name not in NEVER_BUILT_BY_PROGRAMS):
+            yield from parameters(name, kind)
+    for label in MEMBERS:
+        for line in members(label, (exported() | objects)[label]):
+            yield line
+            if label in FIRST_LABELS and not line.endswith(" is awaited"):
+                yield line.replace(label, FIRST_LABELS[label], 1)
+
+
+async def routes(channel):
+    """What the channel's server answers, but for the files that the console's page loads."""
+    with mock.patch.object(web, "AppRunner", wraps=web.AppRunner) as runner:
+        async with Runtime(testing.ScriptedModel()) as agent, serving(agent, channel):
+            await until(lambda: runner.called)
+    served = [(each.method, each.resource.canonical) for each in runner.call_args.args[0].router.routes()]
+    return {f"route {channel.name} {method} {path}" for method, path in served if method != "HEAD" and "." not in path}
 
 
 def command_lines(words, command):
@@ -75,22 +168,70 @@ def command_lines(words, command):
         yield from command_lines(f"{words} {name}", inner)
 
 
-def surface():
-    keys = (f"configuration {key}" for key in configuration_keys())
-    return {*python_names(), *command_lines("agentloop", typer.main.get_command(app)), *keys}
+async def find_surface():
+    return {
+        *python_names(await objects_in_use()),
+        *command_lines("agentloop", typer.main.get_command(app)),
+        *(f"configuration {key}" for key in configuration_keys()),
+        *await routes(HttpChannel(HttpSettings(port=0))),
+        *await routes(ConsoleChannel(ConsoleSettings(port=0))),
+    }
 
 
 def promised():
     return set(PROMISED.read_text(encoding="utf-8").splitlines())
 
 
-def test_nothing_that_was_promised_has_gone():
-    assert promised() - surface() == set()
+def unpromised_names(page):
+    """A bare name must be exported, a configuration key, or belong to a class that its section of the page names."""
+    lines, missing = promised(), set()
+    paths = {re.sub(r"\((\w+).*| .*", lambda it: f".{it[1]}" if it[1] else "", line) for line in lines}
+    anywhere = {*exported(), *OTHER_WORDS, *VARIABLES, *(path for path in paths if "." not in path)}
+    anywhere |= {re.split("[ .]", line)[-1] for line in lines if line.startswith("configuration ")}
+    for section in re.sub(r"(?s)```.*?```", "", page).split("\n## "):
+        code = " ".join(re.findall(r"`([^`]+)`", section))
+        code = re.sub(r'"[^"]*"|\S*[:/]\S*|(?<==)\w+', " ", code)
+        # Of a call's arguments, only the keywords are names: the others are the page's own words.
+        code = re.sub(r"\(([^)]*)\)", lambda it: " " + " ".join(re.findall(r"(\w+)=", it[1])), code)
+        names = set(re.findall(r"[A-Za-z_][\w.]*", code))
+        own = {word for path in paths if path.split(".")[0] in names for word in path.split(".")}
+        for name in names - anywhere - own:
+            first, dot, rest = name.partition(".")
+            if VARIABLES.get(first, first) + dot + rest not in paths:
+                missing.add(name)
+    return missing
 
 
-def test_what_is_new_has_been_promised_on_purpose():
-    assert surface() - promised() == set()
+@pytest.fixture
+async def surface():
+    return await find_surface()
+
+
+async def test_nothing_that_was_promised_has_gone(surface):
+    assert promised() - surface == set()
+
+
+async def test_what_is_new_has_been_promised_on_purpose(surface):
+    assert surface - promised() == set()
+
+
+def test_every_member_that_the_docs_name_is_promised():
+    assert unpromised_names((ROOT / "docs/python.md").read_text(encoding="utf-8")) == set()
+
+
+@pytest.mark.parametrize(
+    ("sentence", "name"),
+    [
+        ("`await agent.hibernate()`", "agent.hibernate"),
+        ("`agent.memory.read(key)`", "agent.memory.read"),
+        ("A `Context` has `person` and `group`.", "group"),
+        ("`Command(name, hidden=False)`", "hidden"),
+    ],
+)
+def test_a_member_that_only_the_docs_name_is_noticed(sentence, name):
+    assert unpromised_names(sentence) == {name}
 
 
 if __name__ == "__main__":
-    PROMISED.write_text("".join(f"{line}\n" for line in sorted(promised() | surface())), encoding="utf-8")
+    lines = promised() | asyncio.run(find_surface())
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
