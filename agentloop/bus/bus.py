@@ -65,6 +65,10 @@ class MessageBus:
             lambda tx: reviser.delete_message(tx, _own(tx, session, person).key, message_id, now)
         )
 
+    async def check_health(self) -> None:
+        """Raises `StorageError` if the store is damaged, out of room or out of reach."""
+        await self._db.check_health()
+
     async def metrics(self) -> bytes:
         """In Prometheus's text format."""
         depths = await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})

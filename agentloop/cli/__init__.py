@@ -1,6 +1,7 @@
 """The command line."""
 
 import gc
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -24,6 +25,7 @@ from agentloop.cli import (
 )
 from agentloop.cli.output import log_to_stderr, warn
 from agentloop.errors import AgentLoopError, ConfigError
+from agentloop.storage import drafts
 
 app = typer.Typer(
     name="agentloop",
@@ -57,6 +59,12 @@ def _root(
     """A chat agent that loses nothing. With no command, it opens the chat."""
 
 
+def _end_without_drafts(number: int, _: object) -> None:
+    drafts.remove_own()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
 def main() -> None:
     gc.freeze()  # What has been imported stays, so neither later collections nor the exit need look through it.
     arguments = sys.argv[1:]
@@ -65,6 +73,9 @@ def main() -> None:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments = ["chat", *arguments]
     log_to_stderr("warning")
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _end_without_drafts)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -124,7 +124,7 @@ def receipts(
     if as_json:
         say_json([receipt_record(each) for each in found])
     elif found:
-        rows = [(each.id, local_time(each.erased_at), each.subject, each.reason, _counts(each)) for each in found]
+        rows = [(each.id, local_time(each.erased_at), each.subject, each.reason, _deleted(each)) for each in found]
         say_table(("ID", "WHEN", "SUBJECT", "REASON", "DELETED"), rows)
     else:
         warn("There are no receipts.")
@@ -136,6 +136,11 @@ def receipt_record(receipt: Erasure) -> dict[str, Any]:
 
 def receipt_text(receipt: Erasure) -> str:
     return f"Receipt {receipt.id}: {_counts(receipt)}."
+
+
+def _deleted(receipt: Erasure) -> str:
+    note = "UNFINISHED: the text may be in the store's files until the next start. " if receipt.rewrite_pending else ""
+    return note + _counts(receipt)
 
 
 def _counts(receipt: Erasure) -> str:

@@ -6,6 +6,7 @@ from agentloop import plugins
 from agentloop.cli.output import ConfigOption, say, warn
 from agentloop.errors import ConfigError, StorageError
 from agentloop.loop.recovery import release_dead_workers
+from agentloop.storage.backup import migration_copies
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.storage.store import open_store
 from agentloop.text import counted
@@ -29,4 +30,8 @@ def move(config_path: ConfigOption = None) -> None:
 
     total = moving.move(store, config.database_url, lambda table, rows: warn(f"{table}: {rows:,}") if rows else None)
     say(f"Moved and verified {counted(total, 'row')}.")
+    if others := moving.left_behind(store):
+        warn(f"These are not agentloop's, and were not moved: {', '.join(others)}.")
+    for copy in migration_copies(store):
+        warn(f"{copy} is an older copy of the store. Delete it too.")
     warn(f"{store} is no longer used. Delete it once you are content: erasing a person does not reach into it.")

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from agentloop.config import Config
 from agentloop.importing.report import Kind, NotCarriedError, Report
 from agentloop.memory.intake import Intake
 from agentloop.storage.database import Database, Tx
+from agentloop.storage.drafts import draft_folder
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.storage.store import open_store
 from agentloop.storage.workers import Worker
@@ -125,8 +125,8 @@ def _is_marked(tx: Tx, kind: Kind, identity: str) -> bool:
 
 def _place(path: Path, files: list[File]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".importing-", dir=path.parent) as scratch:
-        staged = Path(scratch, path.name)
+    with draft_folder(path.parent) as scratch:
+        staged = scratch / path.name
         for each in files:
             (staged / each.name).parent.mkdir(parents=True, exist_ok=True)
             (staged / each.name).write_bytes(each.data)

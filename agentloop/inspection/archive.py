@@ -17,8 +17,8 @@ from agentloop.loop.recovery import registered_worker, release_dead_workers
 from agentloop.memory import captures
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
+from agentloop.sessions import erasures, summaries, transcript, usage
 from agentloop.sessions import session as sessions
-from agentloop.sessions import summaries, transcript, usage
 from agentloop.sessions.session import Address, Overview, Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
@@ -45,6 +45,8 @@ class Health:
     failed_extractions: int
     sessions_with_turns_set_aside: list[str]
     coverage_faults: list[str]
+    pending_rewrites: Sequence[int] = ()
+    """The receipts of erasures whose text may still be in the store's files."""
 
 
 def is_in_use(tx: Tx, session: Session) -> bool:
@@ -119,6 +121,10 @@ class Archive:
     async def usage(self, by: Grouping, since: float = 0) -> list[tuple[str | int | None, Totals]]:
         return await self._db.read(usage.grouped, by, since)
 
+    async def check_integrity(self) -> None:
+        """Raises `StorageError` if a SQLite store's file is damaged. It reads all of it."""
+        await self._db.check_integrity()
+
     async def health(self) -> Health:
         return await self._db.read(
             lambda tx: Health(
@@ -127,6 +133,7 @@ class Archive:
                 captures.count_failed(tx),
                 transcript.sessions_with_turns_set_aside(tx),
                 coverage.faults(tx),
+                erasures.owing_rewrite(tx),
             )
         )
 

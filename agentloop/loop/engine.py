@@ -26,6 +26,7 @@ from agentloop.memory.keeper import MemoryKeeper
 from agentloop.memory.workings import Workings
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
+from agentloop.sessions.erasures import resume_rewrites
 from agentloop.storage.store import open_store
 from agentloop.storage.workers import Worker
 from agentloop.tools.tool import Tool
@@ -87,6 +88,7 @@ async def running_engine(plan: Blueprint) -> AsyncIterator[Engine]:
             tasks.start_soon(server.run)
         tasks.start_soon(tools.warn_of_unmatched_rules)
         try:
+            await resume_rewrites(db)
             await bus.reception.start()
             await loop.tick()
             tasks.start_soon(loop.run)

@@ -36,9 +36,11 @@ async def erase(db: Database, config: Config, clock: Clock, person: str, reason:
     await anyio.to_thread.run_sync(_remove_files, config, identities, [each.key for each in footprint.sessions])
     receipt = await db.write(_erase, person, reason, clock.now())
     try:
-        await db.purge()
+        await erasures.finish_rewrites(db)
     except StorageError as error:
-        raise StorageError(f"The rows are deleted, but traces may be left in the files. Erase again. {error}") from None
+        raise StorageError(
+            f"The rows are deleted, but traces may be left in the files. Erase again, or restart. {error}"
+        ) from None
     return receipt
 
 
@@ -80,7 +82,9 @@ def _erase(tx: Tx, person: str, reason: Reason, now: float) -> Erasure:
     receipts.forget_replies_to(tx, identities)
     tx.execute(f"UPDATE model_calls SET person = NULL WHERE {theirs}", *identities)
     tx.execute(f"UPDATE members SET name = NULL WHERE {theirs}", *identities)
-    return erasures.record(tx, subject_of(person), reason, dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(+gone), now)
+    receipt = erasures.record(tx, subject_of(person), reason, dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(+gone), now)
+    erasures.owe_rewrite(tx, receipt)
+    return receipt
 
 
 def _remove_files(config: Config, identities: Sequence[str], keys: Sequence[str]) -> None:

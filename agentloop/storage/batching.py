@@ -16,6 +16,7 @@ from agentloop.storage.database import P, T, Tx
 from agentloop.storage.fences import behind_fences
 
 _IDLE_SECONDS = 1
+NO_ROOM = "The store cannot be written. Is the disk full?"
 
 
 @dataclass(slots=True)
@@ -33,6 +34,7 @@ class Batching(ABC):
         self._is_stalled = False
         self.is_leaving = False
         self.is_closed = False
+        self.ran_out_of_room = False
 
     @abstractmethod
     def transact(self, batch: Sequence[Job]) -> None:
@@ -76,6 +78,17 @@ class Batching(ABC):
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(behind_fences(self, lambda tx: work(tx, *args, **kwargs)), writes=True)
+
+    async def check_health(self) -> None:
+        """It writes only after a write has found no room, to learn whether there is some again."""
+        try:
+            if self.ran_out_of_room:
+                await self.write(_use_some_room)
+                self.ran_out_of_room = False
+            else:
+                await self.read(lambda tx: tx.value("SELECT 1"))
+        except StorageError as error:
+            raise StorageError(NO_ROOM if self.ran_out_of_room else "The store does not answer.") from error
 
     async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
         if self.is_closed:
@@ -122,6 +135,12 @@ class Batching(ABC):
 
 class UnavailableError(StorageError):
     """No job is to blame, so none is tried alone."""
+
+
+def _use_some_room(tx: Tx) -> None:
+    """More than a turn needs, since a small write may fit in what a failed one left."""
+    tx.execute_many("INSERT INTO imported (mark) VALUES (?)", [(f"room {each:0500}",) for each in range(200)])
+    tx.execute("DELETE FROM imported WHERE mark LIKE 'room %'")
 
 
 def _report(batch: Sequence[Job]) -> None:

@@ -34,6 +34,9 @@ class Tx(Protocol):
     def scrub(self) -> None:
         """Ask that what this transaction deletes also leaves the database's log files soon."""
 
+    def drop_copies(self) -> None:
+        """Remove at once the copies of the store that migrations left."""
+
     def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
         """Have some worker look at a session once this transaction has committed. A higher priority goes first.
 
@@ -81,6 +84,12 @@ class Database(Protocol):
 
     def stop_waiting(self) -> None:
         """The process is about to end, so no transaction is to wait for a database that has gone."""
+
+    async def check_health(self) -> None:
+        """Raise if the store is out of reach, out of room or seen to be damaged. The error names no path or host."""
+
+    async def check_integrity(self) -> None:
+        """Raise if the store is damaged. This may read all of it."""
 
     async def purge(self) -> None:
         """Leave no trace in the database's files of what has been deleted. Writers wait meanwhile."""

@@ -27,10 +27,10 @@ def private_file(path: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, wait_seconds: float = 0) -> Iterator[None]:
     """The file is there only while it is locked."""
     lock = FileLock(path, mode=0o600, thread_local=False)
-    lock.acquire(blocking=False)
+    lock.acquire(timeout=wait_seconds)
     try:
         yield
     finally:

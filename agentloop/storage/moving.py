@@ -11,6 +11,7 @@ from psycopg.rows import tuple_row
 
 from agentloop.errors import StorageError
 from agentloop.storage.postgres import Connection, begin_writing, connect, explained
+from agentloop.storage.schema import FORMAT_VERSION, sqlite_columns, tables_of
 
 _SIGNS_OF_USE = ("sessions", "facts", "erasures", "workers")
 
@@ -25,14 +26,13 @@ def move(store: Path, url: str, progress: Callable[[str, int], None]) -> int:
                 raise StorageError(f"A process is using {store}. Stop it first.")
             if any(target.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() for table in _SIGNS_OF_USE):
                 raise StorageError("The PostgreSQL database is in use already. Name an empty one.")
-            # In the order of their creation, a table comes after those that it refers to.
-            named = source.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid").fetchall()
-            total = 0
-            for table in (name for (name,) in named if not name.startswith("sqlite_")):
-                progress(table, rows := _copy(source, target, table))
+            total, tables = 0, tables_of(FORMAT_VERSION)
+            for table, columns in tables.items():
+                progress(table, rows := _copy(source, target, table, columns))
                 total += rows
             for table, last_id in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
-                _continue_ids(target, table, last_id)
+                if table in tables:
+                    _continue_ids(target, table, last_id)
             target.commit()
         except psycopg.Error as error:
             raise StorageError(f"{explained(error)} Nothing was moved.") from None
@@ -41,8 +41,16 @@ def move(store: Path, url: str, progress: Callable[[str, int], None]) -> int:
     return total
 
 
-def _copy(source: sqlite3.Connection, target: Connection, table: str) -> int:
-    columns = ", ".join(f'"{column}"' for _, column, *_ in source.execute(f"PRAGMA table_info({table})"))
+def left_behind(store: Path) -> list[str]:
+    """The tables and columns that someone else added."""
+    ours = tables_of(FORMAT_VERSION)
+    with closing(sqlite3.connect(store, timeout=30)) as source:
+        others = [(table, column) for table, column in sqlite_columns(source) if column not in ours.get(table, ())]
+    return sorted({f"{table}.{column}" if table in ours else table for table, column in others})
+
+
+def _copy(source: sqlite3.Connection, target: Connection, table: str, names: Sequence[str]) -> int:
+    columns = ", ".join(f'"{name}"' for name in names)
     query = f"SELECT {columns} FROM {table}"
     if target.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
         target.execute(f"DELETE FROM {table}")  # What a start with no messages leaves, such as the allow lists.

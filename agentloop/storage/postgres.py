@@ -22,7 +22,7 @@ from agentloop.errors import ConfigError, StorageError
 from agentloop.storage import job_queue, notifications
 from agentloop.storage.batching import Batching, Job, UnavailableError
 from agentloop.storage.database import Database, JobTaker, Row, Tx
-from agentloop.storage.schema import FORMAT_VERSION, Dialect, known, statements_after
+from agentloop.storage.schema import FORMAT_VERSION, Dialect, check_complete, known, statements_after
 
 Connection = psycopg.Connection[DictRow]
 DIALECT = Dialect(
@@ -46,6 +46,8 @@ _MOST_TRIES = 6
 _HOLDERS = """SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
               AND (classid::bigint << 32 | objid::bigint) = ?"""
+_COLUMNS = """SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
+              WHERE relkind IN ('r', 'p') AND attnum > 0 AND NOT attisdropped AND pg_table_is_visible(pg_class.oid)"""
 _OWN_TABLES = """CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER PRIMARY KEY);
                  CREATE TABLE IF NOT EXISTS agentloop_commits
                  (process TEXT PRIMARY KEY, number BIGINT, made_at TIMESTAMPTZ)"""
@@ -100,11 +102,13 @@ def _migrate(url: str) -> None:
             if _version(tx, info.dbname) < FORMAT_VERSION:
                 tx.execute("SET idle_in_transaction_session_timeout = '30s'")
                 begin_writing(connection, _OWN_TABLES)
-                for statement in statements_after(_version(tx, info.dbname), DIALECT):
+                for statement in statements_after(_complete_version(tx, info.dbname), DIALECT):
                     tx.execute(statement)
                 tx.execute("INSERT INTO agentloop_format (version) VALUES (?) ON CONFLICT DO NOTHING", FORMAT_VERSION)
                 job_queue.install(connection)
                 tx.execute("COMMIT")
+            else:
+                _complete_version(tx, info.dbname)
             tx.execute("DELETE FROM agentloop_commits WHERE made_at < now() - interval '7 days'")
         except psycopg.Error as error:
             raise StorageError(explained(error)) from None
@@ -113,6 +117,12 @@ def _migrate(url: str) -> None:
 def _version(tx: Tx, name: str) -> int:
     exists = tx.value("SELECT to_regclass('agentloop_format')")
     return known((exists and tx.value("SELECT MAX(version) FROM agentloop_format")) or 0, name)
+
+
+def _complete_version(tx: Tx, name: str) -> int:
+    version = _version(tx, name)
+    check_complete(version, name, [(row["relname"], row["attname"]) for row in tx.rows(_COLUMNS)])
+    return version
 
 
 def _key(name: str) -> int:
@@ -147,6 +157,9 @@ class _Tx:
 
     def scrub(self) -> None:
         """The server's log is not ours to empty."""
+
+    def drop_copies(self) -> None:
+        """A migration leaves none."""
 
     def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
         job_queue.enqueue(self.connection, session, priority, is_subagent=is_subagent, again=again)
@@ -191,6 +204,9 @@ class _Postgres(Batching):
     async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
         await notifications.listen(_options(self._url), worker, hear)
 
+    async def check_integrity(self) -> None:
+        """The server's files are not ours to read."""
+
     async def purge(self) -> None:
         await anyio.to_thread.run_sync(_rewrite, self._url)
 
@@ -210,6 +226,8 @@ class _Postgres(Batching):
                     tx.connection.rollback()
                 if not isinstance(error, psycopg.Error):
                     raise
+                if isinstance(error, psycopg.errors.DiskFull):
+                    self.ran_out_of_room = True
                 if is_committing and tx.connection.closed and self._was_committed():
                     return
                 if has_waited := isinstance(error, psycopg.errors.LockNotAvailable):

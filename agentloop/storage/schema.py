@@ -1,13 +1,18 @@
 """Numbered migrations. The store's format version is the number of the last one applied."""
 
+import functools
 import re
+import sqlite3
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentloop.errors import StorageError
+from agentloop.errors import DamagedStoreError, StorageError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 FORMAT_VERSION = len(MIGRATIONS)
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +37,50 @@ def known(version: int, store: str) -> int:
     return version
 
 
+def check_complete(version: int, store: str, found: Iterable[tuple[str, str]]) -> None:
+    """`found` has the table and the name of each column in the store. Those that are not ours do not matter."""
+    columns = set(found)
+    tables, missing = {table for table, _ in columns}, []
+    for table, expected in tables_of(version).items():
+        if table in tables:
+            missing += [f"the column {table}.{each}" for each in expected if (table, each) not in columns]
+        else:
+            missing.append(f"the table {table}")
+    if missing:
+        more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+        raise DamagedStoreError(
+            f"The store {store} has format {version}, but lacks {', '.join(missing[:_MOST_NAMED])}{more}. "
+            "It was not changed. Stop agentloop and restore a backup, as docs/operations.md describes."
+        )
+
+
+@functools.cache
+def tables_of(version: int) -> Mapping[str, tuple[str, ...]]:
+    """The columns that the migrations give each table. A table comes after those that it refers to."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for statement in _statements(MIGRATIONS[:version], Dialect("INTEGER PRIMARY KEY", "BLOB", "", ())):
+            connection.execute(statement)
+        tables: dict[str, tuple[str, ...]] = {}
+        for table, column in sqlite_columns(connection):
+            tables[table] = (*tables.get(table, ()), column)
+    return tables
+
+
+def sqlite_columns(connection: sqlite3.Connection) -> list[tuple[str, str]]:
+    """Virtual tables are left out, since reading their columns may need an extension."""
+    return connection.execute(
+        """SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
+           WHERE t.type = 'table' AND t.rootpage > 0 AND t.name NOT GLOB 'sqlite_*' ORDER BY t.rowid, c.cid"""
+    ).fetchall()
+
+
 def statements_after(version: int, dialect: Dialect) -> list[str]:
     """The statements that bring `version` up to date."""
-    script = re.sub(r"--.*", "", "\n".join(path.read_text(encoding="utf-8") for path in MIGRATIONS[version:]))
+    return _statements(MIGRATIONS[version:], dialect)
+
+
+def _statements(migrations: Iterable[Path], dialect: Dialect) -> list[str]:
+    script = re.sub(r"--.*", "", "\n".join(path.read_text(encoding="utf-8") for path in migrations))
     for placeholder in ("serial_key", "byte_string", "stored_by_key"):
         script = script.replace(placeholder.upper(), getattr(dialect, placeholder))
     statements = []

@@ -1,6 +1,7 @@
 """SQLite, for the processes of one machine."""
 
 import sqlite3
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
@@ -9,11 +10,12 @@ from typing import Any
 
 import anyio
 
-from agentloop.errors import StorageError
-from agentloop.storage.batching import Batching, Job, UnavailableError
+from agentloop.errors import DamagedStoreError, StorageError
+from agentloop.storage import backup, damage, drafts
+from agentloop.storage.batching import NO_ROOM, Batching, Job, UnavailableError
 from agentloop.storage.database import Database, JobTaker, Row, Tx
 from agentloop.storage.files import is_locked, locked, private_file, private_folder
-from agentloop.storage.schema import FORMAT_VERSION, Dialect, known, statements_after
+from agentloop.storage.schema import FORMAT_VERSION, Dialect, check_complete, known, sqlite_columns, statements_after
 
 STORE_FILE = "agentloop.db"
 _REFUSE = "BEGIN SELECT RAISE(ABORT, 'rows of {table} never change'); END"
@@ -30,6 +32,7 @@ DIALECT = Dialect(
 _WORKERS = "workers"
 _LOCK_WAIT_SECONDS = 30
 _SCRUB_DELAY_SECONDS = 0.25
+_LEAST_ROOM_BYTES = 256 * 1024
 
 
 @asynccontextmanager
@@ -38,6 +41,8 @@ async def open_sqlite(data_dir: Path) -> AsyncIterator[Database]:
     try:
         connection = await anyio.to_thread.run_sync(_connect, path)
     except (sqlite3.Error, OSError) as error:
+        if damage.is_damage(error):
+            raise damage.damaged(f"{path}: {error}") from error
         raise StorageError(f"Cannot open the store {path}: {error}") from error
     async with _Sqlite(connection, path).running() as database:
         yield database
@@ -46,14 +51,9 @@ async def open_sqlite(data_dir: Path) -> AsyncIterator[Database]:
 def _connect(path: Path) -> sqlite3.Connection:
     if sqlite3.sqlite_version_info < (3, 35):
         raise StorageError(f"agentloop needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
-    if path.exists():
-        # Read-only where there is a log, since closing a writer would fold that log into the file.
-        mode = "ro" if path.with_name(f"{path.name}-wal").exists() else "rw"
-        with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", timeout=_LOCK_WAIT_SECONDS, uri=True)
-        ) as peek:
-            _known_version(peek, path)
-    private_folder(path.parent)
+    if not path.exists():
+        _create(path)
+    _check_usable(path)
     connection = sqlite3.connect(
         private_file(path), timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
     )
@@ -68,6 +68,31 @@ def _connect(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def _create(path: Path) -> None:
+    """The file is never seen empty, so an empty one is known to be damaged."""
+    with locked(private_folder(path.parent) / f"{path.name}.lock", _LOCK_WAIT_SECONDS):
+        if path.exists():
+            return
+        with drafts.draft_folder((real := path.resolve()).parent) as folder:
+            with closing(sqlite3.connect(draft := private_file(folder / path.name))) as connection:
+                _use_wal(connection)
+            _log_of(path).unlink(missing_ok=True)  # That of a deleted store would be played into this one.
+            draft.replace(real)
+
+
+def _check_usable(path: Path) -> None:
+    damage.check_size(path)
+    # Read-only where there is a log, since closing a writer would fold that log into the file.
+    uri = f"{path.absolute().as_uri()}?mode={'ro' if _log_of(path).exists() else 'rw'}"
+    with closing(sqlite3.connect(uri, timeout=_LOCK_WAIT_SECONDS, uri=True)) as peek:
+        peek.execute("BEGIN")
+        check_complete(_known_version(peek, path), str(path), sqlite_columns(peek))
+
+
+def _log_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
@@ -92,15 +117,18 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     if _known_version(connection, path) == FORMAT_VERSION:
         return
     connection.execute("BEGIN IMMEDIATE")
-    for statement in statements_after(_known_version(connection, path), DIALECT):
+    if 0 < (version := _known_version(connection, path)) < FORMAT_VERSION:
+        backup.copy_before_migration(path, version)
+    for statement in statements_after(version, DIALECT):
         connection.execute(statement)
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     connection.execute("COMMIT")
 
 
 class _Tx:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
+        self._path = path
         self.scrub_at: float | None = None
 
     def execute(self, sql: str, *values: object) -> int:
@@ -121,6 +149,9 @@ class _Tx:
     def scrub(self) -> None:
         self.scrub_at = self.scrub_at or time.monotonic() + _SCRUB_DELAY_SECONDS
 
+    def drop_copies(self) -> None:
+        backup.remove_migration_copies(self._path)
+
     def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
         """A tick finds it."""
 
@@ -136,7 +167,9 @@ class _Sqlite(Batching):
         super().__init__()
         self._connection = connection
         self._path = path
-        self._tx = _Tx(connection)
+        self._tx = _Tx(connection, path)
+        self._tx.scrub()  # The last process may have been killed with a scrub still to do.
+        self._damage = damage.DamageWatch(path)
 
     @asynccontextmanager
     async def presence(self, worker: str) -> AsyncIterator[None]:
@@ -158,17 +191,30 @@ class _Sqlite(Batching):
     async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
         """Nothing is told."""
 
+    async def check_health(self) -> None:
+        await self._damage.look()
+        await anyio.to_thread.run_sync(_check_room, self._path.resolve().parent)
+        await super().check_health()
+
+    async def check_integrity(self) -> None:
+        try:
+            await anyio.to_thread.run_sync(lambda: damage.check_pages(self._path, indexes_too=True))
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
     async def purge(self) -> None:
         try:
             await anyio.to_thread.run_sync(_rewrite, self._path)
         except sqlite3.Error as error:
-            raise StorageError(_explained(error)) from error
+            raise self._failure(error) from error
 
     def transact(self, batch: Sequence[Job]) -> None:
+        if batch[0].writes and self._damage.found:
+            raise DamagedStoreError(self._damage.found)  # What it took now would be lost with the restore.
         try:
             self._connection.execute("BEGIN IMMEDIATE" if batch[0].writes else "BEGIN")
         except sqlite3.Error as error:
-            raise UnavailableError(_explained(error)) from None
+            raise UnavailableError(str(self._failure(error))) from None
         try:
             for job in batch:
                 job.result = job.work(self._tx)
@@ -177,7 +223,7 @@ class _Sqlite(Batching):
             with suppress(sqlite3.Error):
                 self._connection.rollback()
             if isinstance(error, sqlite3.Error):
-                raise StorageError(_explained(error)) from None
+                raise self._failure(error) from None
             raise
 
     def between(self, *, idle: bool) -> None:
@@ -186,6 +232,16 @@ class _Sqlite(Batching):
 
     def disconnect(self) -> None:
         self._connection.close()
+
+    def _failure(self, error: sqlite3.Error) -> StorageError:
+        """Notes what the error says about the store's health."""
+        if damage.is_damage(error):
+            self._damage.found = str(found := damage.damaged(error))
+            return found
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            self.ran_out_of_room = True
+        hint = ". Is the disk full?" if "disk I/O" in str(error) else "."
+        return StorageError(f"The store failed: {error}{hint}")
 
     def _empty_log(self) -> None:
         self._tx.scrub_at = None
@@ -210,6 +266,10 @@ def _rewrite(path: Path) -> None:
             time.sleep(0.05)
 
 
-def _explained(error: sqlite3.Error) -> str:
-    hint = ". Is the disk full?" if "disk I/O" in str(error) else "."
-    return f"The store failed: {error}{hint}"
+def _check_room(folder: Path) -> None:
+    """A real write, since the count of free bytes knows nothing of quotas."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as scratch:
+            scratch.write(bytes(_LEAST_ROOM_BYTES))
+    except OSError as error:
+        raise StorageError(NO_ROOM) from error

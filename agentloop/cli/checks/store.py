@@ -7,6 +7,7 @@ from agentloop.cli.checks.finding import Finding
 from agentloop.config import Config
 from agentloop.errors import AgentLoopError
 from agentloop.inspection.archive import open_archive
+from agentloop.storage.backup import migration_copies
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.text import counted
 
@@ -18,6 +19,7 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
     data_dir, in_postgres = config.data_dir, config.database_url is not None
     try:
         async with open_archive(config) as archive:
+            await archive.check_integrity()
             health = await archive.health()
     except AgentLoopError as error:
         yield Finding("failed", "store", f"{error} (`{'database_url' if in_postgres else 'data_dir'}` chooses it)")
@@ -27,6 +29,11 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
         "store",
         f"{'PostgreSQL' if in_postgres else data_dir}, with {counted(health.unanswered, 'message')} waiting",
     )
+    for receipt in health.pending_rewrites:
+        text = f"the erasure with receipt {receipt} is unfinished: its text may still be in the store's files."
+        yield Finding("failed", "store", f"{text} Start agentloop, or erase again, to finish it.")
+    for copy in migration_copies(data_dir / STORE_FILE):
+        yield Finding("warning", "store", f"{copy} is a copy from before an upgrade. Delete it once you are content.")
     if in_postgres and (data_dir / STORE_FILE).exists():
         text = f"{data_dir / STORE_FILE} is not used. Copy it over with `agentloop move`, or delete it if you have."
         yield Finding("warning", "store", text)

@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from loguru import logger
 
 from agentloop import MessageBus
-from agentloop.errors import AgentLoopError
+from agentloop.errors import AgentLoopError, StorageError
 from agentloop.logs import log_failure
 from agentloop.sessions.records import to_record
 from agentloop_channels.http import responses
@@ -72,6 +72,10 @@ class _Api:
     async def _health(self, request: web.Request) -> web.Response:
         if not self._bus.accepting:
             raise Refusal(503, "shutting_down", "Shutting down.")
+        try:
+            await self._bus.check_health()
+        except StorageError as error:
+            raise Refusal(503, "storage_failed", str(error)) from None
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:
