@@ -5,8 +5,9 @@ import socket
 import openai
 import pytest
 
-from agentloop import Context, InboundMessage, LLMResponse
+from agentloop import Context, InboundMessage, LLMResponse, Usage
 from agentloop.errors import AgentLoopError, ModelError
+from agentloop.sessions import usage
 from agentloop.testing import Hold, ScriptedModel, call
 from agentloop_channels.http import HttpChannel, HttpSettings
 from tests.support import Api, bytes_under, echo, events, free_port, serving, transcript, until
@@ -250,3 +251,44 @@ async def test_the_reply_to_a_client_that_hung_up_waits_in_the_outbox(serve):
     held.release()
     await agent.settle()
     assert [each.content for each in await agent.bus.collect("http:s")] == ["Late."]
+
+
+async def status_of(api, **fields):
+    async with api.http.post(CHAT, json=HELLO | fields) as response:
+        return response.status
+
+
+@pytest.mark.parametrize("limit", [{"messages_per_minute": 2}, {"daily_tokens_per_person": 1000}])
+async def test_requests_that_name_nobody_count_as_one_person(serve, limit):
+    agent, api = await serve(ScriptedModel(default=LLMResponse("Ok.", usage=Usage(600, 0))), limits=limit)
+    assert [await status_of(api) for _ in range(5)] == [200, 200, 429, 429, 429]
+    assert [await status_of(api, safety_identifier="ann") for _ in range(3)] == [200, 200, 429]
+    assert await status_of(api, safety_identifier="ann", user="bo") == 200
+    assert await status_of(api, safety_identifier="ann", session_id="s") == 200
+    assert await status_of(api, safety_identifier=["ann"]) == 400
+    people = await agent._engine.parts.db.read(usage.grouped, "person", 0)
+    calls = {person: totals.calls for person, totals in people}
+    assert calls == {"http:(anonymous)": 2, "http:ann": 2, "http:bo": 1, "http:s": 1}
+
+
+@pytest.mark.parametrize(
+    ("fields", "refused"), [({}, 0), ({"safety_identifier": "ann"}, 0), ({"user": "ann"}, 1)], ids=str
+)
+async def test_the_default_rate_holds_only_for_a_user_or_a_session(serve, fields, refused):
+    _, api = await serve(ScriptedModel(default="Ok."), limits={"daily_tokens_per_person": 10**9})
+    assert [await status_of(api, **fields) for _ in range(61)] == [200] * (61 - refused) + [429] * refused
+
+
+async def test_requests_that_name_nobody_run_side_by_side_and_share_no_files(serve):
+    model = ScriptedModel(
+        call("write_file", path="note", content="PRIVATE"), held := Hold("One."), call("read_file", path="note"), echo
+    )
+    policy = {"member": {"write_file": "allow", "read_file": "allow"}}
+    _, api = await serve(model, policy=policy, inbox={"max_waiting_per_session": 1})
+    first = asyncio.create_task(api.ask("Write", session=None))
+    await held.reached.wait()
+    assert "Wrote" in model.requests[-1].messages[-1].content
+    second = await api.ask("Read", session=None)
+    assert "note" in second and "PRIVATE" not in second
+    held.release()
+    assert await first == "One."

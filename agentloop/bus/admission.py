@@ -83,7 +83,9 @@ def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float,
 def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt:
     """A refusal is raised before anything has been written."""
     session = sessions.find(tx, entry.session)
-    if session and not entry.automatic:
+    # An anonymous sender's repeat is known by its receipt. Anything else for a temporary session is refused below.
+    is_nameless = session and session.is_temporary and message.sender_id.startswith(limits.ANONYMOUS)
+    if session and not (entry.automatic or is_nameless):
         check_access(session, entry.person)
     if entry.receipt and (first := receipts.first_entry_id(tx, entry.receipt)):
         return Receipt(first, session.address if session else address_of(message), duplicate=True)
@@ -93,7 +95,8 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
         _check_room(tx, entry.session, config.inbox)
         if entry.role != "owner" and not entry.automatic:
             _check_share(tx, entry.person, config.inbox, in_group=message.group)
-            limits.count_message(tx, config.limits, entry.person, entry.received_at)
+            if message.default_limits or "messages_per_minute" in config.limits.model_fields_set:
+                limits.count_message(tx, config.limits, entry.person, entry.received_at)
     session = session or _open_session(tx, message, entry.received_at)
     if not (session.person or session.is_group or entry.automatic):
         sessions.adopt(tx, session, None if message.group else entry.person)

@@ -34,6 +34,8 @@ class InboundMessage:
     attachments: Sequence[Attachment] = ()
     album: str | None = None
     """Messages that share this arrive one by one, and get one turn."""
+    default_limits: bool = True
+    """If false, only the limits that the operator has set apply to it."""
 
 
 @dataclass(frozen=True, slots=True)

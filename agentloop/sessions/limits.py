@@ -11,6 +11,8 @@ from agentloop.text import counted
 
 _DAY_SECONDS = 86_400
 _EVERYONE = ""
+ANONYMOUS = "(anonymous)"
+"""Senders whose ids start with this are separate people, who share their channel's one account."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +21,18 @@ class Exhausted:
     resets_at: float
 
 
+def account_of(person: str) -> str:
+    """The name under which their use is counted."""
+    channel, _, sender = person.partition(":")
+    return f"{channel}:{ANONYMOUS}" if sender.startswith(ANONYMOUS) else person
+
+
 def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> None:
     """Raises RateLimitError, having changed nothing, for a message over the limit."""
     if limits.messages_per_minute is None:
         return
-    row = tx.row("SELECT * FROM rates WHERE person = ? AND resets_at > ?", person, now)
+    account = account_of(person)
+    row = tx.row("SELECT * FROM rates WHERE person = ? AND resets_at > ?", account, now)
     messages, resets_at = (row["messages"], row["resets_at"]) if row else (0, now + 60)
     if messages >= limits.messages_per_minute:
         raise RateLimitError(
@@ -34,7 +43,7 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
     tx.execute(
         """INSERT INTO rates (person, resets_at, messages) VALUES (?, ?, ?)
            ON CONFLICT (person) DO UPDATE SET resets_at = excluded.resets_at, messages = excluded.messages""",
-        *(person, resets_at, messages + 1),
+        *(account, resets_at, messages + 1),
     )
 
 
@@ -71,7 +80,7 @@ def _reached(tx: Tx, limits: LimitSettings, person: str | None, day: int) -> str
         return "This agent's daily spending limit"
     if person is None:
         return None
-    tokens, cost = spent(person)
+    tokens, cost = spent(account_of(person))
     if limits.daily_tokens_per_person is not None and tokens >= limits.daily_tokens_per_person:
         return f"Your daily limit of {counted(limits.daily_tokens_per_person, 'token')}"
     if limits.daily_usd_per_person is not None and cost >= limits.daily_usd_per_person:

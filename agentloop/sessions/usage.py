@@ -53,13 +53,14 @@ class Totals:
 
 def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
     for call in calls:
+        account = call.person and limits.account_of(call.person)
         tx.execute(
             """INSERT INTO model_calls (called_at, session, person, purpose, model, input_tokens, output_tokens,
                cached_tokens, cache_write_tokens, cost, message_id, compacted_to, shortened, saved_tokens)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             call.called_at,
             call.session,
-            call.person,
+            account,
             call.purpose,
             call.model,
             call.usage.input_tokens,
@@ -69,7 +70,7 @@ def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
             call.usage.cost,
             *astuple(call.footprint),
         )
-        limits.count_spending(tx, call.person, call.usage, call.called_at)
+        limits.count_spending(tx, account, call.usage, call.called_at)
 
 
 def of_session(tx: Tx, key: str) -> Totals:

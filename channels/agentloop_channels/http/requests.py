@@ -9,6 +9,7 @@ from typing import Any
 
 from agentloop import InboundMessage
 from agentloop.config import Role
+from agentloop.sessions.limits import ANONYMOUS
 from agentloop.sessions.records import from_record
 from agentloop.sessions.transcript import Message
 from agentloop.text import decode
@@ -70,10 +71,20 @@ def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) ->
     *history, last = (_parsed(records, index) for index in range(len(records)))
     if last.role != "user":
         raise bad_request("The last of `messages` must be the user's.")
+    named = user or read_id("`safety_identifier`", body.get("safety_identifier") or None)
     # A repeat must find the same temporary session.
-    name = hashlib.sha256(json.dumps([user, key]).encode()).hexdigest()[:32] if key else uuid.uuid4().hex
+    name = hashlib.sha256(json.dumps([named, key]).encode()).hexdigest()[:32] if key else uuid.uuid4().hex
     chat = f"once-{name}"
-    return InboundMessage(CHANNEL, user or chat, chat, last.content, message_id=key, role=role, history=history)
+    return InboundMessage(
+        CHANNEL,
+        named or ANONYMOUS + name,
+        chat,
+        last.content,
+        message_id=key,
+        role=role,
+        history=history,
+        default_limits=user is not None,
+    )
 
 
 def _parsed(records: list[Any], index: int) -> Message:
