@@ -12,7 +12,7 @@ def spending_risks(config: Config) -> Iterator[str]:
     for name, settings in config.channels.items():
         if isinstance(settings, AccessSettings) and ANYONE in settings.allow_from and not config.limits.has_daily_cap:
             yield f"`channels.{name}.allow_from` lets anyone in, and no daily cap is set. Set `limits.daily_usd`."
-    models = [config.model, *config.model.fallbacks, *filter(None, [config.separate_helper])]
+    models = [each for first in (config.model, config.separate_helper) if first for each in (first, *first.fallbacks)]
     for model in models if config.limits.caps_cost else ():
         if model.provider != "local" and not look_up(model.name).prices:
             yield (

@@ -112,11 +112,23 @@ class Assembly:
 
 def _usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details") or {}
-    cost = usage.get("cost")
     return Usage(
         input_tokens=int(usage.get("prompt_tokens") or 0),
         output_tokens=int(usage.get("completion_tokens") or 0),
         cached_tokens=int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
         cache_write_tokens=int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0),
-        cost=float(cost) if isinstance(cost, int | float) else None,
+        cost=_cost(usage),
     )
+
+
+def _cost(usage: Json) -> float | None:
+    charged = _dollars(usage.get("cost"))
+    if not usage.get("is_byok"):
+        return charged
+    # With the user's own key at the host, OpenRouter charges only its fee. Otherwise `cost` includes the upstream cost.
+    upstream = _dollars((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    return None if upstream is None else upstream + (charged or 0)
+
+
+def _dollars(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) else None

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from loguru import logger
+
 from agentloop.providers.model import Usage
 
 _LONGEST_ENTRY_BYTES = 32_768
@@ -45,7 +47,30 @@ class Listing:
 
 @functools.lru_cache(maxsize=64)
 def look_up(name: str) -> Listing:
-    table = _table()
+    try:
+        return _listing(_table(), name)
+    except (OSError, ValueError):
+        logger.warning("{}", table_fault())
+        return Listing()
+
+
+def table_fault() -> str | None:
+    """Why the table cannot be used. This parses all of it, which a look-up does not."""
+    try:
+        entries = json.loads(_table())
+    except (OSError, ValueError) as error:
+        cause = str(error)
+    else:
+        listed = entries.values() if isinstance(entries, dict) else ()
+        if any(
+            isinstance(entry, dict) and {"litellm_provider", "input_cost_per_token"} <= entry.keys() for entry in listed
+        ):
+            return None
+        cause = "it lists no prices"
+    return f"The price table cannot be read ({cause}), so limits in dollars may not hold. Reinstall litellm."
+
+
+def _listing(table: bytes, name: str) -> Listing:
     provider, _, bare = name.partition("/")
     entry = _entry(table, name)
     if entry is None and bare and (entry := _entry(table, bare)) and entry["litellm_provider"] != provider:
@@ -61,9 +86,8 @@ def look_up(name: str) -> Listing:
 def _table() -> bytes:
     package = importlib.util.find_spec("litellm")
     if package is None or package.origin is None:
-        return b""
-    path = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
-    return path.read_bytes() if path.exists() else b""
+        raise FileNotFoundError("litellm is not installed")
+    return Path(package.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
 
 
 def _entry(table: bytes, name: str) -> dict[str, Any] | None:
