@@ -28,6 +28,10 @@ _RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
 _KEY_SHAPED = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=key=)[\w-]{8,}")
 
 
+class NeedsResponsesError(ModelError):
+    """The server takes this request only through OpenAI's Responses API."""
+
+
 def failure(model: str, status: int | None, body: str, headers: Mapping[str, str], keys: Iterable[str]) -> ModelError:
     """`status` is None where the connection failed, or an error inside a stream carried none."""
     headers = {name.lower(): value for name, value in headers.items()}
@@ -41,6 +45,8 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
         return PromptTooLongError(message, window=int(stated[1]) if stated else None)
     if status == 400 and _FILTERED.search(body):
         return ContentRefusedError(message, status=status)
+    if status in (400, 404) and "v1/responses" in body:
+        return NeedsResponsesError(message, status=status)
     if _SPENT.search(body):
         return ModelError(f"{message} (the quota is spent)", status=status)
     if status in (401, 403):

@@ -13,9 +13,11 @@ from agentloop.errors import ConfigError, ModelError
 from agentloop.providers.assembly import Assembly
 from agentloop.providers.failures import failure
 from agentloop.providers.hosted import HostedModel
-from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
 from agentloop.providers.wire import is_claude, request_body
 
+# OpenAI's SDK insists on a key, which a local server does not.
+UNUSED_KEY = "unused"
 # Left to itself, litellm downloads tables and reads a .env file when it is imported.
 _QUIET_IMPORT = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -55,7 +57,7 @@ class LiteLLMModel(HostedModel):
     async def prepare(self) -> None:
         if self._litellm is None:
             litellm = await anyio.to_thread.run_sync(_import_litellm, abandon_on_cancel=True)
-            if self.settings.provider not in litellm.provider_list and not _is_routable(litellm, self.name):
+            if self.settings.provider not in litellm.provider_list and not _is_routable(litellm, self._route):
                 raise ConfigError(
                     f"{self.name}: litellm knows no such provider or model. Write it as <provider>/<model>. "
                     "For an OpenAI-compatible server, write openai/<model> and set `api_base`."
@@ -68,7 +70,7 @@ class LiteLLMModel(HostedModel):
         found = self._litellm.validate_environment(self.name, api_key=self._key(), api_base=self.settings.api_base)
         return [] if found["keys_in_environment"] else list(found["missing_keys"])
 
-    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+    async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         await self.prepare()
         assembly = Assembly(self.name, on_text)
         try:
@@ -81,19 +83,26 @@ class LiteLLMModel(HostedModel):
             raise self._failure(error) from None
         return assembly.response()
 
+    @property
+    def _route(self) -> str:
+        """The name that litellm is given."""
+        return self.name
+
+    def _through_responses(self) -> Model:
+        return ResponsesBridge(self.settings)
+
     def _key(self) -> str | None:
         return self.settings.api_key.get_secret_value() if self.settings.api_key else None
 
     def _arguments(self, request: ModelRequest) -> dict[str, Any]:
         key = self._key()
         if not key and self.settings.api_base and self.settings.provider == "openai":
-            # OpenAI's SDK insists on a key, which a local server does not.
-            key = os.environ.get("OPENAI_API_KEY") or "unused"
+            key = os.environ.get("OPENAI_API_KEY") or UNUSED_KEY
         arguments = {
             "drop_params": True,
             **self.settings.params,
             **request_body(request, self.name, mark_cache=is_claude(self.name)),
-            "model": self.name,
+            "model": self._route,
             "api_base": self.settings.api_base and self.settings.api_base.rstrip("/"),
             "api_key": key,
             "timeout": self.timeout_seconds,
@@ -114,10 +123,33 @@ class LiteLLMModel(HostedModel):
         return failure(self.name, status if isinstance(status, int) else None, body, headers, keys)
 
 
+class ResponsesBridge(LiteLLMModel):
+    """litellm translates each chat request for OpenAI's Responses API."""
+
+    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        return await self._chat(request, on_text)
+
+    @property
+    def _route(self) -> str:
+        provider = self.settings.provider or "openai"
+        return f"{provider}/responses/{self.name.removeprefix(f'{provider}/').removeprefix('responses/')}"
+
+    def _arguments(self, request: ModelRequest) -> dict[str, Any]:
+        # Unless told otherwise, this API keeps each conversation and makes a tool's optional arguments required.
+        arguments = {"store": False, **super()._arguments(request)}
+        for tool in arguments.get("tools", ()):
+            tool["function"]["strict"] = False
+        return arguments
+
+
 async def _read_stream(stream: Any, assembly: Assembly) -> None:
     try:
         async for chunk in stream:
             assembly.add(chunk.model_dump())
+        # The usage that litellm sends last is rebuilt without these fields of OpenRouter's.
+        for chunk in stream.chunks:
+            if getattr(getattr(chunk, "usage", None), "is_byok", False):
+                assembly.add(chunk.model_dump(include={"usage"}))
     finally:
         with anyio.move_on_after(1, shield=True):
             await stream.aclose()

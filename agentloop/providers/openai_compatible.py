@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+from pydantic import SecretStr
 
 from agentloop.config import ModelSettings
 from agentloop.errors import ModelError
@@ -14,7 +15,8 @@ from agentloop.providers.assembly import Assembly
 from agentloop.providers.endpoints import Endpoint
 from agentloop.providers.failures import failure
 from agentloop.providers.hosted import HostedModel
-from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.litellm_client import UNUSED_KEY, ResponsesBridge
+from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
 from agentloop.providers.wire import is_claude, request_body
 
 _CONNECT_SECONDS = 15
@@ -32,7 +34,7 @@ class OpenAICompatibleModel(HostedModel):
         self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
         self._client: aiohttp.ClientSession | None = None
 
-    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+    async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         assembly = Assembly(self.name, on_text)
         try:
             async with self._session().post(self._url, json=self._body(request), proxy=self._proxy) as response:
@@ -51,6 +53,10 @@ class OpenAICompatibleModel(HostedModel):
         if self._client:
             client, self._client = self._client, None
             await client.close()
+
+    def _through_responses(self) -> Model:
+        address = {"api_base": self._endpoint.base, "api_key": SecretStr(self._endpoint.key or UNUSED_KEY)}
+        return ResponsesBridge(self.settings.model_copy(update=address))
 
     def _session(self) -> aiohttp.ClientSession:
         if self._client is None:
