@@ -1,4 +1,4 @@
-"""Each configured model."""
+"""Each configured model, and the table of prices."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,36 +6,43 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 from agentloop.cli.checks.finding import PROBE_SECONDS, Finding
+from agentloop.cli.checks.turn_request import turn_request
 from agentloop.clock import Clock
 from agentloop.config import Config, ModelSettings
 from agentloop.config.schema import EMBEDDED_MODEL
 from agentloop.errors import AgentLoopError
+from agentloop.providers.catalog import table_fault
 from agentloop.providers.chain import ASSUMED_WINDOW, Listener, ModelChain
 from agentloop.providers.litellm_client import LiteLLMModel
 from agentloop.providers.model import ChatMessage, Model, ModelRequest
 from agentloop.providers.pool import build_model
 
+_QUESTION = "Say OK."
+_HELPER_REQUEST = ModelRequest([ChatMessage("system", "Be brief."), ChatMessage("user", _QUESTION)], purpose="summary")
+
 
 async def findings(config: Config, call: bool) -> AsyncIterator[Finding]:
-    roles = [("model", config.model)]
+    if fault := table_fault():
+        yield Finding("failed", "prices", fault)
+    roles = [("model", config.model, True)]
     if config.separate_helper:
-        roles.append(("helper model", config.separate_helper))
-    roles += [("fallback", fallback.beside(settings)) for _, settings in roles for fallback in settings.fallbacks]
-    for role, settings in roles:
+        roles.append(("helper model", config.separate_helper, False))
+    roles += [("fallback", each.beside(first), turns) for _, first, turns in roles for each in first.fallbacks]
+    for role, settings, takes_turns in roles:
         try:
-            yield await _model(role, settings, call)
+            yield await _model(config, role, settings, call=call, takes_turns=takes_turns)
         except AgentLoopError as error:
             yield Finding.of_error(role, error)
 
 
-async def _model(role: str, settings: ModelSettings, call: bool) -> Finding:
+async def _model(config: Config, role: str, settings: ModelSettings, *, call: bool, takes_turns: bool) -> Finding:
     model = build_model(settings)
     if isinstance(model, LiteLLMModel) and (missing := await model.missing_keys()):
         return Finding(
             "wrong", role, f"{model.name} needs {' or '.join(missing)}. Set it, or `api_key` and `api_base`."
         )
     if call:
-        await _call(model)
+        await _call(model, await turn_request(config, model, _QUESTION) if takes_turns else _HELPER_REQUEST)
     elif settings.api_base:
         await _connect(settings.api_base)
     checked = "it answers" if call else "--call tries it"
@@ -47,9 +54,8 @@ async def _model(role: str, settings: ModelSettings, call: bool) -> Finding:
     return Finding("ok", role, f"{model.name}, with a window of {model.context_window:,} tokens ({checked})")
 
 
-async def _call(model: Model) -> None:
+async def _call(model: Model, request: ModelRequest) -> None:
     model.retries, model.timeout_seconds = 0, PROBE_SECONDS
-    request = ModelRequest([ChatMessage("system", "Be brief."), ChatMessage("user", "Say OK.")])
     try:
         await ModelChain([model], Clock()).complete(request, Listener(lambda name, usage: None))
     finally:

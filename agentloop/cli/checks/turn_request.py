@@ -1,0 +1,38 @@
+"""The request with which an owner's turn begins, taken from a runtime on a temporary store."""
+
+import tempfile
+from pathlib import Path
+
+from agentloop.config import Config
+from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
+from agentloop.runtime import Runtime
+from agentloop.tools.folder import owners_folder
+
+
+class _Recorder(Model):
+    """Takes the place of the real model, so that no tool is ever called."""
+
+    def __init__(self, real: Model) -> None:
+        self.name, self.context_window, self.is_tiny = real.name, real.context_window, real.is_tiny
+        self.requests: list[ModelRequest] = []
+
+    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        self.requests.append(request)
+        return LLMResponse("OK.")
+
+
+async def turn_request(config: Config, model: Model, text: str) -> ModelRequest:
+    recorder, workspace = _Recorder(model), owners_folder(config).root
+    with tempfile.TemporaryDirectory(prefix="agentloop-") as folder:
+        apart = {
+            "data_dir": Path(folder),
+            "database_url": None,
+            "workspace": workspace if workspace.is_dir() else None,
+            # An empty store has nothing to search, and the embedding model may be a download.
+            "memory": config.memory.model_copy(update={"semantic": False}),
+        }
+        agent = Runtime(recorder, helper_model=_Recorder(model), config=config.model_copy(update=apart), limits={})
+        agent.hosting.embedded = False
+        async with agent:
+            await agent.ask(text, session="cli:doctor", role="owner")
+    return recorder.requests[0]
