@@ -72,7 +72,7 @@ def forget(
     fact: Annotated[str | None, typer.Argument(help="A fact's id, or words of it.")] = None,
     person: Annotated[str | None, _PERSON] = None,
     everything: Annotated[bool, typer.Option("--all", help="Erase the person: all that they ever said.")] = False,
-    reason: Annotated[Reason, typer.Option(help="For the receipt.")] = "request",
+    reason: Annotated[Reason, typer.Option(case_sensitive=False, help="For the receipt.")] = "request",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,

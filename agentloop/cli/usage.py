@@ -14,7 +14,7 @@ from agentloop.text import iso
 
 
 def usage(
-    by: Annotated[Grouping, typer.Option(help="What each row is. Days are in UTC.")] = "model",
+    by: Annotated[Grouping, typer.Option(case_sensitive=False, help="What each row is. Days are in UTC.")] = "model",
     days: Annotated[float | None, typer.Option(min=0, help="Only the last so many days.")] = None,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,

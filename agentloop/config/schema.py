@@ -1,8 +1,10 @@
 """Every setting, with its default."""
 
 import re
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from types import UnionType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -48,7 +50,24 @@ def _not_true(value: object) -> object:
 
 def _is_off(value: object) -> bool:
     """YAML reads a bare `off` as false."""
-    return value is False or value == "off"
+    return value is False or (isinstance(value, str) and value.lower() == "off")
+
+
+def _as_choice(value: object, kind: Any) -> object:
+    """`value`, with each word that is one of the choices of the type `kind` spelt as that choice is."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
+        choices = arguments or [each.value for each in kind]
+        if isinstance(value, str) and value not in choices:
+            return next((each for each in choices if isinstance(each, str) and each.lower() == value.lower()), value)
+    elif origin in (Annotated, Union, UnionType):
+        for inner in arguments:
+            value = _as_choice(value, inner)
+    elif isinstance(value, dict) and len(arguments) == 2:
+        return {key: _as_choice(inner, arguments[1]) for key, inner in value.items()}
+    elif isinstance(value, list | tuple) and origin in (list, tuple, set, frozenset) and arguments:
+        return [_as_choice(inner, arguments[0]) for inner in value]
+    return value
 
 
 def _web_address(value: str) -> str:
@@ -78,7 +97,10 @@ Location = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Section(BaseModel):
-    """A mapping in the configuration. Unknown keys are faults, and a key with no value has its default."""
+    """A mapping in the configuration.
+
+    Unknown keys are faults, a key with no value has its default, and letter case does not matter in a choice.
+    """
 
     model_config = ConfigDict(
         extra="forbid",
@@ -96,6 +118,14 @@ class Section(BaseModel):
             return data
         known = {spelling for name in cls.model_fields for spelling in _spellings(name).choices}
         return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_case(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        kinds = {key: info.annotation for name, info in cls.model_fields.items() for key in _spellings(name).choices}
+        return {key: _as_choice(value, kinds.get(key)) for key, value in data.items()}
 
 
 class ModelSettings(Section):
@@ -303,11 +333,6 @@ class Config(Section):
         ):
             raise ValueError("`workspace` cannot be `data_dir` itself, or tools could read every session")
         return self
-
-    @field_validator("log_level", "log_format", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
 
     @field_validator("helper_model", mode="before")
     @classmethod
