@@ -83,6 +83,9 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
         ("agent: {max_steps: 1, maxSteps: 2}", "a second one, of `max_steps`"),
         ('model:\n  api_key: "SECRET\n', "not valid YAML"),
         ("agent:\n\tmax_steps: 1", "not tabs"),
+        ("agent:\n  max_steps:\xa01\n  when_busy: queue", "line 2 has a no-break space"),
+        ("tools:\n  owner:\n    \xa0shell: deny", "line 3: tools.owner.\xa0shell: this has a no-break space"),
+        ("```yaml\nmodel: x\n```", "remove Markdown's backticks"),
         ("agent: &a {x: *a}", "refers to itself"),
         (
             "mcp_servers:\n  notes: {comand: x}",

@@ -13,6 +13,8 @@ from agentloop.text import clean, decode_file
 
 KeyPath = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+_PASTED_SPACE = re.compile(r"(?m)^ *([\w-]+:|-)? *\xa0")
+_HINTS = {"'\\t'": "indent with spaces, not tabs", "'`'": "remove Markdown's backticks"}
 _DEEPEST = 32
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED_SCALARS = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float"))
@@ -48,7 +50,10 @@ def read_document(path: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
         marks = sorted({mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark})
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint = next((f"; {advice}" for sign, advice in _HINTS.items() if sign in str(error.problem)), "")
+        if not hint and (space := _PASTED_SPACE.search(text)):
+            line = text.count("\n", 0, space.start()) + 1
+            hint = f"; line {line} has a no-break space, which must be a plain one"
         raise ConfigError(
             f"{path}, line {' to '.join(map(str, marks))}: not valid YAML: {error.problem}{hint}"
         ) from None
@@ -86,6 +91,8 @@ def _mapping(loader: yaml.SafeLoader, node: yaml.MappingNode, path: KeyPath, doc
     for key_node, value_node in node.value:
         key = str(key_node.value)
         document.lines[(*path, key)] = key_node.start_mark.line + 1
+        if key != key.strip("\xa0"):
+            raise document.fault((*path, key), "this has a no-break space, which must be a plain one")
         if key in mapping and own.count(key) > 1:
             raise document.fault((*path, key), "this key is given twice")
         mapping[key] = _value(loader, value_node, (*path, key), document)

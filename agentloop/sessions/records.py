@@ -100,6 +100,8 @@ def _records(text: str) -> Iterator[tuple[int, object]]:
         try:
             record, end = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
+            if text.startswith(("```", "#", "//"), position):
+                raise json.JSONDecodeError("remove this comment or Markdown fence", text, position) from None
             # A line that lacks its end is noticed only on the next one, which is not the one to name.
             raise json.JSONDecodeError(error.msg, text, error.pos if in_array else position) from None
         yield position, record
