@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 BYTES_PER_TOKEN = 3.5
+WINDOWS = "cp1252"
+_UNICODE = ("utf_8", "utf_16", "utf_32")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _BINARY = re.compile("[\x00-\x06\x0e-\x19]")
@@ -33,19 +35,27 @@ def printable(text: str) -> str:
     return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
-def encoding_of(data: bytes) -> tuple[str, bytes]:
-    """How an editor saved a file, and its byte order mark: UTF-8, UTF-16 or UTF-32."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
-        if data.startswith(mark := "\ufeff".encode(encoding)):
-            return encoding, mark
-    if data[1:4:2] == b"\0\0":
-        return "utf-16-le", b""
-    return "utf-16-be" if data[0:3:2] == b"\0\0" else "utf-8", b""
+def encoding_of(data: bytes, candidates: Sequence[str] = (*_UNICODE, WINDOWS)) -> str:
+    """The codec of a file, byte order included. UTF-8 where none fits."""
+    from charset_normalizer import from_bytes
+
+    # Offered for every file, UTF-16 with no byte order mark would be chosen for `café` and `€5`.
+    if b"\0\0" in (data[0:3:2], data[1:4:2]) and data[:2] != b"\0\0":
+        candidates = ["utf_16_le" if data[0] else "utf_16_be"]
+    # With no sample to score, the first encoding that fits wins. Scores take odd but valid UTF-8 for Windows-1252.
+    match = from_bytes(data, cp_isolation=[*candidates], steps=1, chunk_size=0, preemptive_behaviour=False).best()
+    name = match.encoding if match else "utf_8"
+    return name + ("_le" if data[0] == 0xFF else "_be") if name in ("utf_16", "utf_32") else name
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
-    encoding, mark = encoding_of(data)
-    return data[len(mark) :].decode(encoding, errors)
+    """For what must be Unicode."""
+    return data.decode(encoding_of(data, _UNICODE), errors).removeprefix("\ufeff")
+
+
+def decode_any(data: bytes) -> str:
+    """Unicode or Windows-1252. Bytes that fit neither become U+FFFD."""
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
 
 
 def decode_file(data: bytes) -> str:
@@ -58,11 +68,8 @@ def decode_file(data: bytes) -> str:
 
 
 def text_of_file(data: bytes) -> str | None:
-    """The text of a file that someone sent, or None if it is not text. What is not Unicode is read as Windows-1252."""
-    try:
-        text = decode(data)
-    except UnicodeError:
-        text = data.decode("cp1252", "replace")
+    """`decode_any`, with plain line ends, or None if it is not text."""
+    text = decode_any(data)
     return None if data.startswith(b"%PDF-") or _BINARY.search(text) else re.sub("\r\n?", "\n", text)
 
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from agentloop.config import Config
 from agentloop.errors import ToolError
-from agentloop.text import clip, counted, encoding_of
+from agentloop.text import WINDOWS, clip, counted, decode_any, encoding_of
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.folder import LARGEST_FILE_BYTES, Folder, working_folder
@@ -23,6 +23,10 @@ from agentloop.tools.tool import Tool
 _MOST_ENTRIES = 500
 _MOST_MATCHES = 100
 _SEARCH_SECONDS = 20
+_BYTES = "latin_1"
+"""Gives every byte back as it was."""
+_DOUBLE_BYTE = ("gb18030", "big5", "cp932", "cp949")
+"""In these, the second byte of a character can look like ASCII."""
 Positive = Annotated[int, Field(ge=1)]
 
 
@@ -44,7 +48,7 @@ class FileTools:
 
     def read_file(self, ctx: Context, path: str, start_line: Positive = 1, lines: Positive = 2000) -> str:
         """Read a text file in the workspace."""
-        every = _lines(_text(self._folder(ctx).read(path), path, errors="replace"))
+        every = _lines(_text(self._folder(ctx).read(path), path))
         chosen = every[start_line - 1 : start_line - 1 + lines]
         if len(chosen) == len(every):
             return "".join(chosen)
@@ -58,7 +62,7 @@ class FileTools:
         with self._changing:
             if masks.count(content):
                 with suppress(ToolError):
-                    old = _text(folder.read(path), path, errors="replace")
+                    old = _text(folder.read(path), path)
             data = masks.restored(content, old, self._secrets.mask, saw_mask=ctx.saw_mask).encode()
             folder.write(path, data)
         return f"Wrote {counted(len(data), 'byte')} to {path}."
@@ -68,7 +72,12 @@ class FileTools:
         folder = self._folder(ctx)
         with self._changing:
             data = folder.read(path)
-            text = _text(data, path, errors="surrogateescape")
+            text, encoding = _editable(data, path)
+            if encoding == _BYTES and not (old_text + new_text).isascii():
+                raise ToolError(
+                    f"{path} is not Unicode and its encoding cannot be known, so old_text and new_text must be ASCII. "
+                    "For other text, convert the file to UTF-8 first."
+                )
             if ctx.saw_mask and masks.count(new_text) > masks.count(old_text):
                 raise masks.refusal("`new_text`")
             old_text, new_text = old_text if old_text in text else masks.unescaped(old_text), masks.unescaped(new_text)
@@ -84,8 +93,12 @@ class FileTools:
                 raise ToolError(f"old_text occurs {found} times in {path}. Give more of it, or set replace_all.")
             if len(data) + found * (len(new_text) - len(old_text)) > LARGEST_FILE_BYTES:
                 raise ToolError(f"that would make {path} larger than the limit of 20 MB.")
-            encoding, mark = encoding_of(data)
-            folder.write(path, mark + text.replace(old_text, new_text).encode(encoding, "surrogateescape"))
+            if encoding == _BYTES and _may_split_a_character(data, old_text):
+                raise ToolError(
+                    f"{path} is not Unicode, and old_text may match half of a character in it. "
+                    "Give more of it, or convert the file to UTF-8 first."
+                )
+            folder.write(path, text.replace(old_text, new_text).encode(encoding))
         return f"Made {counted(found, 'replacement')} in {path}."
 
     def list_files(self, ctx: Context, path: str = ".", glob: str | None = None) -> str:
@@ -105,7 +118,7 @@ class FileTools:
         def matches() -> Iterator[str]:
             for name in _matching(folder, path, glob):
                 with suppress(ToolError):
-                    for number, line in enumerate(_lines(_text(folder.read(name), name, errors="replace")), 1):
+                    for number, line in enumerate(_lines(_text(folder.read(name), name)), 1):
                         if text.casefold() in line.casefold():
                             yield f"{name}:{number}: {clip(self._secrets.mask(line.strip()), 60)}"
 
@@ -115,12 +128,27 @@ class FileTools:
         return working_folder(self._config, ctx.person, ctx.role)
 
 
-def _text(data: bytes, path: str, errors: str) -> str:
-    encoding, mark = encoding_of(data)
-    with suppress(UnicodeError):
-        if "\0" not in (text := data[len(mark) :].decode(encoding, errors)):
-            return text
-    raise ToolError(f"{path} is not a text file.")
+def _text(data: bytes, path: str) -> str:
+    if "\0" in (text := decode_any(data)):
+        raise ToolError(f"{path} is not a text file.")
+    return text
+
+
+def _editable(data: bytes, path: str) -> tuple[str, str]:
+    """Text, with any byte order mark, and the codec that turns it back into the same bytes."""
+    _text(data, path)
+    if (encoding := encoding_of(data)) != WINDOWS:
+        with suppress(UnicodeError):
+            return data.decode(encoding), encoding
+    return data.decode(_BYTES), _BYTES
+
+
+def _may_split_a_character(data: bytes, text: str) -> bool:
+    for encoding in _DOUBLE_BYTE:
+        with suppress(UnicodeError):
+            if data.decode(encoding).count(text) != data.count(text.encode()):
+                return True
+    return False
 
 
 def _lines(text: str) -> list[str]:

@@ -9,7 +9,7 @@ import yaml
 from loguru import logger
 
 from agentloop.errors import ToolError
-from agentloop.text import clean, clip, decode_file
+from agentloop.text import clean, clip, decode_any
 from agentloop.tools.folder import Folder
 
 _PERSONA = "AGENTS.md"
@@ -64,7 +64,7 @@ class Library:
             raise ToolError(f"there is no skill {name!r}. Available: {', '.join(skills)}.")
         folder = Folder(self._folder.locate(str(skills[name].folder)), self._folder.hidden)
         if file:
-            return decode_file(folder.read(file))
+            return _text(folder, file)
         others = [str(path) for path in folder.walk(".") if str(path) != "SKILL.md"][:50]
         return skills[name].body + f"\n\nFiles in {skills[name].folder}: {', '.join(others)}" * bool(others)
 
@@ -72,7 +72,7 @@ class Library:
         persona, skills, faults = "", dict[str, Skill](), []
         for path in paths:
             try:
-                text = clean(decode_file(self._folder.read(str(path))))
+                text = clean(_text(self._folder, str(path)))
                 if str(path) == _PERSONA:
                     persona = clip(text.strip(), _LONGEST_PERSONA_TOKENS)
                 elif skills.setdefault((skill := read_skill(text, path.parent)).name, skill) is not skill:
@@ -80,6 +80,12 @@ class Library:
             except (ToolError, ValueError) as error:
                 faults.append(f"{self._folder.root / path} is not used: {error}")
         return Shelf(persona, skills, faults)
+
+
+def _text(folder: Folder, path: str) -> str:
+    if "\0" in (text := decode_any(folder.read(path))):
+        raise ToolError(f"{path} is not a text file.")
+    return re.sub("\r\n?", "\n", text)
 
 
 def read_skill(text: str, folder: Path) -> Skill:
