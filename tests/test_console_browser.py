@@ -7,12 +7,13 @@ import pytest
 from playwright.async_api import expect
 
 from agentloop import InboundMessage
+from agentloop.bus import members
 from agentloop.errors import ContentRefusedError, ModelError
 from agentloop.sessions.transcript import Message
 from agentloop.testing import Hold, ScriptedModel, call
 from benchmarks.console_screenshot import chromium
 from tests.consoles import OWN_CHAT, case_steps, look
-from tests.support import Dictation
+from tests.support import Dictation, until
 
 pytestmark = [
     pytest.mark.sqlite_only,
@@ -258,3 +259,122 @@ async def test_the_owner_corrects_forgets_and_lets_in_in_either_theme(console_on
     await follow(page, "Pairing")
     await press(page, "Let in")
     await expect(page.get_by_role("listitem").filter(has_text="Paired")).to_contain_text("Visitor")
+
+
+async def centre_of(control):
+    """Once it takes clicks."""
+    await expect(control).to_be_enabled()
+    box = await control.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+async def hold_time(page):
+    """From now on, the page's timers fire only as the test moves its clock."""
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 5"))
+
+
+async def paying(console_on):
+    """A console, the sums that were paid, and a way to ask for a payment, which waits for approval."""
+    paid = []
+
+    async def pay(euros: int) -> str:
+        paid.append(euros)
+        return "Paid."
+
+    def answer(request):
+        last = request.messages[-1]
+        return "Done." if last.role == "tool" else call("pay", euros=int(last.content[-1]))
+
+    async def ask(euros):
+        await console.agent.bus.publish_inbound(InboundMessage("test", str(euros), str(euros), f"Pay {euros}"))
+        await until(lambda: is_waiting(euros))
+
+    async def is_waiting(euros):
+        return any(each["chat"] == f"test:{euros}" for each in (await console.get("attention"))["questions"])
+
+    console = await console_on(ScriptedModel(default=answer), tools=[pay], policy={"member": {"pay": "ask"}})
+    return console, paid, ask
+
+
+async def test_a_double_click_approves_one_call_though_the_next_takes_its_place(console_on, visit):
+    console, paid, ask = await paying(console_on)
+    for euros in (1, 2):
+        await ask(euros)
+    page = await visit(console)
+    approve = page.get_by_role("button", name="Approve")
+    spot = await centre_of(approve.first)
+    await hold_time(page)
+    await page.mouse.click(*spot)
+    await expect(approve).to_have_count(1)
+    await page.mouse.click(*spot)
+    await page.clock.run_for(500)
+    assert await centre_of(approve) == spot
+    await page.mouse.down(click_count=2)
+    await page.mouse.up(click_count=2)
+    await press(page, "Deny")
+    await console.agent.settle()
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("view", ["Chat", "Pairing"])
+async def test_a_new_card_moves_no_other_control_and_ignores_clicks_at_first(console_on, visit, clock, view):
+    console, paid, ask = await paying(console_on)
+    await console.knock("7", "Visitor", clock.now())
+    await ask(1)
+    page = await visit(console)
+    await follow(page, view)
+    await expect(page.get_by_role("heading", level=1)).to_have_text(view)
+    others = page.locator(".approval:first-child .primary, .composer .primary, .rows .primary")
+    await expect(others).to_have_count(2)
+    before = [await centre_of(each) for each in await others.all()]
+    await hold_time(page)
+    for euros in (2, 3, 4, 5):
+        await ask(euros)
+    await page.evaluate("import('./approvals.js').then((module) => module.refreshAttention())")
+    second = page.get_by_label("Request 2")
+    await second.get_by_role("button", name="Approve").click(force=True)
+    assert [await centre_of(each) for each in await others.all()] == before
+    await second.get_by_role("button", name="Deny").press("Enter")
+    await expect(page.locator(".toast")).to_have_text("Denied request 2.")
+    assert paid == []
+
+
+async def test_a_double_click_lets_one_in_and_does_not_confirm_a_dialog(console_on, visit, clock):
+    console = await console_on(ScriptedModel())
+    for sender in (7, 8):
+        await console.knock(str(sender), "Visitor", clock.now() + sender)
+    page = await visit(console)
+    await follow(page, "Pairing")
+    let_in = page.get_by_role("button", name="Let in")
+    spot = await centre_of(let_in.first)
+    await hold_time(page)
+    await page.mouse.click(*spot)
+    await expect(let_in).to_have_count(1)
+    await page.mouse.click(*spot)
+    await press(page, "Make owner")
+    await page.get_by_role("dialog").get_by_role("button", name="Make owner").click(force=True)
+    await press(page, "Cancel")
+    await page.clock.run_for(1000)
+    assert await centre_of(let_in) == spot
+    assert [each["person"] for each in await console.items("members")] == ["telegram:7"]
+
+
+async def test_a_stale_tab_is_refused_and_catches_up_and_an_open_channel_is_named(console_on, visit, clock):
+    console = await console_on(ScriptedModel())
+    await console.agent.ask("/remember Lives in Oslo")
+    await console.knock("7", "Visitor", clock.now())
+    await console.db.write(members.guard, "slack", ["*"], [])
+    page = await visit(console)
+    await follow(page, "Pairing")
+    await expect(page.locator(".lead")).to_have_text(["Visitor", "Anyone is let in on slack"])
+    await console.post("pairing/approve", code=(await console.get("pairing"))[0]["code"], role="owner")
+    await press(page, "Turn down")
+    await expect(page.locator(".toast")).to_contain_text("That request is gone")
+    await expect(page.get_by_role("listitem").filter(has_text="Paired")).to_contain_text("owner")
+    await follow(page, "Memory")
+    await press(page, "Correct")
+    await console.post("facts/correct", id=1, text="Lives in Bergen")
+    await press(page, "Save")
+    await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has been replaced")
+    await press(page, "Cancel")
+    await expect(page.locator(".lead")).to_have_text("Lives in Bergen")

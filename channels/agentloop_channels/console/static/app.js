@@ -13,7 +13,7 @@ import { sessions } from "./views/sessions.js";
 import { setAside } from "./views/set-aside.js";
 import { signIn } from "./views/sign-in.js";
 import { usage } from "./views/usage.js";
-import { button, empty, href, problem, toasts } from "./widgets.js";
+import { button, commitButton, empty, href, problem, toasts } from "./widgets.js";
 
 const THEME = "agentloop-theme";
 const ATTENTION_MILLISECONDS = 1500;
@@ -42,7 +42,7 @@ const frame = h(
   h(
     "div.own",
     button([icon("theme"), h("span", "Switch theme")], switchTheme, "quiet"),
-    button([icon("leave"), h("span", "Sign out")], () => signOut(), "quiet"),
+    commitButton([icon("leave"), h("span", "Sign out")], () => signOut(), "quiet"),
   ),
   h("div.stage", offline, main),
   toasts,
@@ -78,7 +78,8 @@ async function route() {
   const building = async () => view.build(Object.fromEntries(new URLSearchParams(query)), signal);
   const content = await building().catch((error) => h("div.page", problem(error)));
   if (signal.aborted) return;
-  show(main, !content.contains(tray) && tray, content);
+  show(main, content);
+  if (!content.contains(tray)) main.after(tray);
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 

@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { h, reconcile } from "./dom.js";
 import { moment } from "./format.js";
-import { button, toast } from "./widgets.js";
+import { commitButton, toast } from "./widgets.js";
 
 export const tray = h("div.approvals", { "aria-live": "polite" });
 export const pairingCount = h("span.count");
@@ -20,7 +20,7 @@ function request(question) {
     { "aria-label": `Request ${question.id}` },
     h("div", h("strong", "Approval needed"), h("span.muted", ` until ${until}`)),
     h("pre", { tabindex: 0 }, question.text.replace(/^```\n|\n```$/g, "")),
-    h("div.actions", button("Deny", answer(false)), button("Approve", answer(true), "primary")),
+    h("div.actions", commitButton("Deny", answer(false)), commitButton("Approve", answer(true), "primary")),
   );
 }
 

@@ -2,6 +2,7 @@
 
 import { queryOf } from "./api.js";
 import { h, show } from "./dom.js";
+import { consequential } from "./misclicks.js";
 
 export const href = (view, values = {}) => `#/${view}${queryOf(values) && "?"}${queryOf(values)}`;
 export const sessionLink = (key, at, text = key) => h("a", { href: href("session", { key, at }) }, h("bdi", text));
@@ -50,21 +51,33 @@ export function button(text, action, kind = "") {
   return element;
 }
 
-/** Asks before `act` runs, with a text to edit if `value` is given. Resolves to whether it ran. */
+/** A button whose action cannot be taken back, and is not confirmed first. */
+export const commitButton = (text, action, kind) => consequential(button(text, action, kind));
+
+/**
+ * Asks before `act` runs, with a text to edit if `value` is given. Resolves to whether it was tried, since a refusal
+ * can also mean that the page is out of date.
+ */
 export function confirm({ title, about, value, verb, act }) {
   const field = value != null && h("textarea", { rows: 4, "aria-label": title, required: true }, value);
   const trouble = h("div");
   const dialog = h("dialog", { "aria-label": title });
+  const accept = consequential(h(field ? "button.primary" : "button.danger", verb));
+  let wasTried = false;
   const submit = async (event) => {
     event.preventDefault();
+    if (accept.ariaBusy) return;
+    accept.ariaBusy = "true";
+    wasTried = true;
     try {
       await act(field.value);
-      dialog.close("done");
+      dialog.close();
     } catch (error) {
       show(trouble, problem(error));
     }
+    accept.ariaBusy = null;
   };
-  const choices = [button("Cancel", () => dialog.close()), h(field ? "button.primary" : "button.danger", verb)];
+  const choices = [button("Cancel", () => dialog.close()), accept];
   dialog.append(
     h("form", { onsubmit: submit }, h("h2", title), h("p", about), field, trouble, h("div.actions", choices)),
   );
@@ -72,7 +85,7 @@ export function confirm({ title, about, value, verb, act }) {
   return new Promise((resolve) =>
     dialog.addEventListener("close", () => {
       dialog.remove();
-      resolve(dialog.returnValue === "done");
+      resolve(wasTried);
     }),
   );
 }

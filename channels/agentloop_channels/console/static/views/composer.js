@@ -1,14 +1,14 @@
 // Where a message is typed. What has not been sent yet outlasts a reload.
 
 import { h, show } from "../dom.js";
-import { button } from "../widgets.js";
+import { button, commitButton } from "../widgets.js";
 
 const UNSENT = "agentloop-unsent";
 
 export function composer(commands, say) {
   const field = h("textarea", { rows: 1, placeholder: "Message", "aria-label": "Message", autofocus: true });
   const hints = h("div.hints");
-  const stop = button("Stop", () => say("/stop").then(() => field.focus()));
+  const stop = commitButton("Stop", () => say("/stop").then(() => field.focus()));
   const send = button("Send", submit, "primary");
 
   function write(text) {

@@ -22,10 +22,10 @@ const STATUS_TONES = { succeeded: "teal", failed: "red", corrected: "amber" };
 const source = ({ session, message_id: id, role, text }) =>
   h("blockquote", sessionLink(session, id, `m${id}`), h("span", text || `(a call by the ${role})`));
 
-function actions(kind, id, refresh, correcting, forgetting) {
+function actions(kind, shown, refresh, correcting, forgetting) {
   const ask = (question) => async () => (await confirm(question)) && refresh();
-  const correct = { ...correcting, verb: "Save", act: (text) => post(`${kind}/correct`, { id, text }) };
-  const forget = { ...forgetting, verb: "Forget", act: () => post(`${kind}/forget`, { id }) };
+  const correct = { ...correcting, verb: "Save", act: (text) => post(`${kind}/correct`, { ...shown, text }) };
+  const forget = { ...forgetting, verb: "Forget", act: () => post(`${kind}/forget`, shown) };
   return h("div.actions", correcting && button("Correct", ask(correct)), button("Forget", ask(forget)));
 }
 
@@ -45,7 +45,7 @@ const factRow = ({ fact, sources }, refresh) => [
   ),
   actions(
     "facts",
-    fact.id,
+    { id: fact.id },
     refresh,
     { title: "Correct this fact", about: "The new text takes its place, for the same person.", value: fact.text },
     {
@@ -76,7 +76,7 @@ function caseRow({ case: kept, sources }, refresh) {
     ),
     actions(
       "cases",
-      kept.id,
+      { id: kept.id, generation: kept.generation },
       refresh,
       isFinished && { title: "Correct this case", about: "What should be done instead?", value: kept.approach },
       {

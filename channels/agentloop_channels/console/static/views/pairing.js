@@ -2,20 +2,27 @@ import { get, post } from "../api.js";
 import { refreshAttention } from "../approvals.js";
 import { h } from "../dom.js";
 import { moment } from "../format.js";
-import { badge, button, confirm, empty, heading, meta, paged, rows } from "../widgets.js";
+import { badge, button, commitButton, confirm, empty, heading, meta, paged, rows } from "../widgets.js";
 
 const who = ({ name, person }) => h("p.lead", h("bdi", name ?? person));
 
+const anyone = (channel) =>
+  h(
+    "div",
+    h("p.lead", `Anyone is let in on ${channel}`),
+    meta(badge("member"), h("code", 'allow_from: ["*"]'), "In the configuration"),
+  );
+
 export function pairing() {
   const refresh = () => Promise.all([members.restart(), requests.refresh(), refreshAttention()]);
-  const change = (path, body) => () => post(path, body).then(refresh);
+  const change = (path, body) => () => post(path, body).finally(refresh);
   const ask = (question) => async () => (await confirm(question)) && refresh();
 
   const request = ({ code, person, ...each }) => [
     h("div", who({ person, ...each }), meta(h("code", code), h("bdi", person), `Until ${moment(each.expires_at)}`)),
     h(
       "div.actions",
-      button("Turn down", change("pairing/turn-down", { code })),
+      commitButton("Turn down", change("pairing/turn-down", { code })),
       button(
         "Make owner",
         ask({
@@ -25,7 +32,7 @@ export function pairing() {
           act: () => post("pairing/approve", { code, role: "owner" }),
         }),
       ),
-      button("Let in", change("pairing/approve", { code }), "primary"),
+      commitButton("Let in", change("pairing/approve", { code }), "primary"),
     ),
   ];
 
@@ -44,7 +51,7 @@ export function pairing() {
         "Revoke",
         ask({
           title: "Revoke this pairing?",
-          about: `${person} will have to ask again. Their sessions stay.`,
+          about: `${person} will have to ask again, unless the configuration lets them in. Their sessions stay.`,
           verb: "Revoke",
           act: () => post("pairing/revoke", { person, role }),
         }),
@@ -58,7 +65,7 @@ export function pairing() {
   );
   const members = paged(
     (cursor) => get("members", { cursor }),
-    (items) => rows(items, member),
+    (items) => rows(items, (each) => (each.person.endsWith(":*") ? anyone(each.person.slice(0, -2)) : member(each))),
     () => empty("Nobody yet"),
   );
   const top = heading(
