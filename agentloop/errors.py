@@ -13,10 +13,6 @@ class StorageError(AgentLoopError):
     """The store could not be opened, read or written."""
 
 
-class DamagedStoreError(StorageError):
-    """The store has lost or garbled some of what it held."""
-
-
 class SessionError(AgentLoopError):
     """A session is missing, exists already or is busy."""
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import anyio
 
-from agentloop.errors import DamagedStoreError
+from agentloop.errors import StorageError
 
 _SMALLEST_PAGE_BYTES = 512
 _REST_PER_SECOND_OF_CHECKING = 100
 _LONGEST_WAIT_SECONDS = 0.5
 
 
-def damaged(cause: object) -> DamagedStoreError:
-    return DamagedStoreError(
+def damaged(cause: object) -> StorageError:
+    return StorageError(
         f"The store is damaged: {cause}. Stop agentloop and restore a backup, as docs/operations.md describes."
     )
 
@@ -63,13 +63,13 @@ class DamageWatch:
             self._thread.start()
             await anyio.to_thread.run_sync(self._thread.join, _LONGEST_WAIT_SECONDS)
         if self.found:
-            raise DamagedStoreError(self.found)
+            raise StorageError(self.found)
 
     def _check(self) -> None:
         started = time.monotonic()
         try:
             with suppress(sqlite3.Error, OSError):  # A busy or full store is not a damaged one.
                 check_pages(self._path, indexes_too=False)
-        except DamagedStoreError as error:
+        except StorageError as error:
             self.found = str(error)
         self._due_at = started + (time.monotonic() - started) * _REST_PER_SECOND_OF_CHECKING

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentloop.errors import DamagedStoreError, StorageError
+from agentloop.errors import StorageError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 FORMAT_VERSION = len(MIGRATIONS)
@@ -48,7 +48,7 @@ def check_complete(version: int, store: str, found: Iterable[tuple[str, str]]) -
             missing.append(f"the table {table}")
     if missing:
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
-        raise DamagedStoreError(
+        raise StorageError(
             f"The store {store} has format {version}, but lacks {', '.join(missing[:_MOST_NAMED])}{more}. "
             "It was not changed. Stop agentloop and restore a backup, as docs/operations.md describes."
         )

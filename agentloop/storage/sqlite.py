@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from agentloop.errors import DamagedStoreError, StorageError
+from agentloop.errors import StorageError
 from agentloop.storage import backup, damage, drafts
 from agentloop.storage.batching import NO_ROOM, Batching, Job, UnavailableError
 from agentloop.storage.database import Database, JobTaker, Row, Tx
@@ -210,7 +210,7 @@ class _Sqlite(Batching):
 
     def transact(self, batch: Sequence[Job]) -> None:
         if batch[0].writes and self._damage.found:
-            raise DamagedStoreError(self._damage.found)  # What it took now would be lost with the restore.
+            raise StorageError(self._damage.found)  # What it took now would be lost with the restore.
         try:
             self._connection.execute("BEGIN IMMEDIATE" if batch[0].writes else "BEGIN")
         except sqlite3.Error as error:
