@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -56,6 +57,12 @@ class Postgres:
     def drop_database(self, url):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def dump(self, url):
+        """Plain SQL that any client can run, so without COPY and without psql's own commands."""
+        command = [self._programs / "pg_dump", "--no-owner", "--no-privileges", "--inserts", url]
+        script = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        return re.sub(rb"(?m)^\\(un)?restrict \w+\n", b"", script)
 
     def _url(self, name):
         return f"postgresql://test@127.0.0.1:{self._port}/{name}"

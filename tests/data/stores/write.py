@@ -1,6 +1,6 @@
-"""Writes a store with some of everything, as <format>.db.gz. Run `python -m tests.data.stores.write` for a new format.
+"""Writes <format>.db.gz and <format>.sql.gz by using the product, and copies each store while work is in flight.
 
-The files of earlier formats are never written again.
+Run `python -m tests.data.stores.write` with the release installed. The files of a format are never written again.
 """
 
 import asyncio
@@ -8,17 +8,17 @@ import gzip
 import json
 import re
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from agentloop import InboundMessage, Runtime
 from agentloop.bus import pairing
-from agentloop.storage.backup import back_up
 from agentloop.storage.schema import FORMAT_VERSION
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, MovableClock, ScriptedModel, call
 from tests.platforms import PNG, Telegram
-from tests.support import handled, serving, until
+from tests.postgres import Postgres
+from tests.support import Cli, Dictation, handled, later, serving, until
 
 PLAN = {"objective": "Deploy the billing service", "approach": "Run the migration first", "applies_to": "staging"}
 
@@ -42,14 +42,15 @@ def helper(request):
 
 
 @asynccontextmanager
-async def running(folder, clock, model, **settings):
+async def running(cli, clock, model, **settings):
     options = {"helper_model": ScriptedModel(default=helper), "tools": [page, deploy], "experience": {"enabled": True}}
-    async with Runtime(model, data_dir=folder, clock=clock, **options | settings) as agent:
+    options |= {"data_dir": cli.data, "database_url": cli.database_url}
+    async with Runtime(model, clock=clock, **options | settings) as agent:
         yield agent
 
 
-async def converse(folder, clock):
-    async with running(folder, clock, model := ScriptedModel(default="OK.", context_window=12_000)) as agent:
+async def converse(cli, clock):
+    async with running(cli, clock, model := ScriptedModel(default="OK.", context_window=12_000)) as agent:
 
         async def say(session, text, *steps):
             model.steps.extend(steps)
@@ -88,42 +89,88 @@ async def converse(folder, clock):
         await (await agent.bus.request(InboundMessage("app", "keyed", "keyed", "Once", message_id="key"))).reply()
 
 
-async def use_telegram(folder, clock):
-    platform = Telegram()
+async def import_a_chat(cli):
+    (sessions := (folder := cli.config.parent / "nanobot") / "workspace/sessions").mkdir(parents=True)
+    (folder / "config.json").write_text("{}")
+    lines = [
+        {"_type": "metadata", "key": "cli:trip"},
+        {"role": "user", "content": "Pack the oilskins", "timestamp": "2026-01-04T09:00:00+00:00"},
+        {"role": "assistant", "content": "Packed.", "timestamp": "2026-01-04T09:00:01+00:00"},
+    ]
+    (sessions / "cli_trip.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    return await cli("import", "nanobot", folder, "--workspace", sessions.parent)
+
+
+async def embed(cli, clock):
+    async with running(cli, clock, ScriptedModel(default="OK."), memory={"semantic": True}) as agent:
+        await agent.ask("I adopted a puppy", session="pets")
+        await agent.settle()
+
+
+async def let_in(cli, clock):
+    """As `agentloop pair approve` does, which reads the real clock, and would find the code expired."""
+    async with open_store(cli.data, cli.database_url) as db:
+        code = next(each.code for each in await db.read(pairing.waiting, 0) if each.person == "telegram:2")
+        await db.write(pairing.approve, code, "member", clock.now())
+
+
+@asynccontextmanager
+async def work_in_flight(cli, clock):
+    platform, model, poet = Telegram(), ScriptedModel(default="Seen."), Dictation()
     async with platform.server:
-        section = platform.settings(owners=[1])
-        async with (
-            running(folder, clock, ScriptedModel(default="Seen."), channels={"telegram": section}) as agent,
-            serving(agent, platform.channel(section)),
-        ):
+        section = platform.settings(owners=[1], allow_from=[4, 5])
+        settings = {"channels": {"telegram": section}, "policy": {"owner": {"deploy": "ask"}}}
+        async with running(cli, clock, model, **settings) as agent, serving(agent, platform.channel(section)):
             await platform.send_file("map.png", PNG, "image/png", "A map")
             await platform.say_in_group("Hello all", name="One")
-            for stranger in (2, 3):
-                await platform.say("Let me in", stranger)
+            await platform.say("Let me in", 2)
+            await platform.say("Let me in", 3)
+            await platform.say("Goodbye", 5)
             await handled(agent, platform)
-    async with open_store(folder, None) as db:
-        await db.write(lambda tx: pairing.approve(tx, pairing.waiting(tx, 0)[0].code, "member", clock.now()))
+            platform.server.block(5)
+            await handled(agent, platform)
+            await let_in(cli, clock)
+
+            model.steps.extend(["Undelivered.", call("deploy"), call("page", number=7), held := Hold()])
+            await agent.bus.publish_inbound(InboundMessage("app", "away", "away", "Answer me later"))
+            await agent.settle()
+            await agent.bus.publish_inbound(InboundMessage("app", "boss", "boss", "Deploy now", role="owner"))
+            await until(lambda: agent.bus.collect("app:boss"))
+            await agent.bus.publish_inbound(InboundMessage("app", "busy", "busy", "Unfinished"))
+            await held.reached.wait()
+
+            model.complete = poet.complete
+            await platform.say("Write a poem", 4)
+            await poet.write("Half of")
+            await later(agent, clock, 1)
+            assert platform.texts(4) == ["Half of …"]
+            yield
 
 
-async def leave_work_unfinished(folder, clock):
-    model = ScriptedModel("Undelivered.", call("deploy"), held := Hold())
-    async with running(folder, clock, model, policy={"owner": {"deploy": "ask"}}) as agent:
-        await agent.bus.publish_inbound(InboundMessage("app", "away", "away", "Answer me later"))
-        await agent.settle()
-        await agent.bus.publish_inbound(InboundMessage("app", "boss", "boss", "Deploy now", role="owner"))
-        await until(lambda: agent.bus.collect("app:boss"))
-        await agent.bus.publish_inbound(InboundMessage("app", "busy", "busy", "Unfinished"))
-        await held.reached.wait()
+async def write(suffix, copy, database_url=None):
+    with tempfile.TemporaryDirectory() as folder:
+        async with AsyncExitStack() as stack:
+            cli, clock = Cli(Path(folder), stack, database_url), MovableClock()
+            cli.configure(None)
+            await import_a_chat(cli)
+            await embed(cli, clock)
+            await converse(cli, clock)
+            async with work_in_flight(cli, clock):
+                content = await copy(cli)
+    assert folder.encode() not in content
+    with Path(__file__).with_name(f"{FORMAT_VERSION}.{suffix}.gz").open("xb") as file:
+        file.write(gzip.compress(content, mtime=0))
+
+
+async def back_up(cli):
+    await cli("backup", copy := cli.config.with_name("copy.db"))
+    return copy.read_bytes()
 
 
 async def main():
-    with tempfile.TemporaryDirectory() as name:
-        folder, clock = Path(name), MovableClock()
-        for step in (converse, use_telegram, leave_work_unfinished):
-            await step(folder, clock)
-        back_up(folder / "agentloop.db", copy := folder / "copy.db")
-        with Path(__file__).with_name(f"{FORMAT_VERSION}.db.gz").open("xb") as file:
-            file.write(gzip.compress(copy.read_bytes(), mtime=0))
+    await write("db", back_up)
+    with Postgres() as server:
+        await write("sql", lambda cli: asyncio.to_thread(server.dump, cli.database_url), server.new_database())
 
 
 if __name__ == "__main__":
