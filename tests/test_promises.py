@@ -58,7 +58,7 @@ FIRST_LABELS = {"Runtime.sessions": "Archive", "Runtime.memory": "Memory"}
 """No line ever leaves the list, so these objects also keep the labels that they first had in it."""
 NEVER_BUILT_BY_PROGRAMS = ("Context", "Session")
 INTERNAL = {
-    "InboundMessage": "attachments album history",
+    "InboundMessage": "attachments album history default_limits",
     "OutboundMessage": "buttons file",
     "LLMResponse": "state",
     "ToolCall": "extra",
