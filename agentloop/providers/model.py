@@ -11,6 +11,7 @@ MessageRole = Literal["system", "user", "assistant", "tool"]
 Purpose = Literal["turn", "summary", "rendition", "facts"]
 TextSink = Callable[[str], None]
 IMAGE_TOKENS = 1200
+_PAGE_TOKENS = 2000
 _FRAMING_TOKENS = 4
 
 
@@ -51,6 +52,27 @@ class Image:
 
 
 @dataclass(frozen=True, slots=True)
+class InlineDocument:
+    """A file, such as a PDF, that the provider reads for itself."""
+
+    file_id: int
+    name: str
+    media_type: str = "application/pdf"
+    data: bytes = field(default=b"", repr=False)
+    """Loaded just before the call."""
+    pages: int = 1
+    """For the estimate of its tokens."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputSchema:
+    """The JSON that the final reply must be."""
+
+    name: str
+    schema: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class ChatMessage:
     role: MessageRole
     content: str
@@ -58,10 +80,12 @@ class ChatMessage:
     tool_call_id: str | None = None
     state: ProviderState | None = None
     images: tuple[Image, ...] = ()
+    documents: tuple[InlineDocument, ...] = ()
 
     @property
     def tokens(self) -> int:
         tokens = _FRAMING_TOKENS + estimate_tokens(self.content) + IMAGE_TOKENS * len(self.images)
+        tokens += _PAGE_TOKENS * sum(document.pages for document in self.documents)
         for call in self.tool_calls:
             tokens += _FRAMING_TOKENS + estimate_tokens(call.name + call.arguments)
         if self.state and (self.state.reasoning or self.state.signed):
@@ -74,6 +98,7 @@ class ModelRequest:
     messages: Sequence[ChatMessage]
     tools: Sequence[ToolSpec] = ()
     purpose: Purpose = "turn"
+    output: OutputSchema | None = None
 
     @property
     def tokens(self) -> int:
@@ -141,6 +166,10 @@ class Model(ABC):
     retries: int = 3
     timeout_seconds: float = 600
     has_vision: bool = False
+    reads_pdfs: bool = False
+    """It is sent `ChatMessage.documents`. Any other model needs their text."""
+    has_schema_mode: bool = False
+    """It sees to `ModelRequest.output` itself. Any other model must be asked for the JSON in the prompt."""
     is_tiny: bool = False
     """A tiny model is offered no tools, and its prompts carry no timestamps."""
 
