@@ -11,6 +11,10 @@ class Clock:
         """Seconds since the epoch."""
         return time.time()
 
+    def is_before(self, until: float, longest_wait: float) -> bool:
+        """A wait with more than `longest_wait` left began before the clock was set back, and is over."""
+        return (now := self.now()) < until <= now + longest_wait
+
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)
 

@@ -143,7 +143,7 @@ class InnerBus:
     async def tick(self) -> None:
         await self._delivery.tick()
         await self.callers.tick()
-        if self._clock.now() >= self._expired_at + _EXPIRE_EVERY_SECONDS:
+        if abs(self._clock.now() - self._expired_at) >= _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
             await self._db.write(left_replies.expire, self._expired_at - _EXPIRE_EVERY_SECONDS)

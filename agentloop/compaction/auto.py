@@ -77,7 +77,11 @@ class AutoCompact:
         if self.paused or len(self._running) >= self._max_concurrent:
             return
         now = self._clock.now()
-        self._resting_until = {key: until for key, until in self._resting_until.items() if until > now}
+        self._resting_until = {
+            key: until
+            for key, until in self._resting_until.items()
+            if self._clock.is_before(until, _REST_AFTER_ERROR_SECONDS)
+        }
         due = await self._db.read(self._due, now, self._max_concurrent + len(self._resting_until))
         for job in [*self._pressed.values(), *due]:
             self._start(job)

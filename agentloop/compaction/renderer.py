@@ -43,7 +43,8 @@ class Renderer:
         """By message and level, so that a helper that fails or declines is not asked after every turn."""
 
     def can_write(self, message: Message, level: int) -> bool:
-        return all(self._not_before.get((message.id, each), 0) <= self._clock.now() for each in range(1, level + 1))
+        rests = (self._not_before.get((message.id, each), 0) for each in range(1, level + 1))
+        return not any(each == math.inf or self._clock.is_before(each, _REST_AFTER_FAILURE_SECONDS) for each in rests)
 
     async def step_down(self, session: Session, steps: Sequence[Message], helper: Helper) -> None:
         """A message goes only as far as a summary of it exists."""

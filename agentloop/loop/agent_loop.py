@@ -13,6 +13,7 @@ from agentloop.bus.inbox import Entry, Kind
 from agentloop.compaction import withdrawal
 from agentloop.logs import describe, log_failure
 from agentloop.loop import schedules
+from agentloop.loop.clock_watch import ClockWatch
 from agentloop.loop.commands import CommandRunner
 from agentloop.loop.journal import Claim
 from agentloop.loop.lanes import Lanes
@@ -40,6 +41,7 @@ class AgentLoop:
         self.reviser: Reviser = withdrawal
         self._priority_running: set[int] = set()
         self.sharing = Sharing(parts, self._lanes)
+        self._clock_watch = ClockWatch(parts.db, parts.config.limits)
         self._is_winding_down = False
 
     @property
@@ -92,6 +94,7 @@ class AgentLoop:
         """
         parts = self._parts
         await self.check_workers()
+        await self._clock_watch.look(parts.clock.now())
         fires = not (self._is_winding_down or parts.hosting.unattended)
         due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if fires else []
         if due:

@@ -48,7 +48,7 @@ class Consent:
             parts.bus.deliver(session)
         async with self._waiting():
             # The answer may be given in another process.
-            while parts.clock.now() < approval.expires_at and not await journal.read(partial(_is_answered, key=key)):
+            while await journal.read(partial(_is_open, key=key, now=parts.clock.now())):
                 await anyio.sleep(_POLL_SECONDS)
         return await journal.commit(lambda tx: self._verdict(tx, key))
 
@@ -103,9 +103,9 @@ class Consent:
         return f"Approval needed:\n{approval.question}\n{how}"
 
 
-def _is_answered(tx: Tx, key: CallKey) -> bool:
+def _is_open(tx: Tx, key: CallKey, now: float) -> bool:
     approval = approvals.find(tx, key)
-    return approval is None or approval.approved is not None
+    return approval is not None and approval.approved is None and now < approval.expires_at
 
 
 def _question(person: str, chat: str, call: ToolCall) -> str:

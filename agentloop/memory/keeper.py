@@ -64,7 +64,8 @@ class MemoryKeeper(Feature):
             finally:
                 self._running[what] -= 1
 
-        if self._running[what] < at_once and self._not_before.get(what, 0) <= clock.now():
+        is_resting = clock.is_before(self._not_before.get(what, 0), max(rest, _REST_AFTER_ERROR_SECONDS))
+        if self._running[what] < at_once and not is_resting:
             self._running[what] += 1
             self._jobs.start(what, run)
 

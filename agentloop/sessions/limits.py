@@ -10,6 +10,7 @@ from agentloop.storage.database import Tx
 from agentloop.text import counted
 
 _DAY_SECONDS = 86_400
+_SKEW_SECONDS = 5
 _EVERYONE = ""
 ANONYMOUS = "(anonymous)"
 """Senders whose ids start with this are separate people, who share their channel's one account."""
@@ -32,7 +33,9 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
     if limits.messages_per_minute is None:
         return
     account = account_of(person)
-    row = tx.row("SELECT * FROM rates WHERE person = ? AND resets_at > ?", account, now)
+    # A minute that ends much later began before the clock was set back.
+    sql = "SELECT * FROM rates WHERE person = ? AND resets_at > ? AND resets_at <= ?"
+    row = tx.row(sql, account, now, now + 60 + _SKEW_SECONDS)
     messages, resets_at = (row["messages"], row["resets_at"]) if row else (0, now + 60)
     if messages >= limits.messages_per_minute:
         raise RateLimitError(
@@ -55,6 +58,15 @@ def count_spending(tx: Tx, person: str | None, usage: Usage, now: float) -> None
                          cost = daily_spending.cost + excluded.cost""",
         [(_day(now), each, tokens, usage.cost or 0) for each in (_EVERYONE, person) if each is not None],
     )
+
+
+def recount_today(tx: Tx, now: float) -> None:
+    """A clock that ran fast has counted today's calls for another day, and has let today's sums expire."""
+    tx.execute("DELETE FROM daily_spending WHERE day >= ?", _day(now))
+    sql = """SELECT person, SUM(input_tokens + output_tokens) AS tokens, SUM(cost) AS cost FROM model_calls
+             WHERE called_at >= ? GROUP BY person"""
+    for row in tx.rows(sql, _day(now) * _DAY_SECONDS):
+        count_spending(tx, row["person"], Usage(int(row["tokens"]), 0, cost=row["cost"]), now)
 
 
 def exhausted(tx: Tx, limits: LimitSettings, person: str | None, now: float) -> Exhausted | None:
