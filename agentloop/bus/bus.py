@@ -5,7 +5,7 @@ from dataclasses import replace
 from agentloop.bus import admission, inbox, outbox
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inner import InnerBus
-from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
+from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt, Reply
 from agentloop.clock import Clock
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
@@ -37,7 +37,12 @@ class MessageBus:
         A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
         caller leaves.
         """
-        return await self._inner.callers.add(*await self._inner.admit(message, awaited=True))
+        receipt, taken = await self._inner.admit(message, awaited=True)
+        if not isinstance(taken, Reply):
+            return await self._inner.callers.add(receipt, taken)
+        exchange = Exchange(receipt, lambda _: None)
+        exchange.put(taken)
+        return exchange
 
     async def publish_outbound(self, message: OutboundMessage) -> None:
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))

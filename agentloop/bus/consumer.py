@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from agentloop.bus.inbox import Entry, Kind
+from agentloop.bus.messages import Reply
 from agentloop.storage.database import Tx
 
 
@@ -23,5 +24,8 @@ class Consumer(Protocol):
     def kind_of(self, text: str) -> Kind: ...
 
     def take(self, entry: Entry) -> None: ...
+
+    async def stop_without_writing(self, entry: Entry) -> Reply | None:
+        """Answer a message that the store has no room for. None unless it is a stop."""
 
     async def check_workers(self) -> None: ...

@@ -8,6 +8,7 @@ from agentloop.background import Background
 from agentloop.bus import chats, drafts, outbox
 from agentloop.bus.channel import Channel
 from agentloop.bus.drafts import Drafts
+from agentloop.bus.messages import OutboundMessage
 from agentloop.bus.messenger import ChatClosedError, ChatMovedError, Messenger, RefusedError, SlowDownError, cause
 from agentloop.bus.outbox import Parcel
 from agentloop.clock import Clock
@@ -49,6 +50,17 @@ class Delivery:
             due = await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now())
             for session in [*due, *self.drafts.due_sessions()]:
                 self.wake(session)
+
+    def send_unstored(self, message: OutboundMessage) -> None:
+        """One try, past the outbox."""
+
+        async def send(channel: Channel) -> None:
+            address = await self._db.read(chats.on_platform, message.address)
+            with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS):
+                await channel.send(replace(message, chat_id=address.chat_id))
+
+        if self._pushes(message.channel):
+            self._background.start("Delivery", send, self.channels[message.channel])
 
     def _pushes(self, name: str) -> bool:
         return name in self.channels and type(self.channels[name]).send is not Channel.send

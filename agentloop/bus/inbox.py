@@ -96,6 +96,10 @@ def size(tx: Tx) -> int:
     return int(tx.value("SELECT COUNT(*) FROM inbox"))
 
 
+def last_id(tx: Tx) -> int:
+    return int(tx.value("SELECT COALESCE(MAX(id), 0) FROM inbox"))
+
+
 def waiting(tx: Tx, session: str) -> int:
     return int(tx.value("SELECT COUNT(*) FROM inbox WHERE session = ? AND kind <> 'priority'", session))
 

@@ -13,10 +13,11 @@ from agentloop.bus.channel import Channel
 from agentloop.bus.consumer import Consumer
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.inbox import Entry, Kind
-from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt, Reply, TurnEvent
+from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Receipt, Reply, TurnEvent
 from agentloop.bus.messenger import Messenger
 from agentloop.bus.reception import Reception
 from agentloop.bus.relay import Bundle, Relay
+from agentloop.bus.stops import UnsavedStops
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import ConfigError, NotRunningError, StorageError
@@ -47,6 +48,7 @@ class InnerBus:
         self.reception = Reception(db, worker, config, clock, self)
         self._delivery = Delivery(db, worker, clock, sending)
         self.callers = Callers(db, sending)
+        self.unsaved_stops = UnsavedStops()
         self.relay = Relay(db, sending, self.callers.hear)
         self._expired_at = clock.now() - _EXPIRE_EVERY_SECONDS + 60
         self._consumer: Consumer | None = None
@@ -157,20 +159,43 @@ class InnerBus:
         on_platform = is_suspect and entry.session.partition(":")[0] in self.reception.channels
         return on_platform and outbox.waiting(tx, entry.session) >= _BACKLOG
 
-    async def admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry]:
+    async def admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry | Reply]:
+        """The entry, or the reply to a stop that could not be stored."""
         message = admission.cleaned(message)
         kind = self.kind_of(message)
         entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=self._worker)
+        if reply := self.unsaved_stops.answer_to(entry.receipt):
+            return Receipt(0, admission.address_of(message), duplicate=True), reply
         try:
-            receipt = await self._db.write(admission.admit, message, entry, self._config)
-        except UnavailableError:
-            raise
+            receipt = await self._store(message, entry)
         except StorageError:
-            # A worker that has just woken from a freeze can hold nothing until it has joined again.
-            await self.consumer.check_workers()
-            receipt = await self._db.write(admission.admit, message, entry, self._config)
+            if reply := await self.answer_unstored(message, awaited=awaited):
+                return Receipt(0, admission.address_of(message)), reply
+            raise
         if awaited and self._consumer is None:
             raise NotRunningError(_SUSPENDED)
         if not receipt.duplicate:
             self.announce(replace(entry, id=receipt.id))
         return receipt, entry
+
+    async def answer_unstored(self, message: InboundMessage, *, awaited: bool = False) -> Reply | None:
+        """Obey a stop that the store has refused. None for any other message."""
+        entry = admission.entry_for(
+            message, self.kind_of(message), awaited=awaited, now=self._clock.now(), worker=self._worker
+        )
+        if reply := await self.consumer.stop_without_writing(entry):
+            self.unsaved_stops.note_answer(entry.receipt, reply)
+            if not awaited:
+                self.emit(Receipt(0, address := admission.address_of(message)), reply)
+                self._delivery.send_unstored(OutboundMessage.to(address, reply.text, 0))
+        return reply
+
+    async def _store(self, message: InboundMessage, entry: Entry) -> Receipt:
+        try:
+            return await self._db.write(admission.admit, message, entry, self._config)
+        except UnavailableError:
+            raise
+        except StorageError:
+            # A worker that has just woken from a freeze can hold nothing until it has joined again.
+            await self.consumer.check_workers()
+            return await self._db.write(admission.admit, message, entry, self._config)

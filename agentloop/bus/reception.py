@@ -7,10 +7,11 @@ from typing import Protocol
 from agentloop.bus import admission, chats, inbox, members, outbox, pairing, receipts
 from agentloop.bus.consumer import Consumer
 from agentloop.bus.inbox import Entry, Kind
-from agentloop.bus.messages import InboundMessage, OutboundMessage
+from agentloop.bus.messages import InboundMessage, OutboundMessage, Reply
+from agentloop.bus.stops import UnsavedStops
 from agentloop.clock import Clock
 from agentloop.config import Config, Role
-from agentloop.errors import InboxFullError, MessageRefusedError, RateLimitError
+from agentloop.errors import InboxFullError, MessageRefusedError, RateLimitError, StorageError
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Address
@@ -24,11 +25,14 @@ class Door(Protocol):
     """What the reception needs of the bus."""
 
     accepting: bool
+    unsaved_stops: UnsavedStops
 
     @property
     def consumer(self) -> Consumer: ...
 
     def kind_of(self, message: InboundMessage) -> Kind: ...
+
+    async def answer_unstored(self, message: InboundMessage) -> Reply | None: ...
 
     def announce(self, entry: Entry) -> None: ...
 
@@ -80,7 +84,13 @@ class Reception:
 
     async def receive(self, message: InboundMessage) -> None:
         """Once this returns, the message may be acknowledged. Its `role` is looked up, whatever it says."""
-        taken = await self._db.write(self._take, message, self._door.kind_of(message), self._clock.now())
+        try:
+            taken = await self._db.write(self._take, message, self._door.kind_of(message), self._clock.now())
+        except StorageError:
+            known, role = await self._db.read(_looked_up, message)
+            if role and (self._was_answered(known) or await self._door.answer_unstored(admission.cleaned(known))):
+                return
+            raise
         if isinstance(taken, Entry):
             self._door.announce(taken)
         elif taken:
@@ -108,8 +118,9 @@ class Reception:
 
     def _take(self, tx: Tx, message: InboundMessage, kind: Kind, now: float) -> Entry | Address | None:
         """The new entry, or else where a notice now waits."""
-        role = members.role_of(tx, f"{message.channel}:{message.sender_id}")
-        message = replace(message, chat_id=chats.stored_id(tx, message.channel, message.chat_id), role=role or "member")
+        message, role = _looked_up(tx, message)
+        if self._was_answered(message):
+            return None
         chats.reopen(tx, message.channel, message.chat_id)
         try:
             if role:
@@ -122,10 +133,18 @@ class Reception:
         outbox.add(tx, OutboundMessage.to(address := admission.address_of(message), notice), now)
         return address
 
+    def _was_answered(self, message: InboundMessage) -> bool:
+        return self._door.unsaved_stops.answer_to(receipts.receipt_id(message)) is not None
+
     def _admit(self, tx: Tx, message: InboundMessage, kind: Kind, now: float) -> Entry | None:
         entry = admission.entry_for(message, kind, awaited=False, now=now, worker=self._worker)
         receipt = admission.admit(tx, message, entry, self._config)
         return None if receipt.duplicate else replace(entry, id=receipt.id)
+
+
+def _looked_up(tx: Tx, message: InboundMessage) -> tuple[InboundMessage, Role | None]:
+    role = members.role_of(tx, f"{message.channel}:{message.sender_id}")
+    return replace(message, chat_id=chats.stored_id(tx, message.channel, message.chat_id), role=role or "member"), role
 
 
 def _is_news(tx: Tx, message: InboundMessage, refusal: MessageRefusedError, now: float) -> bool:

@@ -10,7 +10,9 @@ from agentloop.background import Background
 from agentloop.bus import inbox
 from agentloop.bus.consumer import Reviser
 from agentloop.bus.inbox import Entry, Kind
+from agentloop.bus.messages import Reply
 from agentloop.compaction import withdrawal
+from agentloop.errors import StorageError
 from agentloop.logs import describe, log_failure
 from agentloop.loop import schedules
 from agentloop.loop.clock_watch import ClockWatch
@@ -58,6 +60,9 @@ class AgentLoop:
             self._priority_running.add(entry.id)
             self._work.start("A priority command", self._run_priority, entry)
 
+    async def stop_without_writing(self, entry: Entry) -> Reply | None:
+        return await self._commands.stop_without_writing(entry)
+
     async def run(self) -> None:
         """Tick until cancelled, on a timer that traffic cannot starve."""
         trouble = ""
@@ -94,6 +99,7 @@ class AgentLoop:
         """
         parts = self._parts
         await self.check_workers()
+        await parts.bus.unsaved_stops.save(parts.db)
         await self._clock_watch.look(parts.clock.now())
         fires = not (self._is_winding_down or parts.hosting.unattended)
         due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if fires else []
@@ -142,5 +148,10 @@ class AgentLoop:
             if claimed := await self._parts.db.write(claim):
                 with self._answering(claimed[0]):
                     await self._commands.run(*claimed, anyio.CancelScope())
+        except StorageError:
+            # The last of the room may have gone to storing the command.
+            if reply := await self.stop_without_writing(entry):
+                self._parts.bus.callers.pass_on(entry.id, reply)
+            raise
         finally:
             self._priority_running.discard(entry.id)

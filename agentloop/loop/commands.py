@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import anyio
 
-from agentloop.bus import inbox
+from agentloop.bus import admission, inbox, receipts
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Outcome, Receipt, Reply
 from agentloop.compaction.consolidator import Compaction
 from agentloop.config import Role
-from agentloop.errors import AgentLoopError, DailyLimitError, SessionError
+from agentloop.errors import AgentLoopError, DailyLimitError, SessionError, StorageError
 from agentloop.experience.casebook import Casebook
 from agentloop.logs import log_failure
 from agentloop.loop import last_turn, schedules, subagents
@@ -64,6 +64,21 @@ class CommandRunner:
         if context.restart_requested and (restarter := self.parts.hosting.restarter):
             restarter.restart()
         return following
+
+    async def stop_without_writing(self, entry: Entry) -> Reply | None:
+        route = self.router.route(entry.content) if entry.kind == "priority" else None
+        if not isinstance(route, Invocation) or route.command.name != "stop":
+            return None
+
+        def look(tx: Tx) -> Session | None:
+            first = receipts.first_entry_id(tx, entry.receipt) if entry.receipt else None
+            return sessions.find(tx, entry.session) if first in (None, entry.id) else None
+
+        if (session := await self.parts.db.read(look)) is None:
+            return None
+        admission.check_access(session, entry.person)
+        context = CommandContext(self, entry, session, route.arguments)
+        return Reply(clean(await _answer(route.command, context)), Outcome.COMMAND)
 
 
 async def _answer(command: Command, context: "CommandContext") -> str:
@@ -119,7 +134,12 @@ class CommandContext:
 
     async def stop_turn(self) -> bool:
         """Stop what is running, or else the next turn, and this chat's subagents. False if there is none of those."""
-        targets = await self._parts.db.write(self._mark_stopped)
+        if not self._entry.running:  # The store had no room for this command, or for its claim.
+            return await self._stop_in_memory()
+        try:
+            targets = await self._parts.db.write(self._mark_stopped)
+        except StorageError:
+            return await self._stop_in_memory()
         with anyio.move_on_after(_STOP_WAIT_SECONDS):
             for ended in [self._runner.interrupt(target.session, target.id) for target in targets]:
                 if ended:
@@ -182,11 +202,33 @@ class CommandContext:
             self.restart_requested = True
         return self.restart_requested
 
+    async def _stop_in_memory(self) -> bool:
+        def look(tx: Tx) -> tuple[int, list[Entry]]:
+            sent_after = self._entry.id or inbox.last_id(tx)
+            return sent_after, self._to_stop(tx, sent_after)
+
+        parts = self._parts
+        by, targets = await parts.db.read(look)
+        for target in targets:
+            parts.bus.unsaved_stops.stopped_by.setdefault(target.id, by)
+            if target.worker == parts.worker.id:
+                parts.bus.callers.pass_on(target.id, STOPPED)
+            self._runner.interrupt(target.session, target.id)
+        if any(each.running and each.worker != parts.worker.id for each in targets):
+            raise StorageError("The store cannot be written, so what runs in another process will stop once it can.")
+        return bool(targets)
+
     def _mark_stopped(self, tx: Tx) -> list[Entry]:
+        targets = self._to_stop(tx, self._entry.id)
+        for target in targets:
+            inbox.request_stop(tx, target, by=self._entry)
+        return targets
+
+    def _to_stop(self, tx: Tx, last_id: int) -> list[Entry]:
         head = inbox.head(tx, self.session)
         own = [head if head and head.running else None, inbox.next_turn(tx, self.session)]
         # A stop never reaches a message that was sent after it.
-        found = [each for each in own if each and each.id < self._entry.id and not each.stopped_by][:1]
+        found = [each for each in own if each and each.id <= last_id and not each.stopped_by][:1]
         tasks = (inbox.head(tx, task.session) for task in subagents.unfinished(tx, self.session))
         # A result that still waits is noted in the transcript, and sets nothing more off.
         work = (*tasks, *inbox.task_results(tx, self.session))
@@ -194,6 +236,4 @@ class CommandContext:
         targets = [each for each in found if not self.group or self.role == "owner" or each.person == self.person]
         if found and not targets:
             raise SessionError("Only its sender or an owner can stop this turn.")
-        for target in targets:
-            inbox.request_stop(tx, target, by=self._entry)
         return targets

@@ -106,6 +106,7 @@ class Journal:
 
         def end(tx: Tx) -> tuple[list[Message], Reply, Entry | None]:
             # A stop that was acknowledged before this commit wins over the answer.
+            self._parts.bus.unsaved_stops.apply(tx)
             entry = inbox.still_held(tx, self.entry)
             stopped = entry.stopped_by is not None
             final = replace(STOPPED if stopped else reply, usage=self._usage, notices=reply.notices)
@@ -149,7 +150,11 @@ class Journal:
             return added if derived.edition(tx, session.id) == session.edition else load_window(tx, session.key)
 
         session = self.window.session
-        saved = await self.commit(save)
+        try:
+            saved = await self.commit(save)
+        except BaseException:
+            self._unsaved_calls += calls  # A stop has ended the wait for room, and these are still to be counted.
+            raise
         self.window = (
             saved if isinstance(saved, Window) else replace(self.window, messages=[*self.window.messages, *saved])
         )

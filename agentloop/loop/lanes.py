@@ -120,6 +120,7 @@ class Lanes:
                 await place.take()
             lane.look_again = False
             try:
+                await parts.bus.unsaved_stops.save(parts.db)
                 claim = await parts.db.write(
                     claim_next, key, parts.worker.id, parts.clock.now(), only_if_stopped=waiting.cancelled_caught
                 )

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from agentloop import InboundMessage
 from agentloop.bus.messenger import PlatformError
 from agentloop.bus.reception import Reception
-from agentloop.errors import AgentLoopError, NotRunningError
+from agentloop.errors import AgentLoopError, NotRunningError, StorageError
 from agentloop.logs import log_failure
 from agentloop_channels.telegram.api import Api
 from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
@@ -43,6 +43,7 @@ class _Poller:
         self._reception = reception
         self._me = me
         self._courtesies = courtesies
+        self._waits_for_store = False
         self._albums: deque[str] = deque(maxlen=_ALBUMS_REMEMBERED)
         """Those that are meant for the bot. In a group, only one item of an album has the mention."""
         self._unclaimed: deque[Message] = deque(maxlen=_ALBUMS_REMEMBERED)
@@ -68,13 +69,20 @@ class _Poller:
                 await anyio.sleep_until(started + _SHORTEST_POLL_SECONDS)
 
     async def _take_all(self, updates: Iterable[Update]) -> bool:
-        """During a shutdown only priority commands are taken, and the batch is left for the next start."""
+        """During a shutdown only priority commands are taken, and on a full disk only stops. The batch comes again."""
         refused = []
 
         async def take_in_order(line: list[Update]) -> None:
+            is_stuck = False
             for update in line:
                 try:
-                    await self._take(update)
+                    if not is_stuck or (update.message and "/stop" in (update.message.text or "").lower()):
+                        await self._take(update)
+                except StorageError as error:
+                    if not self._waits_for_store:
+                        logger.warning("Telegram's messages wait for the store: {}", error)
+                    self._waits_for_store = is_stuck = True
+                    refused.append(update)
                 except NotRunningError:
                     refused.append(update)
 
@@ -87,6 +95,7 @@ class _Poller:
         async with anyio.create_task_group() as tasks:
             for line in lines.values():
                 tasks.start_soon(take_in_order, line)
+        self._waits_for_store &= bool(refused)
         return not refused
 
     async def _take(self, update: Update) -> None:
