@@ -46,7 +46,8 @@ async def test_a_model_that_takes_tools_only_on_responses_answers(start, openai,
     last = openai.bodies("responses")[-1]
     assert outputs(last) == ["3", "7"]
     assert (last["model"], last["store"], last["tools"][0]["strict"]) == (name.removeprefix("openai/"), False, False)
-    assert (len(openai.bodies("chat")), openai.keys) == (1, {"made-up"})
+    must_be_told = client == "litellm" or name == "openai/our-alias"
+    assert (len(openai.bodies("chat")), openai.keys) == (int(must_be_told), {"made-up"})
 
 
 @pytest.mark.parametrize("client", ["auto", "litellm"])

@@ -137,6 +137,8 @@ class ModelSettings(Section):
     fallbacks: tuple["ModelSettings", ...] = ()
     stream: bool = True
     vision: bool | None = None
+    pdfs: bool | None = None
+    schema_mode: bool | None = None
     retries: Count = 3
     timeout_seconds: Wait = 600
     params: dict[str, Any] = {}

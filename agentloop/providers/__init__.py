@@ -1,1 +1,1 @@
-"""Models: one protocol, three clients, and one retry layer above them."""
+"""Models: one protocol, a client for each kind of API, and one retry layer above them."""

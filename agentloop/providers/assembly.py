@@ -1,15 +1,12 @@
 """Builds one response from chunks in OpenAI's format, allowing for how providers bend it."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentloop.providers.model import LLMResponse, ProviderState, TextSink, ToolCall, Usage
-from agentloop.providers.wire import is_claude
-from agentloop.text import clean
-
-Json = Mapping[str, Any]
+from agentloop.providers.reader import Json, ReplyReader
+from agentloop.providers.wire import is_claude, is_deepseek
 
 
 @dataclass(slots=True)
@@ -20,10 +17,12 @@ class _Call:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-class Assembly:
+class Assembly(ReplyReader):
+    format = "OpenAI's chat format"
+    may_omit_finish_reason = True
+
     def __init__(self, model: str, on_text: TextSink) -> None:
-        self._model = model
-        self._on_text = on_text
+        super().__init__(model, on_text)
         self._text: list[str] = []
         self._calls: list[_Call] = []
         self._call_at: dict[int | None, _Call] = {}
@@ -31,13 +30,17 @@ class Assembly:
         self._thinking_blocks: list[dict[str, Any]] = []
         self._reasoning_details: list[dict[str, Any]] = []
         self._usage: Usage | None = None
-        self.finish_reason: str | None = None
+        self._thinking_comes_first: bool | None = None
 
-    def add(self, chunk: Json) -> None:
-        """Take a streamed chunk, or a whole response."""
-        if usage := chunk.get("usage"):
+    def error_in(self, event: Json) -> Any:
+        return event.get("error") or next((choice.get("error") for choice in event.get("choices") or ()), None)
+
+    def add(self, event: Json) -> None:
+        if usage := event.get("usage"):
             self._usage = _usage(usage)
-        for choice in (chunk.get("choices") or ())[:1]:
+        for choice in (event.get("choices") or ())[:1]:
+            if (choice.get("delta") or {}).get("thinking_blocks"):
+                self._thinking_comes_first = not self._text and not self._calls
             self._add_delta(choice.get("delta") or choice.get("message") or {})
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
 
@@ -48,21 +51,26 @@ class Assembly:
     def _state(self) -> ProviderState:
         details = {"reasoning_details": self._reasoning_details} if self._reasoning_details else {}
         if blocks := [block for block in self._thinking_blocks if block.get("signature") or block.get("data")]:
-            return ProviderState(self._model, signed={"thinking_blocks": blocks})
+            if self._thinking_comes_first is False:
+                return ProviderState(self._model)  # litellm would send it back in another place, which Claude refuses.
+            order = {"order": ["thinking"] * len(blocks)} if self._thinking_comes_first else {}
+            return ProviderState(self._model, signed={"thinking_blocks": blocks, **order})
         if details and is_claude(self._model):
             return ProviderState(self._model, signed=details)
-        return ProviderState(self._model, reasoning=details or self._reasoning)
+        return ProviderState(
+            self._model, reasoning=details or self._reasoning, keeps_reasoning=is_deepseek(self._model)
+        )
 
     def _add_delta(self, delta: Json) -> None:
         text = delta.get("content") or delta.get("refusal")
         if isinstance(text, list):
             text = "".join(part.get("text", "") for part in text)
         if text:
-            self._text.append(text)
-            self._on_text(clean(text))
+            self._text.append(self._counted(text))
+            self._show(text)
         for key in ("reasoning_content", "reasoning"):
             if isinstance(piece := delta.get(key), str):
-                self._reasoning[key] = self._reasoning.get(key, "") + piece
+                self._reasoning[key] = self._reasoning.get(key, "") + self._counted(piece)
         for block in delta.get("thinking_blocks") or ():
             self._add_thinking(block)
         for detail in delta.get("reasoning_details") or ():
@@ -106,7 +114,7 @@ class Assembly:
         call.id = call.id or call_id
         call.name = call.name or function.get("name") or ""
         arguments = function.get("arguments") or ""
-        call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
+        call.arguments += self._counted(arguments if isinstance(arguments, str) else json.dumps(arguments))
         call.extra |= {key: piece[key] for key in ("extra_content", "provider_specific_fields") if piece.get(key)}
 
 

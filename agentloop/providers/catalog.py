@@ -25,6 +25,15 @@ class Listing:
     prices: Mapping[str, float] = field(default_factory=dict)
     has_vision: bool = True
     """A model that is not listed is tried with images."""
+    supports: Mapping[str, bool] = field(default_factory=dict)
+    """The table's `supports_…` flags, without that prefix."""
+    most_output_tokens: int | None = None
+    default_effort: str | None = None
+    always_thinks: bool = False
+
+    @property
+    def may_reason(self) -> bool:
+        return self.supports.get("reasoning", not self.prices)
 
     def priced(self, usage: Usage) -> Usage:
         if usage.cost is not None or "input_cost_per_token" not in self.prices:
@@ -48,7 +57,7 @@ class Listing:
 @functools.lru_cache(maxsize=64)
 def look_up(name: str) -> Listing:
     try:
-        return _listing(_table(), name)
+        return _listing(_table(), name.replace("/responses/", "/", 1))
     except (OSError, ValueError):
         logger.warning("{}", table_fault())
         return Listing()
@@ -79,8 +88,17 @@ def _listing(table: bytes, name: str) -> Listing:
     if entry is None:
         return Listing()
     prices = {key: value for key, value in entry.items() if "cost" in key and isinstance(value, int | float)}
-    window, chats = entry.get("max_input_tokens"), entry.get("mode") != "responses"
-    return Listing(entry["litellm_provider"], window, chats, prices, bool(entry.get("supports_vision")))
+    return Listing(
+        entry["litellm_provider"],
+        entry.get("max_input_tokens"),
+        chat_completions=entry.get("mode") != "responses",
+        prices=prices,
+        has_vision=bool(entry.get("supports_vision")),
+        supports={key.removeprefix("supports_"): bool(entry[key]) for key in entry if key.startswith("supports_")},
+        most_output_tokens=entry.get("max_output_tokens"),
+        default_effort=entry.get("default_reasoning_effort"),
+        always_thinks=bool(entry.get("thinking_always_on")),
+    )
 
 
 def _table() -> bytes:

@@ -1,6 +1,7 @@
 """A model and its fallbacks, behind the one retry layer."""
 
 import random
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +13,16 @@ from agentloop.errors import ConfigError, ContentRefusedError, ModelError, Promp
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, ToolCall, Usage
+from agentloop.providers.think_tags import ThinkFilter, lone_closing_tag, without_thinking
 from agentloop.text import clean, clean_id, estimate_tokens
 
 ASSUMED_WINDOW = 128_000
 _LONGEST_WAIT_SECONDS = 60
 _LARGEST_REPLY_RESERVE = 8192
+# Finish reasons, in the words of many providers.
+_REFUSED = re.compile("refusal|content_filter|safety|sensitive|recitation|prohibited|blocklist|guardrail", re.I)
+_BROKEN = re.compile("error|resource|abort|cancel|fail|timeout|overload|malformed", re.I)
+_CUT_SHORT = re.compile("length|max_.*tokens|context_window|pause_turn", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,7 @@ class ModelChain:
         self._clock = clock
         self._metrics = metrics or Metrics()
         self._stated_window: int | None = None
+        self._omits_opening_tag: dict[str, bool] = {}
 
     @property
     def known_window(self) -> int | None:
@@ -79,6 +86,7 @@ class ModelChain:
     async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         await model.prepare()
         request = request if model.has_vision else request.with_newest_images(0)
+        request = request if model.reads_pdfs else request.without_documents()
         failures = 0
         while True:
             try:
@@ -95,11 +103,18 @@ class ModelChain:
 
     async def _attempt(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         streamed: list[str] = []
+        shown: list[str] = []
+        thinking = ThinkFilter(starts_inside=self._omits_opening_tag.get(model.name, False))
         response: LLMResponse | None = None
+
+        def show(text: str) -> None:
+            if text:
+                shown.append(text)
+                listener.on_text(text)
 
         def on_text(text: str) -> None:
             streamed.append(text)
-            listener.on_text(text)
+            show(thinking.feed(text))
 
         try:
             with self._clock.move_on_after(model.timeout_seconds):
@@ -107,12 +122,9 @@ class ModelChain:
             if response is None:
                 cause = f"no reply within {model.timeout_seconds:g} s"
                 raise ModelError(f"{model.name}: {cause}", retryable=True, logged=cause)
-            if not response.content.strip() and not response.tool_calls:
-                cause = f"an empty reply (finish reason: {response.finish_reason})"
-                kind = ContentRefusedError if response.finish_reason == "content_filter" else ModelError
-                raise kind(f"{model.name} gave {cause}", retryable=response.finish_reason == "stop", logged=cause)
+            answer = _checked(replace(response, content=without_thinking(response.content)), model)
         except ModelError:
-            if streamed:
+            if shown:
                 listener.on_reset()
             raise
         finally:
@@ -123,7 +135,27 @@ class ModelChain:
                 self._metrics.model_used(
                     model.name, used.cost, input=used.input_tokens, cached=used.cached_tokens, output=used.output_tokens
                 )
-        return _storable(response, model)
+        show(thinking.flush())
+        self._omits_opening_tag[model.name] = bool(lone_closing_tag(response.content))
+        if shown and answer.content != response.content and clean(answer.content) != "".join(shown):
+            # Only a closing tag showed that the text so far was reasoning.
+            listener.on_reset()
+            shown.clear()
+        if streamed and not shown:
+            show(clean(answer.content))
+        return _storable(answer, model)
+
+
+def _checked(response: LLMResponse, model: Model) -> LLMResponse:
+    """Raises unless the reply is an answer, or the start of one that met the limit on output."""
+    reason = "length" if _CUT_SHORT.search(response.finish_reason) else response.finish_reason
+    is_empty = not response.content.strip() and not response.tool_calls
+    refused = _REFUSED.search(reason)
+    if not (is_empty or refused or _BROKEN.search(reason)):
+        return replace(response, finish_reason=reason)
+    cause = f"{'an empty' if is_empty else 'an unfinished'} reply (finish reason: {response.finish_reason})"
+    kind = ContentRefusedError if refused else ModelError
+    raise kind(f"{model.name} gave {cause}", retryable=not refused and reason != "length", logged=cause)
 
 
 def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:

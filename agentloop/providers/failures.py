@@ -14,17 +14,32 @@ from agentloop.text import clean, clip
 _TOO_LONG = re.compile(
     "context_length_exceeded|maximum context length|prompt is too long|exceed context limit|exceed_context_size_error"
     "|exceeds the maximum number of tokens|longer than the context length|exceeds the (available )?context"
-    "|ContextWindowExceeded",
+    "|ContextWindowExceeded|(greater|larger) than the (model's )?(maximum )?context|(input|prompt) (is )?too long"
+    "|maximum (prompt|model) length|reduce the length of the messages|context window exceeds|exceeded model token limit"
+    r"|context (length|window|size) (has been )?exceeded|prompt token count of \d+ exceeds|range of input length"
+    "|tokens exceed the configured limit|prompt exceeds max|model is loaded with context length|context the overflows"
+    r"|too many (input )?tokens:|`inputs` tokens \+ `max_new_tokens`|is longer than the model's context",
     re.IGNORECASE,
 )
-_STATED_WINDOW = re.compile(r"(?:context length is|n_ctx\W+|tokens >|tokens allowed \(|\+ \d+ >) ?(\d{3,})")
+# One request is larger than the account's tokens for a minute, so no wait would help.
+_OVER_RATE = re.compile(r"Request too large.*tokens per min[^:]*: Limit (\d{3,})", re.DOTALL)
+_STATED_WINDOW = re.compile(
+    r"(?:(?:context|prompt) length is|n_ctx\W+|tokens >|tokens allowed \(|\+ \d+ >|context length of only"
+    r"|model token limit:|exceeds the limit of|configured limit of|maximum model length of) ?(\d{3,})"
+)
 # "exceeded your current quota" is missing on purpose: Gemini says it of its per-minute limit too.
 _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|PerDay|limit: 0\b"
+    "|credit balance is too low|reached your specified (workspace )?API usage limits"
 )
 _FILTERED = re.compile("content_filter|content_policy|ContentPolicyViolation|invalid_prompt")
 _LITELLM_PREFIX = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception):? (- )?)+")
 _RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
+_PLACEHOLDER_KEY = re.compile(
+    r".{0,3}|[a-z]{4,5}|ollama|unused|lm-?studio|(no|not)[-_ ]?(key|needed|required)|anything|placeholder|api[-_]?key",
+    re.IGNORECASE,
+)
+_STATUS_BY_KIND = {"invalid|policy|image": 400, "authentication": 401, "billing": 402, "permission": 403}
 _KEY_SHAPED = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=key=)[\w-]{8,}")
 
 
@@ -36,12 +51,14 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
     """`status` is None where the connection failed, or an error inside a stream carried none."""
     headers = {name.lower(): value for name, value in headers.items()}
     said = _message(body)
-    for key in filter(None, keys):
-        said = said.replace(key, "[key]")
+    for key in keys:
+        # A server that needs no key is given a plain word, which its errors may use too.
+        said = said if _PLACEHOLDER_KEY.fullmatch(key) else said.replace(key, "[key]")
     said = clip(clean(_KEY_SHAPED.sub("[key]", said)), 120)
     message = f"{model} answered {status}: {said}" if status else f"{model}: {said}"
-    if status == 413 or (status != 429 and _TOO_LONG.search(body)):
-        stated = _STATED_WINDOW.search(body)
+    over_rate = _OVER_RATE.search(body)
+    if over_rate or status == 413 or (status not in (401, 402, 429) and _TOO_LONG.search(body)):
+        stated = over_rate or _STATED_WINDOW.search(body)
         return PromptTooLongError(message, window=int(stated[1]) if stated else None)
     if status == 400 and _FILTERED.search(body):
         return ContentRefusedError(message, status=status)
@@ -57,11 +74,24 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
     return ModelError(message, status=status, retryable=retryable, retry_after=_retry_after(headers, body))
 
 
+def status_within(error: object) -> int | None:
+    """The status that fits an error inside a reply of status 200."""
+    fields = [error.get(key) for key in ("status_code", "code", "type")] if isinstance(error, dict) else []
+    statuses = [field for field in fields if isinstance(field, int)]
+    statuses += [status for kind, status in _STATUS_BY_KIND.items() if re.search(kind, str(fields))]
+    return statuses[0] if statuses else None
+
+
 def _message(body: str) -> str:
-    with suppress(ValueError, LookupError, TypeError):
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         parsed = json.loads(body)
         error = (parsed[0] if isinstance(parsed, list) else parsed)["error"]
-        return error if isinstance(error, str) else str(error["message"])
+        if isinstance(error, str):
+            return error
+        # OpenRouter says only "Provider returned error", and quotes that provider's answer here.
+        raw = (error.get("metadata") or {}).get("raw")
+        cause = f": {_message(raw if isinstance(raw, str) else json.dumps(raw))}" if raw else ""
+        return f"{error['message']}{cause}"
     return _LITELLM_PREFIX.sub("", " ".join(body.split()))
 
 

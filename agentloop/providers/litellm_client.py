@@ -11,13 +11,14 @@ import anyio
 
 from agentloop.errors import ConfigError, ModelError
 from agentloop.providers.assembly import Assembly
-from agentloop.providers.failures import failure
+from agentloop.providers.failures import NeedsResponsesError, failure
 from agentloop.providers.hosted import HostedModel
-from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
+from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.reader import Json
 from agentloop.providers.wire import is_claude, request_body
 
 # OpenAI's SDK insists on a key, which a local server does not.
-UNUSED_KEY = "unused"
+_UNUSED_KEY = "unused"
 # Left to itself, litellm downloads tables and reads a .env file when it is imported.
 _QUIET_IMPORT = {
     "LITELLM_OFFLINE_MODE": "true",
@@ -53,6 +54,7 @@ def _is_routable(litellm: Any, name: str) -> bool:
 
 class LiteLLMModel(HostedModel):
     _litellm: Any = None
+    _bridge: "ResponsesBridge | None" = None
 
     async def prepare(self) -> None:
         if self._litellm is None:
@@ -70,6 +72,16 @@ class LiteLLMModel(HostedModel):
         found = self._litellm.validate_environment(self.name, api_key=self._key(), api_base=self.settings.api_base)
         return [] if found["keys_in_environment"] else list(found["missing_keys"])
 
+    async def _send(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        if self._bridge is None:
+            try:
+                return await self._chat(request, on_text)
+            except NeedsResponsesError:
+                if self.settings.provider not in ("", "openai", "azure"):
+                    raise
+                self._bridge = ResponsesBridge(self.settings)
+        return await self._bridge._chat(request, on_text)
+
     async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         await self.prepare()
         assembly = Assembly(self.name, on_text)
@@ -78,7 +90,11 @@ class LiteLLMModel(HostedModel):
             if self.settings.stream:
                 await _read_stream(answer, assembly)
             else:
-                assembly.add(answer.model_dump())
+                whole = answer.model_dump()
+                assembly.add(whole)
+                _keep_finish_reason(assembly, whole["choices"][0].get("provider_specific_fields") or {})
+        except ModelError:
+            raise
         except Exception as error:
             raise self._failure(error) from None
         return assembly.response()
@@ -88,16 +104,13 @@ class LiteLLMModel(HostedModel):
         """The name that litellm is given."""
         return self.name
 
-    def _through_responses(self) -> Model:
-        return ResponsesBridge(self.settings)
-
     def _key(self) -> str | None:
         return self.settings.api_key.get_secret_value() if self.settings.api_key else None
 
     def _arguments(self, request: ModelRequest) -> dict[str, Any]:
         key = self._key()
         if not key and self.settings.api_base and self.settings.provider == "openai":
-            key = os.environ.get("OPENAI_API_KEY") or UNUSED_KEY
+            key = os.environ.get("OPENAI_API_KEY") or _UNUSED_KEY
         arguments = {
             "drop_params": True,
             **self.settings.params,
@@ -124,10 +137,7 @@ class LiteLLMModel(HostedModel):
 
 
 class ResponsesBridge(LiteLLMModel):
-    """litellm translates each chat request for OpenAI's Responses API."""
-
-    async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
-        return await self._chat(request, on_text)
+    """litellm translates each chat request for OpenAI's Responses API: for Azure, and for `client: litellm`."""
 
     @property
     def _route(self) -> str:
@@ -142,6 +152,12 @@ class ResponsesBridge(LiteLLMModel):
         return arguments
 
 
+def _keep_finish_reason(assembly: Assembly, fields: Json) -> None:
+    """litellm turns any reason that it does not know, a failure too, into "stop"."""
+    if assembly.finish_reason == "stop":
+        assembly.finish_reason = fields.get("native_finish_reason") or "stop"
+
+
 async def _read_stream(stream: Any, assembly: Assembly) -> None:
     try:
         async for chunk in stream:
@@ -150,6 +166,7 @@ async def _read_stream(stream: Any, assembly: Assembly) -> None:
         for chunk in stream.chunks:
             if getattr(getattr(chunk, "usage", None), "is_byok", False):
                 assembly.add(chunk.model_dump(include={"usage"}))
+        assembly.finish_reason = stream.received_finish_reason or assembly.finish_reason
     finally:
         with anyio.move_on_after(1, shield=True):
             await stream.aclose()

@@ -41,6 +41,8 @@ class ProviderState:
     signed: Mapping[str, Any] = field(default_factory=dict)
     """Valid only after the very prompt that they answered, whose fingerprint is `prefix`."""
     prefix: str = ""
+    keeps_reasoning: bool = False
+    """The provider wants `reasoning` back even from a turn that called no tool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +127,13 @@ class ModelRequest:
                 note = f"[You cannot see {counted(left_out, 'image')} of this message.]"
                 message = replace(message, content=f"{message.content}\n{note}", images=message.images[left_out:])
             messages.append(message)
+        return replace(self, messages=messages)
+
+    def without_documents(self) -> "ModelRequest":
+        messages = list(self.messages)
+        for index, message in enumerate(messages):
+            if notes := [f"[You cannot read the file {document.name}.]" for document in message.documents]:
+                messages[index] = replace(message, content="\n".join([message.content, *notes]), documents=())
         return replace(self, messages=messages)
 
 

@@ -1,124 +1,66 @@
-"""The light path: an OpenAI-compatible endpoint, over aiohttp."""
-
-import json
-import urllib.request
-from collections.abc import AsyncIterator
-from typing import Any
-from urllib.parse import urlsplit
-
-import aiohttp
-from pydantic import SecretStr
+"""The light client of OpenAI's two APIs: chat completions, which many other servers speak too, and Responses."""
 
 from agentloop.config import ModelSettings
 from agentloop.errors import ModelError
+from agentloop.providers import openai_params, responses_wire, wire
 from agentloop.providers.assembly import Assembly
 from agentloop.providers.endpoints import Endpoint
-from agentloop.providers.failures import failure
+from agentloop.providers.failures import NeedsResponsesError
 from agentloop.providers.hosted import HostedModel
-from agentloop.providers.litellm_client import UNUSED_KEY, ResponsesBridge
-from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
-from agentloop.providers.wire import is_claude, request_body
+from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.responses_reader import ResponsesReader
+from agentloop.providers.transport import Transport
 
-_CONNECT_SECONDS = 15
+_NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class OpenAICompatibleModel(HostedModel):
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         super().__init__(settings)
         self._endpoint = endpoint
-        base = urlsplit(endpoint.base)
-        self._url = base._replace(path=f"{base.path.rstrip('/')}/chat/completions").geturl()
-        self._host = base.netloc.rpartition("@")[2]
-        # Looked up once: aiohttp's own `trust_env` reads files on every request.
-        direct = base.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(self._host)
-        self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
-        self._client: aiohttp.ClientSession | None = None
-
-    async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
-        assembly = Assembly(self.name, on_text)
-        try:
-            async with self._session().post(self._url, json=self._body(request), proxy=self._proxy) as response:
-                if response.status != 200:
-                    raise self._failure(response.status, await response.text(errors="replace"), response)
-                if response.content_type == "text/event-stream":
-                    await self._read_stream(response, assembly)
-                else:
-                    self._take(await response.read(), assembly)
-        except (aiohttp.ClientError, OSError) as error:
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise self._broken(f"the connection to {self._host} failed: {cause}") from None
-        return assembly.response()
+        self._on_responses = endpoint.api == "responses"
+        self._responses_answered = False
+        self._chat_params = openai_params.for_chat(settings, self.listing)
+        self._responses_params = openai_params.for_responses(settings, self.listing)
+        self._report_unsent(self._responses_params if self._on_responses else self._chat_params)
+        key = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        self._transport = Transport(self.name, endpoint, key | settings.params.get("extra_headers", {}))
 
     async def aclose(self) -> None:
-        if self._client:
-            client, self._client = self._client, None
-            await client.close()
+        await self._transport.aclose()
 
-    def _through_responses(self) -> Model:
-        address = {"api_base": self._endpoint.base, "api_key": SecretStr(self._endpoint.key or UNUSED_KEY)}
-        return ResponsesBridge(self.settings.model_copy(update=address))
+    async def _send(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        # The name is only a first guess: an alias may need Responses, and a gateway may lack it.
+        if not self._on_responses:
+            try:
+                return await self._chat(request, on_text)
+            except NeedsResponsesError:
+                if self.settings.provider not in ("", "openai"):
+                    raise
+                self._on_responses = True
+                self._report_unsent(self._responses_params)
+                return await self._respond(request, on_text)
+        try:
+            return await self._respond(request, on_text)
+        except ModelError as error:
+            if self._responses_answered or error.status not in _NO_SUCH_ROUTE:
+                raise
+        response = await self._chat(request, on_text)
+        self._on_responses = False
+        return response
 
-    def _session(self) -> aiohttp.ClientSession:
-        if self._client is None:
-            self._client = aiohttp.ClientSession(
-                headers={"Authorization": f"Bearer {self._endpoint.key}"} if self._endpoint.key else None,
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
-        return self._client
-
-    def _body(self, request: ModelRequest) -> dict[str, Any]:
-        mark_cache = self.settings.provider == "openrouter" and is_claude(self.name)
-        body = {**self.settings.params, "model": self._endpoint.model}
+    async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        mark_cache = self.settings.provider == "openrouter" and wire.is_claude(self.name)
+        body = {**self._chat_params.sent, "model": self._endpoint.model}
         if self.settings.stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body | request_body(request, self.name, mark_cache=mark_cache)
+        body |= wire.request_body(request, self.name, mark_cache=mark_cache)
+        return await self._transport.post("/chat/completions", body, Assembly(self.name, on_text))
 
-    async def _read_stream(self, response: aiohttp.ClientResponse, assembly: Assembly) -> None:
-        done = False
-        async for events in _event_data(response.content):
-            for data in events:
-                if data == b"[DONE]":
-                    done = True
-                else:
-                    self._take(data, assembly)
-        if not done and not assembly.finish_reason:
-            raise self._broken("the reply was cut off")
-
-    def _take(self, data: bytes, assembly: Assembly) -> None:
-        text = data.decode(errors="replace")
-        try:
-            chunk = json.loads(text)
-            if not (error := chunk.get("error")):
-                assembly.add(chunk)
-                return
-        except (ValueError, TypeError, AttributeError):
-            raise self._broken(f"{self._host} did not answer in OpenAI's chat format") from None
-        codes = [error.get("status_code"), error.get("code")] if isinstance(error, dict) else []
-        raise self._failure(next((code for code in codes if isinstance(code, int)), None), text)
-
-    def _broken(self, cause: str) -> ModelError:
-        return ModelError(f"{self.name}: {cause}", retryable=True, logged=cause)
-
-    def _failure(self, status: int | None, body: str, response: aiohttp.ClientResponse | None = None) -> ModelError:
-        return failure(self.name, status, body, response.headers if response else {}, [self._endpoint.key])
-
-
-async def _event_data(stream: aiohttp.StreamReader) -> AsyncIterator[list[bytes]]:
-    """The data of server-sent events, in the batches in which they arrive."""
-    rest = b""
-    data: list[bytes] = []
-    async for received in stream.iter_any():
-        *lines, rest = (rest + received).split(b"\n")
-        events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif not line.strip() and data:
-                events.append(b"\n".join(data))
-                data = []
-        yield [event for event in events if event]
-    # The last event may lack its blank line.
-    if last := b"\n".join(data) or (b"[DONE]" if rest.strip() == b"data: [DONE]" else b""):
-        yield [last]
+    async def _respond(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
+        body = responses_wire.request_body(request, self.name, self._responses_params.sent, self.listing)
+        streams = self.settings.stream and self.listing.supports.get("native_streaming", True)
+        body |= {"model": self._endpoint.model, "stream": streams}
+        response = await self._transport.post("/responses", body, ResponsesReader(self.name, on_text))
+        self._responses_answered = True
+        return response

@@ -15,7 +15,12 @@ def build_model(settings: ModelSettings) -> Model:
         from agentloop.providers.local import LocalModel
 
         return LocalModel(settings)
-    if endpoint := light_endpoint(settings):
+    endpoint = light_endpoint(settings)
+    if endpoint and endpoint.api == "messages":
+        from agentloop.providers.claude import ClaudeModel
+
+        return ClaudeModel(settings, endpoint)
+    if endpoint:
         from agentloop.providers.openai_compatible import OpenAICompatibleModel
 
         return OpenAICompatibleModel(settings, endpoint)

@@ -1,4 +1,4 @@
-"""The rules of a history that every provider accepts, checked on OpenAI-style messages."""
+"""The rules of a request that every provider accepts, checked on OpenAI-style messages and functions."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -37,6 +37,26 @@ def broken_rule(messages: Sequence[Mapping[str, Any]]) -> str | None:
             seen.add(call["id"])
             unanswered.add(call["id"])
     return "an assistant message with tool calls must be followed by tool messages" if unanswered else None
+
+
+def broken_tool_rule(functions: Sequence[Mapping[str, Any]]) -> str | None:
+    if len(functions) > 128:
+        return "there may be at most 128 tools"
+    for function in functions:
+        name, schema = function["name"], function["parameters"]
+        if schema.get("type") != "object" or "properties" not in schema:
+            return f"the schema of {name} must be an object with properties"
+        if schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}:
+            return f"the schema of {name} may not have oneOf, anyOf, allOf, enum or not at the top level"
+        if _has_array_without_items(schema):
+            return f"the schema of {name} has an array without items"
+    return None
+
+
+def _has_array_without_items(value: object) -> bool:
+    if isinstance(value, dict):
+        return (value.get("type") == "array" and "items" not in value) or _has_array_without_items([*value.values()])
+    return isinstance(value, list) and any(map(_has_array_without_items, value))
 
 
 def _is_json_object(text: str) -> bool:

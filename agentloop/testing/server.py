@@ -11,7 +11,7 @@ from aiohttp import web
 
 from agentloop.errors import ModelError
 from agentloop.providers.model import ChatMessage, LLMResponse, ModelRequest, ToolCall, ToolSpec, Usage
-from agentloop.testing.rules import broken_rule, text_of
+from agentloop.testing.rules import broken_rule, broken_tool_rule, text_of
 from agentloop.testing.script import ScriptedModel, Step
 from agentloop.text import estimate_tokens
 
@@ -31,7 +31,8 @@ class ModelServer:
     """Takes the steps of a `ScriptedModel`, and is as strict. A `ModelError` step is answered with its status.
 
     Use it as `async with ModelServer(...) as server`, and give `server.settings` as the model. On any path but
-    `/chat/completions` it checks nothing, so a `RawResponse` can imitate another provider.
+    `/chat/completions` it checks nothing, so a `RawResponse` can imitate another provider. Like most compatible
+    servers it has no `/responses`, unless the next step is a `RawResponse`.
     """
 
     def __init__(self, *steps: Step, default: Step | None = None, context_window: int | None = None) -> None:
@@ -57,6 +58,9 @@ class ModelServer:
         await self._runner.cleanup()
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
+        upcoming = self.model.steps[0] if self.model.steps else self.model.default
+        if http.path.endswith("/responses") and not isinstance(upcoming, RawResponse):
+            raise web.HTTPNotFound
         body = await http.json()
         self.bodies.append(body)
         self.headers.append(http.headers)
@@ -79,7 +83,8 @@ class ModelServer:
         return await _send(http, RawResponse([f"data: {event}\n\n".encode() for event in events]))
 
     def _read(self, body: Mapping[str, Any]) -> ModelRequest:
-        if rule := broken_rule(body["messages"]):
+        functions = [tool["function"] for tool in body.get("tools") or ()]
+        if rule := broken_rule(body["messages"]) or broken_tool_rule(functions):
             self.model.refusals.append(rule)
             raise ModelError(f"Invalid request: {rule}.", status=400)
         messages = [
@@ -91,7 +96,7 @@ class ModelServer:
             )
             for message in body["messages"]
         ]
-        return ModelRequest(messages, [ToolSpec(**tool["function"]) for tool in body.get("tools") or ()])
+        return ModelRequest(messages, [ToolSpec(**function) for function in functions])
 
 
 async def _send(http: web.Request, raw: RawResponse) -> web.StreamResponse:

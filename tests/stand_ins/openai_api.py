@@ -2,16 +2,15 @@
 
 import itertools
 import json
+import re
 
 from aiohttp import web
 
+from agentloop.testing.rules import broken_tool_rule
 from tests.stand_ins.loopback import Loopback
+from tests.stand_ins.sdk_types import chat_faults, responses_faults
 
-PARAMETERS = {
-    *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options"),
-    *("store", "include", "reasoning", "text", "max_output_tokens", "metadata", "service_tier", "truncation"),
-    *("user", "safety_identifier", "prompt_cache_key", "temperature", "top_p"),
-}
+THINK = object()
 USAGE = {
     "input_tokens": 1000,
     "input_tokens_details": {"cached_tokens": 800},
@@ -22,12 +21,17 @@ USAGE = {
 
 
 class OpenAI(Loopback):
-    """Each reply is a list of texts and of calls, which are (name, arguments). After the last, it says "OK."."""
+    """Each reply is a list of texts, of calls, which are (name, arguments), and of THINK. After the last: "OK.".
+
+    A reply starts with reasoning in any case, unless the model is a GPT-4.
+    """
 
     def __init__(self, *replies):
         super().__init__()
         self.replies = list(replies)
         self.keys = set()
+        self.ending = {}
+        self._follower = {}
         self._numbers = itertools.count(1)
 
     @property
@@ -47,12 +51,16 @@ class OpenAI(Loopback):
 
     async def _chat(self, http):
         body = await self._read("chat", http)
-        if body.get("tools") and body.get("reasoning_effort") != "none":
+        is_older = re.match(r"o\d|gpt-4|gpt-5(-|$)", body["model"])
+        if body.get("tools") and body.get("reasoning_effort") != "none" and not is_older:
             return _refusal(
                 f"Function tools with reasoning_effort are not supported for {body['model']} in /v1/chat/completions. "
                 "To use function tools, use /v1/responses or set reasoning_effort to 'none'.",
                 "reasoning_effort",
             )
+        if fault := next(itertools.chain(chat_faults(body), _chat_faults(body)), None):
+            self.violations.append(fault)
+            return _refusal(fault)
         chunk = {"id": "chatcmpl-1", "created": 1, "model": body["model"]}
         choice = {"index": 0, "finish_reason": "stop"}
         message = {"role": "assistant", "content": "OK."}
@@ -63,11 +71,13 @@ class OpenAI(Loopback):
 
     async def _responses(self, http):
         body = await self._read("responses", http)
-        if fault := next(_faults(body), None):
+        if fault := next(itertools.chain(responses_faults(body), _faults(body), self._order_faults(body)), None):
             self.violations.append(fault)
             return _refusal(fault)
         parts = self.replies.pop(0) if self.replies else ["OK."]
-        thought = {"type": "reasoning", "id": f"rs_{next(self._numbers)}", "summary": []}
+        output = [self._item(part, body) for part in [*[THINK] * _reasons(body), *parts]]
+        pairs = itertools.pairwise([*output, {"id": "nothing"}])
+        self._follower |= {one["id"]: other["id"] for one, other in pairs if one["type"] == "reasoning"}
         response = {
             "id": f"resp_{next(self._numbers)}",
             "object": "response",
@@ -79,19 +89,28 @@ class OpenAI(Loopback):
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": body.get("tools", []),
-            "output": [thought, *map(self._item, parts)],
+            "output": output,
             "usage": USAGE,
+            **self.ending,
         }
         if not body.get("stream"):
             return web.json_response(response)
-        lines = [
-            f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': number, **data})}\n\n"
-            for number, (kind, data) in enumerate(_events(response))
-        ]
-        return web.Response(text="".join(lines), content_type="text/event-stream")
+        return web.Response(text=stream(response), content_type="text/event-stream")
 
-    def _item(self, part):
+    def _order_faults(self, body):
+        for before, item in itertools.pairwise([{}, *body["input"]]):
+            if item.get("type") == "reasoning" and item.get("encrypted_content") != f"sealed {item['id']}":
+                yield f"Item with id '{item['id']}' not found. Items are not persisted when `store` is set to false."
+            if before.get("type") == "reasoning" and item.get("id") != self._follower.get(before["id"]):
+                yield f"Item '{before['id']}' of type 'reasoning' was provided without its required following item."
+            if item.get("id") in self._follower.values() and before.get("type") != "reasoning":
+                yield f"Item '{item['id']}' was provided without its required 'reasoning' item."
+
+    def _item(self, part, body):
         number = next(self._numbers)
+        if part is THINK:
+            sealed = f"sealed rs_{number}" if "reasoning.encrypted_content" in body.get("include", ()) else None
+            return {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": sealed}
         if isinstance(part, str):
             content = [{"type": "output_text", "text": part, "annotations": []}]
             return {
@@ -111,14 +130,14 @@ def _refusal(message, param=None):
 
 
 def _faults(body):
-    for name in body.keys() - PARAMETERS:
-        yield f"Unknown parameter: '{name}'."
-    if "include_usage" in (body.get("stream_options") or {}):
-        yield "Unknown parameter: 'stream_options.include_usage'."
     if "/" in body["model"]:
         yield f"The requested model '{body['model']}' does not exist."
-    if any("name" not in tool for tool in body.get("tools", ())):
-        yield "Missing required parameter: 'tools[0].name'."
+    if rule := broken_tool_rule(body.get("tools", ())):
+        yield rule
+    if not _reasons(body) and "reasoning.encrypted_content" in body.get("include", ()):
+        yield "Encrypted content is not supported with this model."
+    yield from _sampling_faults(body, body.get("reasoning", {}).get("effort"))
+    yield from _format_faults(body.get("text", {}).get("format", {}))
     calls, outputs = (
         {item["call_id"] for item in body["input"] if item.get("type") == kind}
         for kind in ("function_call", "function_call_output")
@@ -127,11 +146,47 @@ def _faults(body):
         yield f"No tool output found for function call {call_id}."
     for call_id in outputs - calls:
         yield f"No tool call found for function call output with call_id {call_id}."
-    for item in body["input"]:
-        expected = ("output_text", "refusal") if item.get("role") == "assistant" else ("input_text", "input_image")
-        for part in item["content"] if isinstance(item.get("content"), list) else ():
-            if part["type"] not in expected:
-                yield f"Invalid value: '{part['type']}'."
+
+
+def _chat_faults(body):
+    if rule := broken_tool_rule([tool["function"] for tool in body.get("tools", ())]):
+        yield rule
+    if _reasons(body) and "max_tokens" in body:
+        yield "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens'."
+    yield from _sampling_faults(body, body.get("reasoning_effort"))
+    yield from _format_faults(body.get("response_format", {}).get("json_schema", {}))
+
+
+def _reasons(body):
+    return not body["model"].startswith("gpt-4")
+
+
+def _sampling_faults(body, effort):
+    if _reasons(body) and effort != "none":
+        for name in body.keys() & {"temperature", "top_p", "presence_penalty", "frequency_penalty", "stop"}:
+            yield f"Unsupported parameter: '{name}' is not supported with this model."
+
+
+def _format_faults(output):
+    if "schema" not in output:
+        return
+    if output["schema"].get("type") != "object" or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", output["name"]):
+        yield "The schema must be of type object, and have a plain name."
+    nodes = []
+    json.loads(json.dumps(output["schema"]), object_hook=lambda node: nodes.append(node) or node)
+    for node in nodes if output.get("strict") else ():
+        is_closed = node.get("additionalProperties") is False and {*node["required"]} == node["properties"].keys()
+        if node.get("type") == "object" and not is_closed:
+            yield "'additionalProperties' must be false, and 'required' must list every property."
+        if node.keys() & {"oneOf", "allOf", "not", "uniqueItems", "prefixItems"} or ("$ref" in node and len(node) > 1):
+            yield f"A keyword of {sorted(node)} is not permitted."
+
+
+def stream(response):
+    return "".join(
+        f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': number, **data})}\n\n"
+        for number, (kind, data) in enumerate(_events(response))
+    )
 
 
 def _events(response):
@@ -149,12 +204,12 @@ def _events(response):
         for part in item.get("content", ()):
             at |= {"content_index": 0}
             yield "response.content_part.added", at | {"part": part | {"text": ""}}
-            for piece in _halves(part["text"]):
+            for piece in re.findall(r"\S+\s*|\s+", part["text"]):
                 yield "response.output_text.delta", at | {"delta": piece}
             yield "response.output_text.done", at | {"text": part["text"]}
             yield "response.content_part.done", at | {"part": part}
         yield "response.output_item.done", {"output_index": index, "item": item}
-    yield "response.completed", {"response": response}
+    yield f"response.{response['status']}", {"response": response}
 
 
 def _halves(text):

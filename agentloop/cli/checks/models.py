@@ -13,6 +13,7 @@ from agentloop.config.schema import EMBEDDED_MODEL
 from agentloop.errors import AgentLoopError
 from agentloop.providers.catalog import table_fault
 from agentloop.providers.chain import ASSUMED_WINDOW, Listener, ModelChain
+from agentloop.providers.hosted import HostedModel
 from agentloop.providers.litellm_client import LiteLLMModel
 from agentloop.providers.model import ChatMessage, Model, ModelRequest
 from agentloop.providers.pool import build_model
@@ -48,6 +49,9 @@ async def _model(config: Config, role: str, settings: ModelSettings, *, call: bo
     checked = "it answers" if call else "--call tries it"
     if model.name == EMBEDDED_MODEL:
         return Finding("warning", role, f"{model.name} is for trying things out. Name a better one under `model`.")
+    if isinstance(model, HostedModel) and model.unsent_params:
+        text = f"{model.name} would refuse {', '.join(model.unsent_params)}, which agentloop therefore does not send"
+        return Finding("warning", role, f"{text}. Take that out of `params` ({checked}).")
     if model.context_window is None:
         text = f"the window of {model.name} is unknown, so {ASSUMED_WINDOW:,} is assumed. Set `context_window`"
         return Finding("warning", role, f"{text} ({checked}).")

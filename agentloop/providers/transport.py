@@ -1,0 +1,119 @@
+"""The light clients' HTTP: posts JSON with aiohttp, and hands the reply's events to a reader."""
+
+import json
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from agentloop.errors import ModelError
+from agentloop.providers.endpoints import Endpoint
+from agentloop.providers.failures import failure, status_within
+from agentloop.providers.model import LLMResponse
+from agentloop.providers.reader import Json, ReplyReader, endless
+
+_CONNECT_SECONDS = 15
+# Each token of a stream comes in an event of about 300 bytes.
+_MOST_MEGABYTES = 50
+
+
+class Transport:
+    def __init__(self, model: str, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
+        self._model = model
+        self._key = endpoint.key
+        self._headers = headers
+        self._base = base = urlsplit(endpoint.base)
+        self._host = base.netloc.rpartition("@")[2]
+        # Looked up once: aiohttp's own `trust_env` reads files on every request.
+        direct = base.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(self._host)
+        self._proxy = None if direct else urllib.request.getproxies().get(base.scheme)
+        self._client: aiohttp.ClientSession | None = None
+
+    async def post(self, route: str, body: Json, reader: ReplyReader) -> LLMResponse:
+        """`route` is added to the address, unless that ends with it already."""
+        url = self._base._replace(path=self._base.path.rstrip("/").removesuffix(route) + route).geturl()
+        try:
+            # aiohttp would take `x-api-key` along to another host.
+            follow = "x-api-key" not in self._headers
+            async with self._session().post(url, json=body, proxy=self._proxy, allow_redirects=follow) as response:
+                received = self._bounded(response.content)
+                if response.status == 200 and response.content_type == "text/event-stream":
+                    await self._read_stream(received, reader)
+                    return reader.response()
+                text = b"".join([piece async for piece in received]).decode(errors="replace")
+                if response.status != 200:
+                    raise failure(self._model, response.status, text, response.headers, [self._key])
+        except (aiohttp.ClientError, OSError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise self._broken(f"the connection to {self._host} failed: {cause}") from None
+        self._take(text, reader)
+        return reader.response()
+
+    async def aclose(self) -> None:
+        if self._client:
+            client, self._client = self._client, None
+            await client.close()
+
+    def _session(self) -> aiohttp.ClientSession:
+        if self._client is None:
+            self._client = aiohttp.ClientSession(
+                headers=self._headers,
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._client
+
+    async def _bounded(self, stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+        async for received in stream.iter_any():
+            if stream.total_bytes > _MOST_MEGABYTES * 1_000_000:
+                raise endless(self._model, f"{_MOST_MEGABYTES} MB")
+            yield received
+
+    async def _read_stream(self, stream: AsyncIterator[bytes], reader: ReplyReader) -> None:
+        done = False
+        async for events in _event_data(stream):
+            for data in events:
+                if data == b"[DONE]":
+                    done = True
+                else:
+                    self._take(data.decode(errors="replace"), reader)
+        if not reader.finish_reason and not (done and reader.may_omit_finish_reason):
+            raise self._broken("the reply was cut off")
+
+    def _take(self, text: str, reader: ReplyReader) -> None:
+        try:
+            event = json.loads(text)
+            if not (error := reader.error_in(event)):
+                reader.add(event)
+                return
+        except (ValueError, TypeError, AttributeError, LookupError):
+            raise self._broken(f"{self._host} did not answer in {reader.format}") from None
+        raise failure(self._model, status_within(error), json.dumps({"error": error}), {}, [self._key])
+
+    def _broken(self, cause: str) -> ModelError:
+        return ModelError(f"{self._model}: {cause}", retryable=True, logged=cause)
+
+
+async def _event_data(stream: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """The data of server-sent events, in the batches in which they arrive."""
+    rest = bytearray()
+    data: list[bytes] = []
+    async for received in stream:
+        rest += received
+        if b"\n" not in received:
+            continue
+        *lines, unfinished = bytes(rest).split(b"\n")
+        rest[:] = unfinished
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                data.append(line[5:].strip())
+            elif not line.strip() and data:
+                events.append(b"\n".join(data))
+                data = []
+        yield [event for event in events if event]
+    # The last event may lack its blank line.
+    if last := b"\n".join(data) or (b"[DONE]" if rest.strip() == b"data: [DONE]" else b""):
+        yield [last]
