@@ -148,12 +148,12 @@ class ModelChain:
 
 def _checked(response: LLMResponse, model: Model) -> LLMResponse:
     """Raises unless the reply is an answer, or the start of one that met the limit on output."""
-    reason = "length" if _CUT_SHORT.search(response.finish_reason) else response.finish_reason
+    reason = "length" if _CUT_SHORT.search(said := str(response.finish_reason)) else said
     is_empty = not response.content.strip() and not response.tool_calls
     refused = _REFUSED.search(reason)
     if not (is_empty or refused or _BROKEN.search(reason)):
         return replace(response, finish_reason=reason)
-    cause = f"{'an empty' if is_empty else 'an unfinished'} reply (finish reason: {response.finish_reason})"
+    cause = f"{'an empty' if is_empty else 'an unfinished'} reply (finish reason: {said})"
     kind = ContentRefusedError if refused else ModelError
     raise kind(f"{model.name} gave {cause}", retryable=not refused and reason != "length", logged=cause)
 

@@ -22,7 +22,7 @@ class ClaudeModel(HostedModel):
         headers = {"anthropic-version": "2023-06-01"}
         if endpoint.key:
             headers |= {"Authorization": f"Bearer {endpoint.key}"} if endpoint.is_token else {"x-api-key": endpoint.key}
-        self._transport = Transport(self.name, endpoint, headers | settings.params.get("extra_headers", {}))
+        self._transport = Transport(self.name, endpoint, headers | self._params.headers)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

@@ -8,8 +8,9 @@ from agentloop.providers.params import Params
 
 _SAMPLING = ("temperature", "top_p", "top_k")
 _OPENAI_ONLY = ("frequency_penalty", "presence_penalty", "logit_bias", "seed")
+_LIMITS = ("max_tokens", "max_completion_tokens")
 _KNOWN = {
-    *(*_SAMPLING, *_OPENAI_ONLY, "max_tokens", "max_completion_tokens", "stop", "stop_sequences"),
+    *(*_SAMPLING, *_OPENAI_ONLY, *_LIMITS, "stop", "stop_sequences"),
     *("thinking", "reasoning_effort", "output_config", "inference_geo", "extra_headers"),
 }
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16_384}
@@ -19,8 +20,11 @@ _UNLISTED_REPLY_TOKENS = 4096
 def are_known(settings: ModelSettings) -> bool:
     """Whether the light client knows all of them. litellm knows more, and the beta headers that they need."""
     thinking, effort = settings.params.get("thinking") or {}, settings.params.get("reasoning_effort") or "none"
-    is_plain = isinstance(thinking, dict) and thinking.keys() <= {"type", "budget_tokens", "display"}
-    return settings.params.keys() <= _KNOWN and is_plain and effort in (*_BUDGETS, "none")
+    if not isinstance(thinking, dict) or thinking.keys() - {"type", "budget_tokens", "display"}:
+        return False
+    limits = [thinking.get("budget_tokens", 0), *(settings.params.get(name, 0) for name in _LIMITS)]
+    are_numbers = all(isinstance(limit, int) for limit in limits)
+    return settings.params.keys() <= _KNOWN and are_numbers and effort in (*_BUDGETS, "none")
 
 
 def for_claude(settings: ModelSettings, listing: Listing) -> Params:
@@ -34,7 +38,7 @@ def for_claude(settings: ModelSettings, listing: Listing) -> Params:
     _set_thinking(params, listing)
     thinking = sent.get("thinking") or {}
     budget = thinking.get("budget_tokens", 0)
-    sent["max_tokens"] = int(sent.get("max_tokens") or listing.most_output_tokens or _UNLISTED_REPLY_TOKENS + budget)
+    sent["max_tokens"] = sent.get("max_tokens") or listing.most_output_tokens or _UNLISTED_REPLY_TOKENS + budget
     if budget >= sent["max_tokens"]:
         sent["max_tokens"] += budget  # Thinking counts against the limit, which must be the larger.
     if thinking.get("type", "disabled") != "disabled" or not listing.supports.get("sampling_params", True):

@@ -10,6 +10,8 @@ from agentloop.providers.output_schemas import for_claude
 from agentloop.providers.wire import cache_breakpoints, portable_id, thinking_by_message
 
 Block = dict[str, Any]
+# Blocks that came through litellm have other fields too, which Anthropic refuses.
+_THINKING_FIELDS = ("type", "thinking", "signature", "data")
 _NO_TOOL = {"name": "no_tool", "description": "Never call this.", "input_schema": {"type": "object", "properties": {}}}
 
 
@@ -52,7 +54,9 @@ def _input(message: ChatMessage) -> list[Block]:
 
 def _reply(message: ChatMessage, signed: Mapping[str, Any]) -> list[Block]:
     """`order` names each block as the model wrote it: "thinking", "call", or where a text ends."""
-    thinking = [dict(block) for block in signed.get("thinking_blocks", ())]
+    thinking = [
+        {key: each[key] for key in _THINKING_FIELDS if key in each} for each in signed.get("thinking_blocks", ())
+    ]
     calls = [
         {"type": "tool_use", "id": portable_id(call.id), "name": call.name, "input": json.loads(call.arguments)}
         for call in message.tool_calls

@@ -77,7 +77,7 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
 def status_within(error: object) -> int | None:
     """The status that fits an error inside a reply of status 200."""
     fields = [error.get(key) for key in ("status_code", "code", "type")] if isinstance(error, dict) else []
-    statuses = [field for field in fields if isinstance(field, int)]
+    statuses = [int(str(field)) for field in fields if re.fullmatch(r"[45]\d\d", str(field))]
     statuses += [status for kind, status in _STATUS_BY_KIND.items() if re.search(kind, str(fields))]
     return statuses[0] if statuses else None
 

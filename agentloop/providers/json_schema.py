@@ -41,6 +41,6 @@ def resolved(node: Any, root: Schema) -> Schema:
     if not isinstance(node, dict):
         return {}
     section, _, name = str(node.get("$ref")).removeprefix("#/").partition("/")
-    if not isinstance(target := root.get(section, {}).get(name), dict):
+    if section not in _BY_NAME or not isinstance(target := root.get(section, {}).get(name), dict):
         return node
     return target | {key: value for key, value in node.items() if key != "$ref"}

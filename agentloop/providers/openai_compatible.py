@@ -1,5 +1,7 @@
 """The light client of OpenAI's two APIs: chat completions, which many other servers speak too, and Responses."""
 
+from functools import cached_property
+
 from agentloop.config import ModelSettings
 from agentloop.errors import ModelError
 from agentloop.providers import openai_params, responses_wire, wire
@@ -8,6 +10,7 @@ from agentloop.providers.endpoints import Endpoint
 from agentloop.providers.failures import NeedsResponsesError
 from agentloop.providers.hosted import HostedModel
 from agentloop.providers.model import LLMResponse, ModelRequest, TextSink
+from agentloop.providers.params import Params
 from agentloop.providers.responses_reader import ResponsesReader
 from agentloop.providers.transport import Transport
 
@@ -21,13 +24,16 @@ class OpenAICompatibleModel(HostedModel):
         self._on_responses = endpoint.api == "responses"
         self._responses_answered = False
         self._chat_params = openai_params.for_chat(settings, self.listing)
-        self._responses_params = openai_params.for_responses(settings, self.listing)
         self._report_unsent(self._responses_params if self._on_responses else self._chat_params)
         key = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
-        self._transport = Transport(self.name, endpoint, key | settings.params.get("extra_headers", {}))
+        self._transport = Transport(self.name, endpoint, key | self._chat_params.headers)
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    @cached_property
+    def _responses_params(self) -> Params:
+        return openai_params.for_responses(self.settings, self.listing)
 
     async def _send(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         # The name is only a first guess: an alias may need Responses, and a gateway may lack it.

@@ -53,6 +53,6 @@ def for_responses(settings: ModelSettings, listing: Listing) -> Params:
         params.add_under("text", {"format": {"type": shape.get("type"), **shape.get("json_schema", {})}})
     if isinstance(choice := sent.get("tool_choice"), dict) and "function" in choice:
         sent["tool_choice"] = {"type": "function", **choice["function"]}
-    if listing.may_reason and sent.get("reasoning", {}).get("effort", listing.default_effort) != "none":
+    if listing.may_reason and params.under("reasoning").get("effort", listing.default_effort) != "none":
         params.leave_out(_SAMPLING)
     return params

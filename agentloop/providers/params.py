@@ -4,12 +4,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentloop.config import ModelSettings
+from agentloop.errors import ConfigError
 
 
 class Params:
     def __init__(self, settings: ModelSettings) -> None:
-        self.sent: dict[str, Any] = {key: value for key, value in settings.params.items() if key != "extra_headers"}
+        self._model = settings.name
+        self.sent = dict(settings.params)
         self.unsent: list[str] = []
+        self.headers = {str(name): str(value) for name, value in self.under("extra_headers").items()}
+        self.sent.pop("extra_headers", None)
+
+    def under(self, name: str) -> Mapping[str, Any]:
+        if not isinstance(fields := self.sent.get(name) or {}, Mapping):
+            raise ConfigError(f"`params.{name}` of {self._model} must be a mapping of names to values.")
+        return fields
 
     def leave_out(self, names: Iterable[str]) -> None:
         self.unsent += [name for name in names if self.sent.pop(name, None) is not None]
@@ -19,4 +28,4 @@ class Params:
             self.sent.setdefault(new, value)
 
     def add_under(self, name: str, fields: Mapping[str, Any]) -> None:
-        self.sent[name] = {**fields, **self.sent.get(name, {})}
+        self.sent[name] = {**fields, **self.under(name)}

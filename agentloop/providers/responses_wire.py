@@ -36,7 +36,7 @@ def request_body(request: ModelRequest, model: str, params: Mapping[str, Any], l
             for each in request.tools
         ]
     if request.output:
-        body["text"] = {**params.get("text", {}), "format": {"type": "json_schema", **for_openai(request.output)}}
+        body["text"] = {**(params.get("text") or {}), "format": {"type": "json_schema", **for_openai(request.output)}}
     return body
 
 

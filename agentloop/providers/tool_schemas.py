@@ -11,9 +11,8 @@ from agentloop.providers.model import ModelRequest
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _FORMS: dict[str, type | tuple[type, ...]] = {
-    "required": list,
-    "enum": list,
-    "properties": dict,
+    **dict.fromkeys(("required", "enum", *_COMBINATIONS), list),
+    **dict.fromkeys(("properties", "patternProperties", "$defs", "definitions"), dict),
     "description": str,
     "items": (dict, bool),
 }
@@ -53,5 +52,8 @@ def _mend(node: Schema) -> None:
         except (re.error, TypeError):
             refused.append("pattern")
     move_to_description(node, refused)
+    for name, shape in node.get("properties", {}).items():
+        if not isinstance(shape, dict | bool):
+            node["properties"][name] = {"description": str(shape)}
     if has_type(node, "array"):
         node.setdefault("items", {})

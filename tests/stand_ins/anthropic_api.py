@@ -40,6 +40,8 @@ class Anthropic(Loopback):
     async def _messages(self, http):
         self._record("messages", body := await http.json())
         self.headers.append(http.headers)
+        if "structured-outputs" in http.headers.get("anthropic-beta", "") and "output_format" in body:
+            body["output_config"] = {"format": body.pop("output_format")}
         unversioned = ["anthropic-version: header is required"] * ("anthropic-version" not in http.headers)
         if fault := next(itertools.chain(unversioned, messages_faults(body), _faults(body)), None):
             self.violations.append(fault)
