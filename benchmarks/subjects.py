@@ -98,11 +98,11 @@ async def output_of(command: Sequence[object], home: Path) -> str:
     return out.decode()
 
 
-def agentloop(home: Path, model_url: str) -> Subject:
+def agentloop(home: Path, model_url: str, model: str = "openai/gpt-4o-mini") -> Subject:
     port = free_port()
     config = {
         "data_dir": str(home / "data"),
-        "model": {"name": "openai/gpt-4o-mini", "api_base": model_url, "api_key": "none"},
+        "model": {"name": model, "api_base": model_url, "api_key": "none"},
         "session_ttl_minutes": 15,
         "limits": {"messages_per_minute": 100_000},
         "channels": {"http": {"port": port}},
