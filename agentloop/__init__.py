@@ -21,9 +21,9 @@ with without_collecting():
     from agentloop.compaction.auto import AutoCompact
     from agentloop.compaction.consolidator import Consolidator
     from agentloop.config import Section
-    from agentloop.loop.agent_loop import AgentLoop
-    from agentloop.loop.commands import CommandContext
-    from agentloop.loop.router import Command
+    from agentloop.dispatch.agent_loop import AgentLoop
+    from agentloop.dispatch.commands import CommandContext
+    from agentloop.dispatch.router import Command
     from agentloop.providers.model import LLMResponse, Model, ModelRequest, ToolCall, Usage
     from agentloop.runtime import Runtime
     from agentloop.sessions.session import Session

@@ -10,6 +10,8 @@ from typing import Any, Self
 import anyio
 
 from agentloop import plugins
+from agentloop.admin import OperatorChannel
+from agentloop.admin.archive import Archive
 from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
@@ -17,19 +19,17 @@ from agentloop.bus.messages import InboundMessage, Outcome, Reply, TurnEvent
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
+from agentloop.dispatch.router import Command, CommandRouter
+from agentloop.dispatch.status import SessionStatus, session_status
 from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
-from agentloop.inspection import OperatorChannel
-from agentloop.inspection.archive import Archive
-from agentloop.loop.engine import Blueprint, Engine, running_engine
-from agentloop.loop.hosting import Hosting
-from agentloop.loop.router import Command, CommandRouter
-from agentloop.loop.status import SessionStatus, session_status
-from agentloop.memory.memory import Memory
+from agentloop.extensions.memory.memory import Memory
 from agentloop.metrics import Metrics
+from agentloop.mode import ProcessMode
 from agentloop.providers.model import Model
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Address
 from agentloop.tools.tool import own_tools
+from agentloop.wiring import Blueprint, Engine, running_engine
 
 _APP_CHANNEL = "app"
 _LAST_DELIVERY_SECONDS = 2
@@ -70,7 +70,7 @@ class Runtime:
         self._router = CommandRouter([*plugins.load_all("agentloop.commands"), *commands])
         self._deps = deps
         self._clock = clock or Clock()
-        self.hosting = Hosting()
+        self.hosting = ProcessMode()
         self.is_serving = False
         self._running: Engine | None = None
         self._owner: asyncio.Task[None] | None = None

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agentloop import ToolCall
-from agentloop.memory.gate import FactType, Level, judge
-from agentloop.memory.gate.facts import TAKEN
+from agentloop.extensions.memory.gate import FactType, Level, judge
+from agentloop.extensions.memory.gate.facts import TAKEN
 from agentloop.sessions.transcript import Message
 
 WINDOWS = Path(__file__).parent / "data"

@@ -18,12 +18,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agentloop import Runtime
-from agentloop.memory.scope import file_under_owner, space
+from agentloop.extensions.memory import search
+from agentloop.extensions.memory.scope import file_under_owner, space
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
-from agentloop.storage import search
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.sqlite import STORE_FILE, open_sqlite
 from agentloop.testing import ScriptedModel

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from agentloop.config.schema import MemorySettings
+from agentloop.extensions.memory.search import Embedder
+from agentloop.extensions.memory.search.ranking import MEANING_WEIGHTS, WORD_WEIGHTS, Candidate, best_of, candidates
+from agentloop.extensions.memory.search.signals import Signals
 from agentloop.storage.database import Database
-from agentloop.storage.search import Embedder
-from agentloop.storage.search.ranking import MEANING_WEIGHTS, WORD_WEIGHTS, Candidate, best_of, candidates
-from agentloop.storage.search.signals import Signals
 from agentloop.storage.sqlite import open_sqlite
 from benchmarks.locomo import Conversation, Question, load_conversations
 from benchmarks.recall import IDS_PER_CONVERSATION, index, print_header, print_recalls, query_for

@@ -3,7 +3,7 @@
 import aiohttp
 
 from agentloop import InboundMessage
-from agentloop.bus import pairing
+from agentloop.platform import pairing
 from agentloop.testing import call
 from agentloop_channels.console import ConsoleChannel, ConsoleSettings
 from tests.support import serving, until

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from agentloop.inspection.archive import open_archive
+from agentloop.admin.archive import open_archive
 from agentloop.plugins import read_config
 from agentloop.testing import ModelServer
 from tests.support import NO_LIMITS, until

@@ -16,8 +16,8 @@ import pytest
 import yaml
 
 from agentloop import Channel, InboundMessage, LLMResponse, Model, Section
+from agentloop.admin.archive import open_archive
 from agentloop.config import Config
-from agentloop.inspection.archive import open_archive
 from agentloop.plugins import channel_sections, read_config
 from agentloop.sessions.records import to_record
 from agentloop.testing import RawResponse

@@ -3,8 +3,9 @@
 import pytest
 
 from agentloop import LLMResponse, OutboundMessage, Usage
-from agentloop.bus import chats, pairing
+from agentloop.bus import chats
 from agentloop.errors import DailyLimitError, ModelError, RateLimitError
+from agentloop.platform import pairing
 from agentloop.sessions.session import Address
 from agentloop.testing import ScriptedModel, call
 from tests.support import Recorder, results, said, serving, until, use

@@ -7,8 +7,8 @@ import pytest
 from playwright.async_api import expect
 
 from agentloop import InboundMessage
-from agentloop.bus import members
 from agentloop.errors import ContentRefusedError, ModelError
+from agentloop.platform import members
 from agentloop.sessions.transcript import Message
 from agentloop.testing import Hold, ScriptedModel, call
 from benchmarks.console_screenshot import chromium

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentloop.bus import members
+from agentloop.platform import members
 from agentloop.testing import ScriptedModel
 from tests.consoles import case_steps, look
 

@@ -11,7 +11,7 @@ import pytest
 
 from agentloop import InboundMessage, ToolCall
 from agentloop.errors import ToolError
-from agentloop.experience import trials
+from agentloop.extensions.experience import trials
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import bytes_under, use
 

@@ -35,7 +35,7 @@ def hand_over(tmp_path, database_url):
 @pytest.fixture(autouse=True)
 def no_ticks(monkeypatch):
     """A worker that wakes writes before its next tick tells it what it has lost."""
-    monkeypatch.setattr("agentloop.loop.agent_loop._TICK_SECONDS", 3600)
+    monkeypatch.setattr("agentloop.dispatch.agent_loop._TICK_SECONDS", 3600)
 
 
 @pytest.mark.parametrize("deed", DEEDS)

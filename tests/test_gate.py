@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agentloop import ToolCall
-from agentloop.memory.gate import FactType, Level, fingerprint, has_credential, is_english, judge, screened
+from agentloop.extensions.memory.gate import FactType, Level, fingerprint, has_credential, is_english, judge, screened
 from agentloop.sessions.transcript import Message
 from benchmarks import gate as benchmark
 

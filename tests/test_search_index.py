@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from agentloop.config.schema import MemorySettings
 from agentloop.errors import ConfigError
-from agentloop.storage import search
-from agentloop.storage.search import Document, Vector
+from agentloop.extensions.memory import search
+from agentloop.extensions.memory.search import Document, Vector
 from agentloop.storage.sqlite import open_sqlite
 from agentloop.storage.store import open_store
 from tests.support import bytes_under
@@ -248,6 +248,7 @@ def test_a_folder_without_a_model_is_explained(tmp_path):
 
 def test_search_alone_imports_nothing_heavy():
     code = (
-        "import sys, agentloop.storage.search; sys.exit(bool({'numpy', 'onnxruntime', 'tokenizers'} & {*sys.modules}))"
+        "import sys, agentloop.extensions.memory.search;"
+        " sys.exit(bool({'numpy', 'onnxruntime', 'tokenizers'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -60,7 +60,7 @@ def pair(make, stack, database_url):
 @pytest.fixture
 def no_ticks(monkeypatch):
     """A tick would make up for a signal that never came."""
-    monkeypatch.setattr("agentloop.loop.agent_loop._TICK_SECONDS", 3600)
+    monkeypatch.setattr("agentloop.dispatch.agent_loop._TICK_SECONDS", 3600)
 
 
 async def taken_by_the_other(agent, own, other, **options):

@@ -17,7 +17,7 @@ from agentloop.errors import (
 )
 from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions.session import SUBAGENT_CHANNEL, Address, Session
+from agentloop.sessions.session import CHILD_CHANNEL, Address, Session
 from agentloop.storage.database import Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import byte_length, clean, clean_id
@@ -33,7 +33,7 @@ def cleaned(message: InboundMessage) -> InboundMessage:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
     if not (message.content.strip() or message.attachments) and message.channel != SYSTEM_CHANNEL:
         raise MessageRefusedError("The message is empty.")
-    if not message.channel.isprintable() or message.channel in ("", SUBAGENT_CHANNEL) or ":" in message.channel:
+    if not message.channel.isprintable() or message.channel in ("", CHILD_CHANNEL) or ":" in message.channel:
         raise MessageRefusedError(f"{message.channel!r} cannot be a channel's name.")
     if message.role not in get_args(Role):
         raise MessageRefusedError(f"The role must be owner or member, not {message.role!r}.")

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from agentloop.background import Background
-from agentloop.bus import inbox, left_replies, outbox, receipts
+from agentloop.bus import inbox, outbox, receipts
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Notice, Receipt, Reply, TextReset, TurnEvent
-from agentloop.bus.relay import Bundle
+from agentloop.cluster import remote_replies
+from agentloop.cluster.relay import EventBatch
 from agentloop.storage import workers
-from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.database import Database, Tx, write_until_stored
 
 
 @dataclass(eq=False, slots=True)
@@ -18,7 +19,7 @@ class _Caller:
     exchange: Exchange
     entry: Entry
     may_run_elsewhere: bool
-    next_bundle: int = 0
+    next_batch: int = 0
     notices: list[str] = field(default_factory=list)
 
     def pass_on(self, event: TurnEvent) -> None:
@@ -58,17 +59,17 @@ class Callers:
             caller.pass_on(event)
         return entry_id in self._waiting
 
-    def hear(self, bundle: Bundle) -> None:
-        """After a lost bundle the text would not read on, so it comes whole with the reply instead."""
-        if not bundle.events:
-            self._background.start("Fetching a reply", self._answer_from_store, bundle.entry_id)
+    def hear(self, batch: EventBatch) -> None:
+        """After a lost batch the text would not read on, so it comes whole with the reply instead."""
+        if not batch.events:
+            self._background.start("Fetching a reply", self._answer_from_store, batch.entry_id)
             return
-        for caller in self._following(bundle.entry_id):
-            if bundle.number == 0 and caller.next_bundle:
+        for caller in self._following(batch.entry_id):
+            if batch.number == 0 and caller.next_batch:
                 caller.exchange.put(TextReset())  # Another worker has taken the turn over.
-            if reads_on := bundle.number in (0, caller.next_bundle):
-                caller.next_bundle = bundle.number + 1
-            for event in (each for each in bundle.events if reads_on or isinstance(each, Notice)):
+            if reads_on := batch.number in (0, caller.next_batch):
+                caller.next_batch = batch.number + 1
+            for event in (each for each in batch.events if reads_on or isinstance(each, Notice)):
                 caller.pass_on(event)
 
     async def tick(self) -> None:
@@ -110,9 +111,9 @@ class Callers:
         caller = next(iter(self._waiting.get(entry_id, ())), None)
         if caller and caller.entry.receipt:
             reply = await self._db.read(receipts.kept_reply, caller.entry.receipt, entry_id)
-        elif reply := await self._db.read(left_replies.find, entry_id):
+        elif reply := await self._db.read(remote_replies.find, entry_id):
             was_taken = self._end(entry_id, reply)
-            await write_patiently(self._db, lambda tx: left_replies.close(tx, entry_id, was_taken=was_taken))
+            await write_until_stored(self._db, lambda tx: remote_replies.close(tx, entry_id, was_taken=was_taken))
         elif caller and entry_id in self._waiting:
             reply = await self._db.write(_from_outbox, caller.exchange.receipt)
         if reply:
@@ -127,7 +128,7 @@ class Callers:
                 del self._waiting[receipt.id]
                 if caller.entry.caller and not receipt.duplicate:
                     give_up = partial(_give_up, entry_id=receipt.id)
-                    self._background.start("Leaving a request", write_patiently, self._db, give_up)
+                    self._background.start("Leaving a request", write_until_stored, self._db, give_up)
 
 
 def _from_outbox(tx: Tx, receipt: Receipt) -> Reply:
@@ -138,4 +139,4 @@ def _from_outbox(tx: Tx, receipt: Receipt) -> Reply:
 def _give_up(tx: Tx, entry_id: int) -> None:
     """The reply goes to the outbox, whether it is still to come or has just been left for the caller."""
     inbox.forget_caller(tx, entry_id)
-    left_replies.close(tx, entry_id, was_taken=False)
+    remote_replies.close(tx, entry_id, was_taken=False)

@@ -5,15 +5,23 @@ from dataclasses import replace
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus import chats, drafts, outbox
+from agentloop.bus import chats, outbox
 from agentloop.bus.channel import Channel
-from agentloop.bus.drafts import Drafts
 from agentloop.bus.messages import OutboundMessage
-from agentloop.bus.messenger import ChatClosedError, ChatMovedError, Messenger, RefusedError, SlowDownError, cause
-from agentloop.bus.outbox import Parcel
+from agentloop.bus.outbox import OutboxItem
 from agentloop.clock import Clock
+from agentloop.platform import drafts
+from agentloop.platform.channel import (
+    ChatClosedError,
+    ChatMovedError,
+    PlatformChannel,
+    RefusedError,
+    SlowDownError,
+    cause,
+)
+from agentloop.platform.drafts import Drafts
 from agentloop.sessions.session import Address
-from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.database import Database, Tx, write_until_stored
 from agentloop.storage.workers import Worker
 
 _LONGEST_BACKOFF_SECONDS = 300
@@ -69,30 +77,30 @@ class Delivery:
         try:
             while session in self._look_again and self.channels.get(channel.name) is channel:
                 self._look_again.discard(session)
-                while parcel := await self._db.write(outbox.claim_next, session, self._worker.id, self._clock.now()):
-                    await self._send(parcel, channel)
-                if isinstance(channel, Messenger):
+                while item := await self._db.write(outbox.claim_next, session, self._worker.id, self._clock.now()):
+                    await self._send(item, channel)
+                if isinstance(channel, PlatformChannel):
                     await self._update_draft(session, channel)
         finally:
             self._sending.discard(session)
 
-    async def _send(self, parcel: Parcel, channel: Channel) -> None:
+    async def _send(self, item: OutboxItem, channel: Channel) -> None:
         rest = None
         try:
             with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS):
-                rest = await self._send_part(parcel, channel)
+                rest = await self._send_part(item, channel)
             if rest is None:
                 raise TimeoutError
         except Exception as error:
-            logger.warning("A message for {!r} was not sent: {}", parcel.message.address.key, cause(error))
-            await self._db.write(_set_back, parcel, error, self._clock.now())
+            logger.warning("A message for {!r} was not sent: {}", item.message.address.key, cause(error))
+            await self._db.write(_set_back, item, error, self._clock.now())
         else:
-            await write_patiently(self._db, lambda tx: _note_sent(tx, parcel, rest))
+            await write_until_stored(self._db, lambda tx: _note_sent(tx, item, rest))
 
-    async def _send_part(self, parcel: Parcel, channel: Channel) -> str:
+    async def _send_part(self, item: OutboxItem, channel: Channel) -> str:
         """Returns what is left to send."""
-        message = parcel.message
-        if not isinstance(channel, Messenger):
+        message = item.message
+        if not isinstance(channel, PlatformChannel):
             await channel.send(message)
             return ""
         draft = await self.drafts.make_way(message.address.key, message.reply_to, channel)
@@ -108,7 +116,7 @@ class Delivery:
             return f"The file {message.file.name} could not be sent: {error}." if message.file else rest
         return rest
 
-    async def _update_draft(self, session: str, channel: Messenger) -> None:
+    async def _update_draft(self, session: str, channel: PlatformChannel) -> None:
         address = self.drafts.address_of(session)
         try:
             with self._clock.move_on_after(_DRAFT_TIMEOUT_SECONDS):
@@ -121,14 +129,14 @@ class Delivery:
                 await self._db.write(drafts.give_up, session)
 
 
-def _note_sent(tx: Tx, parcel: Parcel, rest: str) -> None:
-    if outbox.keep_only(tx, parcel, rest):
-        drafts.forget(tx, parcel.message.address.key)
+def _note_sent(tx: Tx, item: OutboxItem, rest: str) -> None:
+    if outbox.keep_only(tx, item, rest):
+        drafts.forget(tx, item.message.address.key)
 
 
-def _set_back(tx: Tx, parcel: Parcel, error: Exception, now: float) -> None:
-    heeded = _heed(tx, parcel.message.address, error, now)
-    outbox.postpone(tx, parcel, now if heeded else now + min(2**parcel.attempts, _LONGEST_BACKOFF_SECONDS))
+def _set_back(tx: Tx, item: OutboxItem, error: Exception, now: float) -> None:
+    heeded = _heed(tx, item.message.address, error, now)
+    outbox.postpone(tx, item, now if heeded else now + min(2**item.attempts, _LONGEST_BACKOFF_SECONDS))
 
 
 def _heed(tx: Tx, address: Address, error: Exception, now: float) -> bool:

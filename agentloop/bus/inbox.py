@@ -11,7 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
 from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Session, is_subagent
+from agentloop.sessions.session import Session, is_child
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -82,7 +82,7 @@ def add(tx: Tx, entry: Entry) -> Entry:
 def hand_out(tx: Tx, session: str, person: str | None = None, *, again: bool = False) -> None:
     """The more of its sender's messages wait, the later it goes, so that a flood starves nobody."""
     priority = 1 - waiting_from(tx, person) if person else 0
-    tx.hand_out(session, priority, is_subagent=is_subagent(session), again=again)
+    tx.hand_out(session, priority, is_child=is_child(session), again=again)
 
 
 def move_up(tx: Tx, session: str) -> Entry | None:

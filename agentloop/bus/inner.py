@@ -7,22 +7,23 @@ from dataclasses import replace
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus import admission, inbox, left_replies, outbox, receipts, relay
+from agentloop.bus import admission, inbox, outbox, receipts
 from agentloop.bus.callers import Callers
 from agentloop.bus.channel import Channel
 from agentloop.bus.consumer import Consumer
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, OutboundMessage, Receipt, Reply, TurnEvent
-from agentloop.bus.messenger import Messenger
-from agentloop.bus.reception import Reception
-from agentloop.bus.relay import Bundle, Relay
 from agentloop.bus.stops import UnsavedStops
 from agentloop.clock import Clock
+from agentloop.cluster import relay, remote_replies
+from agentloop.cluster.relay import EventBatch, Relay
 from agentloop.config import Config
 from agentloop.errors import ConfigError, NotRunningError, StorageError
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
+from agentloop.platform.channel import PlatformChannel
+from agentloop.platform.reception import Reception
 from agentloop.sessions import limits
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address
@@ -93,8 +94,8 @@ class InnerBus:
             raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
         return kind
 
-    def messenger(self, name: str) -> Messenger | None:
-        return channel if isinstance(channel := self._delivery.channels.get(name), Messenger) else None
+    def messenger(self, name: str) -> PlatformChannel | None:
+        return channel if isinstance(channel := self._delivery.channels.get(name), PlatformChannel) else None
 
     def command_prefix(self, channel: str) -> str:
         return messenger.command_prefix if (messenger := self.messenger(channel)) else "/"
@@ -128,12 +129,12 @@ class InnerBus:
 
     def complete(self, tx: Tx, entry: Entry, address: Address, reply: Reply) -> None:
         """Within the commit that ends a turn or command: take the message out and put its reply where it is due."""
-        caller = relay.tell_caller(tx, entry, Bundle(entry.id))
+        caller = relay.tell_caller(tx, entry, EventBatch(entry.id))
         inbox.remove(tx, entry)
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry, reply)
         elif caller and caller != entry.worker:
-            left_replies.leave(tx, entry, caller, reply, self._clock.now())
+            remote_replies.leave(tx, entry, caller, reply, self._clock.now())
         elif not (self.callers.wait_for(tx, entry) or self._floods(tx, entry)):
             # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
             sender = self._worker.id if self.messenger(address.channel) else None
@@ -148,7 +149,7 @@ class InnerBus:
         if abs(self._clock.now() - self._expired_at) >= _EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.now()
             await self._db.write(receipts.expire, self._expired_at - _KEEP_SECONDS)
-            await self._db.write(left_replies.expire, self._expired_at - _EXPIRE_EVERY_SECONDS)
+            await self._db.write(remote_replies.expire, self._expired_at - _EXPIRE_EVERY_SECONDS)
             await self._db.write(limits.expire, self._expired_at)
             if dropped := await self._db.write(outbox.expire, self._expired_at - _KEEP_SECONDS):
                 logger.warning("Dropped {} messages that no channel took in 7 days", dropped)

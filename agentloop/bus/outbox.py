@@ -15,7 +15,7 @@ _DUE = """retry_at <= ? AND (worker IS NULL OR worker = ?) AND NOT EXISTS (
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class OutboxItem:
     id: int
     message: OutboundMessage
     attempts: int
@@ -48,12 +48,12 @@ def due_sessions(tx: Tx, channels: Collection[str], worker: Worker, now: float) 
     return [row["session"] for channel in channels for row in tx.rows(sql, channel, now, worker.id, now, *values)]
 
 
-def claim_next(tx: Tx, session: str, worker: str, now: float) -> Parcel | None:
+def claim_next(tx: Tx, session: str, worker: str, now: float) -> OutboxItem | None:
     sql = (
         f"UPDATE outbox SET worker = ? WHERE id = (SELECT MIN(id) FROM outbox WHERE session = ?) AND {_DUE} RETURNING *"
     )
     row = tx.row(sql, worker, session, now, worker, now)
-    return _parcel(row) if row else None
+    return _item(row) if row else None
 
 
 def size(tx: Tx) -> int:
@@ -68,22 +68,22 @@ def has_reply(tx: Tx, session: str, entry_id: int) -> bool:
     return tx.row("SELECT id FROM outbox WHERE session = ? AND reply_to = ? LIMIT 1", session, entry_id) is not None
 
 
-def keep_only(tx: Tx, parcel: Parcel, rest: str) -> bool:
-    """Leave `rest` to be sent in the parcel's place, or nothing. False if the parcel has been lost to another."""
+def keep_only(tx: Tx, item: OutboxItem, rest: str) -> bool:
+    """Leave `rest` to be sent in the item's place, or nothing. False if the item has been lost to another."""
     if rest.strip():
         sql = f"UPDATE outbox SET content = ?, attempts = 0, file_name = NULL, file_data = NULL WHERE {_HELD}"
-        return bool(tx.execute(sql, rest, parcel.id, parcel.worker))
-    return bool(tx.execute(f"DELETE FROM outbox WHERE {_HELD}", parcel.id, parcel.worker))
+        return bool(tx.execute(sql, rest, item.id, item.worker))
+    return bool(tx.execute(f"DELETE FROM outbox WHERE {_HELD}", item.id, item.worker))
 
 
-def postpone(tx: Tx, parcel: Parcel, until: float) -> None:
+def postpone(tx: Tx, item: OutboxItem, until: float) -> None:
     sql = f"UPDATE outbox SET worker = NULL, attempts = attempts + 1, retry_at = ? WHERE {_HELD}"
-    tx.execute(sql, until, parcel.id, parcel.worker)
+    tx.execute(sql, until, item.id, item.worker)
 
 
 def take_all(tx: Tx, session: str) -> list[OutboundMessage]:
     rows = tx.rows("DELETE FROM outbox WHERE session = ? AND worker IS NULL RETURNING *", session)
-    return [_parcel(row).message for row in sorted(rows, key=lambda row: row["id"])]
+    return [_item(row).message for row in sorted(rows, key=lambda row: row["id"])]
 
 
 def take_reply(tx: Tx, session: str, entry_id: int) -> str | None:
@@ -105,7 +105,7 @@ def expire(tx: Tx, before: float) -> int:
     return tx.execute("DELETE FROM outbox WHERE created_at < ?", before)
 
 
-def _parcel(row: Row) -> Parcel:
+def _item(row: Row) -> OutboxItem:
     message = OutboundMessage(
         row["channel"],
         row["chat_id"],
@@ -115,4 +115,4 @@ def _parcel(row: Row) -> Parcel:
         buttons=tuple(Button(*each) for each in json.loads(row["buttons"] or "[]")),
         file=None if row["file_name"] is None else File(row["file_name"], bytes(row["file_data"])),
     )
-    return Parcel(row["id"], message, row["attempts"], row["worker"])
+    return OutboxItem(row["id"], message, row["attempts"], row["worker"])

@@ -14,7 +14,7 @@ from agentloop.bus.messages import Outcome
 from agentloop.cli.output import ConfigOption, log_to, say, warn
 from agentloop.cli.process import Supervisor, mention_embedded_model, on_signals
 from agentloop.errors import ConfigError, MessageTooLargeError
-from agentloop.loop.hosting import Hosting
+from agentloop.mode import ProcessMode
 from agentloop.runtime import Runtime
 from agentloop.text import clean_id, decode
 
@@ -42,7 +42,7 @@ def chat(
         raise ConfigError("The message is empty.")
     agent = Runtime(config=config.with_model(model), session_ttl_minutes=ttl)
     key = f"cli:{clean_id(name)}"
-    agent.hosting = Hosting(embedded=False, only_session=key, unattended=message is not None)
+    agent.hosting = ProcessMode(embedded=False, only_session=key, unattended=message is not None)
     if message is None:
         _converse(agent, clean_id(name), config_path, model)
     else:

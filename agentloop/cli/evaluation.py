@@ -12,8 +12,8 @@ from agentloop import plugins
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.config import Config
 from agentloop.errors import ConfigError, ModelError, ToolError, TurnError
-from agentloop.experience import trials
-from agentloop.experience.trials import Estimate, Task
+from agentloop.extensions.experience import trials
+from agentloop.extensions.experience.trials import Estimate, Task
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink, ToolCall, Usage
 from agentloop.providers.pool import build_model
 from agentloop.runtime import Runtime

@@ -11,8 +11,8 @@ from agentloop.cli.memory import receipt_record, receipt_text
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.cli.store import with_store
 from agentloop.clock import Clock
-from agentloop.experience.casebook import Casebook, case_record, case_text
-from agentloop.memory import people
+from agentloop.extensions.experience.case_store import CaseStore, case_record, case_text
+from agentloop.extensions.memory import people
 from agentloop.text import clean_id
 
 T = TypeVar("T")
@@ -22,14 +22,14 @@ CaseId = Annotated[int, typer.Argument(metavar="CASE")]
 app = typer.Typer(help="Read, correct and delete a person's cases, and measure their benefit.", no_args_is_help=True)
 
 
-def _with_casebook(config_path: Path | None, person: str, use: Callable[[Casebook], Awaitable[T]]) -> T:
-    return with_store(config_path, lambda db, config: use(Casebook(db, config, Clock(), people.checked(person))))
+def _with_casebook(config_path: Path | None, person: str, use: Callable[[CaseStore], Awaitable[T]]) -> T:
+    return with_store(config_path, lambda db, config: use(CaseStore(db, config, Clock(), people.checked(person))))
 
 
 @app.command("list")
 def list_(person: Person = _TERMINAL, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List a person's cases, the newest first."""
-    found = _with_casebook(config_path, person, Casebook.export)["cases"]
+    found = _with_casebook(config_path, person, CaseStore.export)["cases"]
     if as_json:
         say_json(found)
     elif found:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agentloop.bus.members import ANYONE
-from agentloop.bus.messenger import AccessSettings
 from agentloop.config import Config
+from agentloop.platform.channel import AccessSettings
+from agentloop.platform.members import ANYONE
 from agentloop.providers.catalog import look_up
 
 

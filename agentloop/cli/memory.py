@@ -12,10 +12,10 @@ from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_js
 from agentloop.cli.store import with_memory
 from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
-from agentloop.memory.erasure import subject_of
-from agentloop.memory.export import fact_record
-from agentloop.memory.hits import Hit
-from agentloop.memory.memory import Memory
+from agentloop.extensions.memory.erasure import subject_of
+from agentloop.extensions.memory.export import fact_record
+from agentloop.extensions.memory.hits import Hit
+from agentloop.extensions.memory.memory import Memory
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.text import clean, iso
 

@@ -4,8 +4,8 @@ import asyncio
 
 from agentloop import plugins
 from agentloop.cli.output import ConfigOption, say, warn
+from agentloop.dispatch.recovery import release_dead_workers
 from agentloop.errors import ConfigError, StorageError
-from agentloop.loop.recovery import release_dead_workers
 from agentloop.storage.backup import migration_copies
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.storage.store import open_store

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from agentloop.bus import members, pairing
-from agentloop.bus.messenger import AccessSettings
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.cli.store import in_store, with_store
 from agentloop.config import Config
+from agentloop.platform import members, pairing
+from agentloop.platform.channel import AccessSettings
 from agentloop.storage.database import Database
 from agentloop.text import duration, iso
 

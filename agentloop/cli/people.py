@@ -7,7 +7,7 @@ import typer
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, warn
 from agentloop.cli.store import in_store
 from agentloop.errors import AgentLoopError, ConfigError
-from agentloop.memory import people
+from agentloop.extensions.memory import people
 
 Identity = Annotated[str, typer.Argument(metavar="ID", help="channel:sender_id. /status shows it.")]
 app = typer.Typer(help="Make one person of someone's identities on several channels.", no_args_is_help=True)

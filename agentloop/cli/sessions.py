@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from agentloop import plugins
+from agentloop.admin.archive import Archive, compact_alone
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
 from agentloop.cli.store import with_archive, with_memory
 from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
-from agentloop.inspection.archive import Archive, compact_alone
-from agentloop.memory import people
+from agentloop.extensions.memory import people
 from agentloop.sessions.records import read_transcript, to_record
 from agentloop.sessions.session import Session
 from agentloop.text import counted, iso

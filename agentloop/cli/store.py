@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from agentloop import plugins
+from agentloop.admin.archive import Archive
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.inspection.archive import Archive
-from agentloop.loop.recovery import registered_worker, release_dead_workers
-from agentloop.memory.memory import Memory
-from agentloop.memory.workings import Workings
+from agentloop.dispatch.recovery import registered_worker, release_dead_workers
+from agentloop.extensions.memory.memory import Memory
+from agentloop.extensions.memory.service import MemoryService
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.database import Database, T, Tx
 from agentloop.storage.store import open_store
@@ -46,6 +46,6 @@ def with_memory(config_path: Path | None, use: Callable[[Memory], Awaitable[T]])
                 stack.push_async_callback((pool := ModelPool(config, Clock())).aclose)
                 return pool
 
-            return await use(Memory(Workings(db, worker, config, Clock(), models)))
+            return await use(Memory(MemoryService(db, worker, config, Clock(), models)))
 
     return with_store(config_path, run)

@@ -26,7 +26,7 @@ from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.window import MOST_LIVE_MESSAGES, Window, load_window
-from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.database import Database, Tx, write_until_stored
 from agentloop.storage.fences import fenced, unfenced
 from agentloop.storage.workers import Worker
 from agentloop.text import counted
@@ -145,7 +145,7 @@ class Consolidator:
                 yield session, Summariser(helper, digest_limit(self._budget(session)), keeps_threads=keeps_threads)
         finally:
             with unfenced():
-                await write_patiently(self._db, lambda tx: marks.release(tx, session, self._worker.id))
+                await write_until_stored(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
     def _budget(self, session: Session) -> int:
         return self._models.for_session(session.model).prompt_budget

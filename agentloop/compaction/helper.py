@@ -12,7 +12,7 @@ from agentloop.sessions import limits, usage
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.usage import ModelCall
-from agentloop.storage.database import Database, Tx, write_patiently
+from agentloop.storage.database import Database, Tx, write_until_stored
 
 _MOST_ATTEMPTS = 10
 _FIRST_RETRY_SECONDS = 5
@@ -72,7 +72,7 @@ class Helper:
                     return response
         finally:
             if calls:
-                await write_patiently(self._db, record)
+                await write_until_stored(self._db, record)
         raise ModelError("The helper model gave no text in time.", logged="no text in time")
 
     def setback(self, error: Exception, attempts: int) -> Setback:

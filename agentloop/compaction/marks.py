@@ -11,7 +11,8 @@ from agentloop.config.schema import CompactionSettings
 from agentloop.context.fidelity import weight
 from agentloop.context.savings import whole_weight
 from agentloop.errors import SessionError
-from agentloop.sessions import approvals, derived, summaries, transcript
+from agentloop.extensions.approvals import approvals
+from agentloop.sessions import derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from agentloop.config import Config
+from agentloop.context.additions import PromptAddition
 from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
-from agentloop.context.features import Addition
 from agentloop.context.fidelity import LONGEST_RESULT_TOKENS
 from agentloop.context.history import render_history
 from agentloop.context.signatures import without_stale_signatures
@@ -27,7 +27,7 @@ class PromptBuilder:
     tools: Sequence[ToolSpec]
     persona: str
     skills: str
-    additions: Sequence[Addition] = ()
+    additions: Sequence[PromptAddition] = ()
 
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
         """With a `budget`, additions go, and results and the digest are shortened, to fit. What people wrote stays."""

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
-from agentloop.bus.members import ANYONE
 from agentloop.importing.settings import Channel, Record
 from agentloop.importing.source import Source, parse_json
+from agentloop.platform.members import ANYONE
 
 
 class _Pairings(Record):

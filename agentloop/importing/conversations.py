@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agentloop.admin.archive import is_in_use
 from agentloop.compaction import marks
 from agentloop.compaction.marks import Plan, Reason
 from agentloop.importing.chats import CHANNELS, Chat, chat_of, is_housekeeping
@@ -11,7 +12,6 @@ from agentloop.importing.report import NotCarriedError
 from agentloop.importing.session_file import Header, History, lines_of, read_header, read_history
 from agentloop.importing.source import Source, read
 from agentloop.importing.target import Target
-from agentloop.inspection.archive import is_in_use
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Session

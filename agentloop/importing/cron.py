@@ -4,16 +4,16 @@ from collections.abc import Collection
 
 from agentloop.config import Role
 from agentloop.errors import ToolError
+from agentloop.extensions.memory.gate import has_credential
+from agentloop.extensions.schedules import schedules
+from agentloop.extensions.schedules.schedules import Schedule
+from agentloop.extensions.schedules.timing import Timing
 from agentloop.importing.chats import CHANNELS, OWNER, Chat, chat_of
 from agentloop.importing.cron_file import Job, Payload, read_jobs
 from agentloop.importing.report import NotCarriedError
 from agentloop.importing.source import Source
 from agentloop.importing.target import Target
 from agentloop.importing.templates import own_text
-from agentloop.loop import schedules
-from agentloop.loop.schedules import Schedule
-from agentloop.loop.timing import Timing
-from agentloop.memory.gate import has_credential
 from agentloop.storage.database import Tx
 from agentloop.text import clean, clean_id
 

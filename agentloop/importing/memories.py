@@ -4,6 +4,9 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
+from agentloop.extensions.memory import facts, people, scope
+from agentloop.extensions.memory.facts import Fact
+from agentloop.extensions.memory.gate import FactType, has_credential
 from agentloop.importing.chats import OWNER, chat_of, is_housekeeping
 from agentloop.importing.report import NotCarriedError
 from agentloop.importing.session_file import record_of
@@ -11,9 +14,6 @@ from agentloop.importing.source import Source
 from agentloop.importing.statements import statements
 from agentloop.importing.target import Target
 from agentloop.importing.templates import own_text
-from agentloop.memory import facts, people, scope
-from agentloop.memory.facts import Fact
-from agentloop.memory.gate import FactType, has_credential
 from agentloop.storage.database import Tx
 from agentloop.text import clean, counted, split
 from agentloop.tools.folder import owners_folder

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentloop.config import Config
 from agentloop.errors import ConfigError
+from agentloop.extensions.memory import people
 from agentloop.importing import memories
 from agentloop.importing.chats import OWNER
 from agentloop.importing.configuration import carry_configuration, written_path
@@ -14,7 +15,6 @@ from agentloop.importing.report import Report
 from agentloop.importing.skills import carry_skills
 from agentloop.importing.source import Source, open_source
 from agentloop.importing.target import open_target
-from agentloop.memory import people
 from agentloop.tools.folder import owners_folder
 
 

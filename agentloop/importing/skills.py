@@ -19,7 +19,7 @@ _CLUTTER = (".git", "__pycache__")
 
 async def carry_skills(source: Source, target: Target) -> None:
     workspace = owners_folder(target.config)
-    taken = {name: skill.folder.name for name, skill in Library(workspace).shelf().skills.items()}
+    taken = {name: skill.folder.name for name, skill in Library(workspace).skill_set().skills.items()}
     for folder in source.entries(source.workspace / "skills"):
         if folder / _INSTRUCTIONS not in source.entries(folder):
             continue

@@ -12,8 +12,8 @@ import anyio
 
 from agentloop.clock import Clock
 from agentloop.config import Config
+from agentloop.extensions.memory.intake import Intake
 from agentloop.importing.report import Kind, NotCarriedError, Report
-from agentloop.memory.intake import Intake
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.drafts import draft_folder
 from agentloop.storage.sqlite import STORE_FILE

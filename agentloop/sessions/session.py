@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentloop.errors import NotFoundError, SessionError
 from agentloop.storage.database import Row, Tx
 
-SUBAGENT_CHANNEL = "subagent"
+CHILD_CHANNEL = "subagent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Address:
     @classmethod
     def of_key(cls, key: str) -> "Address":
         channel, _, chat_id = key.partition(":")
-        if not channel or not chat_id or channel in ("system", SUBAGENT_CHANNEL):
+        if not channel or not chat_id or channel in ("system", CHILD_CHANNEL):
             raise SessionError(f"{key!r} is not a session key. A key is channel:chat_id, such as cli:default.")
         return cls(channel, chat_id)
 
@@ -80,8 +80,8 @@ class Overview:
     live_messages: int
 
 
-def is_subagent(key: str) -> bool:
-    return key.startswith(f"{SUBAGENT_CHANNEL}:")
+def is_child(key: str) -> bool:
+    return key.startswith(f"{CHILD_CHANNEL}:")
 
 
 def find(tx: Tx, key: str) -> Session | None:

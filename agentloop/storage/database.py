@@ -37,7 +37,7 @@ class Tx(Protocol):
     def drop_copies(self) -> None:
         """Remove at once the copies of the store that migrations left."""
 
-    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
+    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
         """Have some worker look at a session once this transaction has committed. A higher priority goes first.
 
         With `again`, nothing is added while the last such job for the session is still there.
@@ -100,14 +100,16 @@ def marks(values: Sized, mark: str = "?") -> str:
     return ", ".join([mark] * len(values))
 
 
-async def write_patiently(
+async def write_until_stored(
     db: Database, work: Callable[[Tx], T], on_trouble: Callable[[StorageError], None] | None = None
 ) -> T:
     """Record something that has already happened, waiting out a full disk rather than having it happen twice."""
-    return await patiently(lambda: db.write(work), on_trouble)
+    return await retry_until_stored(lambda: db.write(work), on_trouble)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], on_trouble: Callable[[StorageError], None] | None = None) -> T:
+async def retry_until_stored(
+    attempt: Callable[[], Awaitable[T]], on_trouble: Callable[[StorageError], None] | None = None
+) -> T:
     """Wait out a full disk, or a database that is restarting."""
     reported = False
     while True:

@@ -18,8 +18,8 @@ import psycopg
 from psycopg.rows import DictRow, dict_row
 from psycopg.types.numeric import IntLoader
 
+from agentloop.cluster import job_queue, notifications
 from agentloop.errors import ConfigError, StorageError
-from agentloop.storage import job_queue, notifications
 from agentloop.storage.batching import Batching, Job, UnavailableError
 from agentloop.storage.database import Database, JobTaker, Row, Tx
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, check_complete, known, statements_after
@@ -161,8 +161,8 @@ class _Tx:
     def drop_copies(self) -> None:
         """A migration leaves none."""
 
-    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
-        job_queue.enqueue(self.connection, session, priority, is_subagent=is_subagent, again=again)
+    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
+        job_queue.enqueue(self.connection, session, priority, is_child=is_child, again=again)
 
     def cancel_jobs(self, session: str) -> None:
         job_queue.cancel(self, session)

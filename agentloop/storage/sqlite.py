@@ -152,7 +152,7 @@ class _Tx:
     def drop_copies(self) -> None:
         backup.remove_migration_copies(self._path)
 
-    def hand_out(self, session: str, priority: int, *, is_subagent: bool, again: bool) -> None:
+    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
         """A tick finds it."""
 
     def cancel_jobs(self, session: str) -> None:

@@ -54,16 +54,16 @@ def unregister(tx: Tx, worker: str) -> None:
     tx.execute("DELETE FROM workers WHERE id = ?", worker)
 
 
-def holder_of(tx: Tx, duty: str) -> str | None:
-    found: str | None = tx.value("SELECT worker FROM duties WHERE name = ?", duty)
+def holder_of(tx: Tx, lease: str) -> str | None:
+    found: str | None = tx.value("SELECT worker FROM duties WHERE name = ?", lease)
     return found
 
 
-def take_on(tx: Tx, duty: str, worker: str) -> bool:
+def acquire(tx: Tx, lease: str, worker: str) -> bool:
     """False while another worker has it."""
-    tx.execute("INSERT INTO duties (name, worker) VALUES (?, ?) ON CONFLICT DO NOTHING", duty, worker)
-    return holder_of(tx, duty) == worker
+    tx.execute("INSERT INTO duties (name, worker) VALUES (?, ?) ON CONFLICT DO NOTHING", lease, worker)
+    return holder_of(tx, lease) == worker
 
 
-def lay_down(tx: Tx, duty: str, worker: str) -> None:
-    tx.execute("DELETE FROM duties WHERE name = ? AND worker = ?", duty, worker)
+def release(tx: Tx, lease: str, worker: str) -> None:
+    tx.execute("DELETE FROM duties WHERE name = ? AND worker = ?", lease, worker)

@@ -16,7 +16,7 @@ from agentloop.text import WINDOWS, clip, counted, decode_any, encoding_of
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.folder import LARGEST_FILE_BYTES, Folder, working_folder
-from agentloop.tools.policy import Kit
+from agentloop.tools.policy import ToolGroup
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.tool import Tool
 
@@ -39,11 +39,11 @@ class FileTools:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool(self.read_file, Kit.FILES),
-            Tool(self.write_file, Kit.FILES, unmasks=["content"]),
-            Tool(self.edit_file, Kit.FILES, unmasks=["old_text", "new_text"]),
-            Tool(self.list_files, Kit.FILES),
-            Tool(self.search_files, Kit.FILES),
+            Tool(self.read_file, ToolGroup.FILES),
+            Tool(self.write_file, ToolGroup.FILES, unmasks=["content"]),
+            Tool(self.edit_file, ToolGroup.FILES, unmasks=["old_text", "new_text"]),
+            Tool(self.list_files, ToolGroup.FILES),
+            Tool(self.search_files, ToolGroup.FILES),
         ]
 
     def read_file(self, ctx: Context, path: str, start_line: Positive = 1, lines: Positive = 2000) -> str:

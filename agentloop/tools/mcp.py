@@ -18,7 +18,7 @@ from agentloop.errors import ToolError
 from agentloop.logs import log_failure
 from agentloop.providers.model import ToolSpec
 from agentloop.tools.context import Context
-from agentloop.tools.policy import Kit
+from agentloop.tools.policy import ToolGroup
 from agentloop.tools.tool import BadArgumentsError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class McpTool:
     spec: ToolSpec
     server: "McpServer"
     remote_name: str
-    kit: Kit = Kit.MCP
+    group: ToolGroup = ToolGroup.MCP
     unmasks: tuple[str, ...] = ()
 
     def check(self, arguments: str) -> dict[str, object]:

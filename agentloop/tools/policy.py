@@ -11,11 +11,11 @@ from agentloop.config.faults import nearest
 from agentloop.config.schema import PolicySettings, Verdict
 
 
-class Kit(Enum):
+class ToolGroup(Enum):
     """The family that gives a tool its defaults."""
 
     COMMON = auto()
-    LATER = auto()
+    BACKGROUND = auto()
     """Tools whose work comes back in a later turn."""
     MEMORY = auto()
     """Tools that change what is remembered."""
@@ -28,11 +28,11 @@ class Kit(Enum):
     MCP = auto()
 
 
-_DEFAULTS: dict[Role, dict[Kit, Verdict]] = {
-    "owner": {Kit.SHELL: "ask"},
-    "member": {Kit.FILES: "deny", Kit.TRANSFERS: "deny", Kit.SHELL: "deny", Kit.MCP: "deny"},
+_DEFAULTS: dict[Role, dict[ToolGroup, Verdict]] = {
+    "owner": {ToolGroup.SHELL: "ask"},
+    "member": {ToolGroup.FILES: "deny", ToolGroup.TRANSFERS: "deny", ToolGroup.SHELL: "deny", ToolGroup.MCP: "deny"},
 }
-_OPT_IN_WHEN_EMBEDDED = (Kit.WEB, Kit.FILES, Kit.TRANSFERS, Kit.SHELL)
+_OPT_IN_WHEN_EMBEDDED = (ToolGroup.WEB, ToolGroup.FILES, ToolGroup.TRANSFERS, ToolGroup.SHELL)
 _STRICTNESS = ("allow", "ask", "deny")
 BUILT_IN = (
     *("read_file", "write_file", "edit_file", "list_files", "search_files", "send_file", "save_attachment"),
@@ -56,14 +56,14 @@ class Policy:
         self._rules = {"owner": settings.owner, "member": settings.member}
         self._embedded = embedded
 
-    def verdict(self, role: Role, name: str, kit: Kit) -> Verdict:
+    def verdict(self, role: Role, name: str, group: ToolGroup) -> Verdict:
         """The exact name wins, then the longest glob, then the stricter rule."""
         rules = self._rules[role]
         if matching := [glob for glob in rules if fnmatch.fnmatchcase(name, glob)]:
             return rules[max(matching, key=lambda glob: (glob == name, len(glob), _STRICTNESS.index(rules[glob])))]
-        if self._embedded and kit in _OPT_IN_WHEN_EMBEDDED:
+        if self._embedded and group in _OPT_IN_WHEN_EMBEDDED:
             return "deny"
-        return _DEFAULTS[role].get(kit, "allow")
+        return _DEFAULTS[role].get(group, "allow")
 
     def unmatched(self, tools: Iterable[str], awaited: Sequence[str]) -> Iterator[UnmatchedRule]:
         """`awaited` are the prefixes of tools that are not known yet."""

@@ -18,7 +18,7 @@ from agentloop.text import clean
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.mcp import McpServer, McpTool
-from agentloop.tools.policy import Kit, Policy
+from agentloop.tools.policy import Policy, ToolGroup
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.skills import Library
 from agentloop.tools.tool import BadArgumentsError, Recalled, Tool
@@ -88,12 +88,12 @@ class ToolRegistry:
                 tasks.start_soon(warn, server)
 
     def offer(self, role: Role, session: Session) -> Offer:
-        shelf = self._library.shelf()
+        skill_set = self._library.skill_set()
         usable = self._usable(role, session)
-        if not shelf.skills:
-            usable = {name: tool for name, tool in usable.items() if tool.kit != Kit.SKILLS}
-        catalogue = shelf.catalogue if "load_skill" in usable else ""
-        return Offer([tool.spec for tool in usable.values()], shelf.persona, catalogue)
+        if not skill_set.skills:
+            usable = {name: tool for name, tool in usable.items() if tool.group != ToolGroup.SKILLS}
+        catalogue = skill_set.catalogue if "load_skill" in usable else ""
+        return Offer([tool.spec for tool in usable.values()], skill_set.persona, catalogue)
 
     async def run(
         self, call: ToolCall, context: Context, session: Session, ask: Callable[[], Awaitable[str | None]], asked: bool
@@ -106,7 +106,7 @@ class ToolRegistry:
         try:
             arguments = masks.outgoing(call.arguments, saw_mask=context.saw_mask, exempt=tool.unmasks)
             call = replace(call, arguments=arguments)
-            if asked or self._policy.verdict(context.role, call.name, tool.kit) == "ask":
+            if asked or self._policy.verdict(context.role, call.name, tool.group) == "ask":
                 tool.check(call.arguments)
                 if refusal := await ask():
                     return ToolResult.error(f"{call.name} did not run. It was {refusal}")
@@ -123,13 +123,13 @@ class ToolRegistry:
 
     def _usable(self, role: Role, session: Session) -> dict[str, Tool | McpTool]:
         # A subagent's session, and one without an id, has no later turn to bring a result to or to remember for.
-        unfit = {Kit.LATER, Kit.MEMORY} if session.parent or session.is_temporary else set()
+        unfit = {ToolGroup.BACKGROUND, ToolGroup.MEMORY} if session.parent or session.is_temporary else set()
         if session.address.channel not in self._with_files:
-            unfit.add(Kit.TRANSFERS)
+            unfit.add(ToolGroup.TRANSFERS)
         return {
             name: tool
             for name, tool in self._all().items()
-            if self._policy.verdict(role, name, tool.kit) != "deny" and tool.kit not in unfit
+            if self._policy.verdict(role, name, tool.group) != "deny" and tool.group not in unfit
         }
 
 

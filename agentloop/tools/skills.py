@@ -27,7 +27,7 @@ class Skill:
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class SkillSet:
     persona: str
     skills: dict[str, Skill]
     faults: list[str]
@@ -42,9 +42,9 @@ class Library:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._stamps: list[tuple[Path, int, int]] = []
-        self._shelf = Shelf("", {}, [])
+        self._shelf = SkillSet("", {}, [])
 
-    def shelf(self) -> Shelf:
+    def skill_set(self) -> SkillSet:
         """The files as they are now. They are read again only when one has changed."""
         root, stamps = self._folder.root, []
         for path in (root / _PERSONA, *sorted(root.glob("skills/*/SKILL.md"))):
@@ -68,7 +68,7 @@ class Library:
         others = [str(path) for path in folder.walk(".") if str(path) != "SKILL.md"][:50]
         return skills[name].body + f"\n\nFiles in {skills[name].folder}: {', '.join(others)}" * bool(others)
 
-    def _read(self, paths: list[Path]) -> Shelf:
+    def _read(self, paths: list[Path]) -> SkillSet:
         persona, skills, faults = "", dict[str, Skill](), []
         for path in paths:
             try:
@@ -79,7 +79,7 @@ class Library:
                     raise ValueError(f"another skill is named {skill.name}")
             except (ToolError, ValueError) as error:
                 faults.append(f"{self._folder.root / path} is not used: {error}")
-        return Shelf(persona, skills, faults)
+        return SkillSet(persona, skills, faults)
 
 
 def _text(folder: Folder, path: str) -> str:

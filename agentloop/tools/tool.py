@@ -18,7 +18,7 @@ from agentloop.errors import ConfigError
 from agentloop.providers.model import ToolSpec
 from agentloop.sessions.derived import Quote
 from agentloop.tools.context import Context
-from agentloop.tools.policy import Kit
+from agentloop.tools.policy import ToolGroup
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -43,11 +43,13 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any], kit: Kit = Kit.COMMON, *, unmasks: Container[str] = ()) -> None:
+    def __init__(
+        self, function: Callable[..., Any], group: ToolGroup = ToolGroup.COMMON, *, unmasks: Container[str] = ()
+    ) -> None:
         """`unmasks` are the parameters in which the function itself deals with the mask of a secret."""
         self.unmasks = unmasks
         self._function = function
-        self.kit = kit
+        self.group = group
         name = getattr(function, "__name__", "")
         if not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{function!r} cannot be a tool: its name must be 1 to 64 of A-Z, a-z, 0-9, _ and -.")

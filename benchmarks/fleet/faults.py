@@ -12,8 +12,8 @@ from dataclasses import astuple, dataclass
 
 import aiohttp
 
+from agentloop.admin.archive import open_archive
 from agentloop.errors import NotFoundError
-from agentloop.inspection.archive import open_archive
 from agentloop.plugins import read_config
 from benchmarks.fleet.model import MARKER
 from benchmarks.fleet.workers import SOUND_BUILD, Fleet, fleet

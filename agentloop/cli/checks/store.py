@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import AsyncIterator
 
+from agentloop.admin.archive import open_archive
 from agentloop.cli.checks.finding import Finding
 from agentloop.config import Config
 from agentloop.errors import AgentLoopError
-from agentloop.inspection.archive import open_archive
 from agentloop.storage.backup import migration_copies
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.text import counted

@@ -17,9 +17,9 @@ from agentloop.tools.skills import Library
 async def findings(config: Config) -> AsyncIterator[Finding]:
     yield _shell(config)
     workspace = owners_folder(config)
-    shelf = Library(workspace).shelf()
-    yield Finding("ok", "workspace", f"{workspace.root}, with {counted(len(shelf.skills), 'skill')}")
-    for fault in shelf.faults:
+    skill_set = Library(workspace).skill_set()
+    yield Finding("ok", "workspace", f"{workspace.root}, with {counted(len(skill_set.skills), 'skill')}")
+    for fault in skill_set.faults:
         yield Finding("warning", "workspace", fault)
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
     for server in servers:

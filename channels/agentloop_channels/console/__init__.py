@@ -1,7 +1,7 @@
 """A web page for the owner: a chat, and a view of all that the agent keeps."""
 
 from agentloop import MessageBus, Receipt, TurnEvent
-from agentloop.inspection import OperatorChannel
+from agentloop.admin import OperatorChannel
 from agentloop_channels.console.draft import Draft
 from agentloop_channels.console.settings import ConsoleSettings
 

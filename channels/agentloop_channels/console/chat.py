@@ -8,12 +8,12 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agentloop import InboundMessage, MessageBus, Notice, Outcome, Reply
+from agentloop.admin import pending, seat
+from agentloop.admin.parts import Parts
+from agentloop.admin.seat import Activity
 from agentloop.bus.exchange import Exchange
 from agentloop.errors import AgentLoopError
-from agentloop.inspection import pending, seat
-from agentloop.inspection.seat import Activity
 from agentloop.logs import log_failure
-from agentloop.loop.parts import Parts
 from agentloop_channels.console.draft import CHAT, Draft
 from agentloop_channels.console.markdown import Piece, pieces, plain
 

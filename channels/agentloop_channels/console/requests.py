@@ -6,8 +6,8 @@ from typing import Annotated, TypeVar
 from aiohttp import web
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
+from agentloop.admin.directory import Position
 from agentloop.config import Role
-from agentloop.inspection.directory import Position
 from agentloop.sessions.transcript import END
 from agentloop.text import clean, clean_id
 from agentloop_channels.console.guard import Refusal

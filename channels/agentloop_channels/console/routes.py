@@ -7,8 +7,8 @@ import anyio
 from aiohttp import web
 from pydantic_core import to_json
 
-from agentloop.inspection import directory, growth, knowledge, pending, preview, reading, spending
-from agentloop.loop.parts import Parts
+from agentloop.admin import directory, growth, knowledge, pending, preview, reading, spending
+from agentloop.admin.parts import Parts
 from agentloop_channels.console import requests as asked
 from agentloop_channels.console.chat import Chat
 from agentloop_channels.console.shown import ShownMessage, ShownStretch, shown_message, shown_stretch

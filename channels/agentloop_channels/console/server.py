@@ -10,9 +10,9 @@ from aiohttp.typedefs import Handler, Middleware
 from loguru import logger
 
 from agentloop import MessageBus, errors
-from agentloop.inspection import seat
+from agentloop.admin import seat
+from agentloop.admin.parts import Parts
 from agentloop.logs import log_failure
-from agentloop.loop.parts import Parts
 from agentloop_channels.console.chat import Chat
 from agentloop_channels.console.draft import CHAT, Draft
 from agentloop_channels.console.guard import HEADERS, Refusal, check_site, check_token

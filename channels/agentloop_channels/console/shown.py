@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.inspection.reading import Cover, Stretch
+from agentloop.admin.reading import Cover, Stretch
 from agentloop.providers.model import MessageRole, ToolCall
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop_channels.console.markdown import Piece, pieces

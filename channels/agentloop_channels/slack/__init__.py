@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentloop import OutboundMessage
-from agentloop.bus.messenger import Messenger
-from agentloop.bus.reception import Reception
+from agentloop.platform.channel import PlatformChannel
+from agentloop.platform.reception import Reception
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.slack.settings import SlackSettings
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _EDIT_SECONDS = 1.5  # All chats share 50 edits a minute, and each reply needs a last one.
 
 
-class SlackChannel(Messenger):
+class SlackChannel(PlatformChannel):
     """Every command loads this module to check the configuration, so the SDK is imported only on first use."""
 
     name = "slack"

@@ -6,8 +6,8 @@ from contextlib import suppress
 import anyio
 
 from agentloop import InboundMessage
-from agentloop.bus.reception import Reception
 from agentloop.errors import AgentLoopError
+from agentloop.platform.reception import Reception
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.messaging.quoting import quoted

@@ -2,8 +2,8 @@
 
 from pydantic import SecretStr, field_validator
 
-from agentloop.bus.messenger import AccessSettings
 from agentloop.config.schema import Token, WebAddress
+from agentloop.platform.channel import AccessSettings
 
 
 class SlackSettings(AccessSettings):

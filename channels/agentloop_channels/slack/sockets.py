@@ -14,10 +14,10 @@ from anyio.abc import TaskGroup
 from loguru import logger
 from pydantic import ValidationError
 
-from agentloop.bus.messenger import PlatformError, cause
-from agentloop.bus.reception import Reception
 from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
+from agentloop.platform.channel import PlatformError, cause
+from agentloop.platform.reception import Reception
 from agentloop_channels.slack.api import Api
 from agentloop_channels.slack.events import Envelope, Event, Press
 from agentloop_channels.slack.intake import Intake

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentloop import OutboundMessage
-from agentloop.bus.messenger import Messenger
-from agentloop.bus.reception import Reception
+from agentloop.platform.channel import PlatformChannel
+from agentloop.platform.reception import Reception
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.telegram.settings import TelegramSettings
@@ -20,7 +20,7 @@ _EDIT_SECONDS_GROUP = 3.5
 _EDITS_PER_SECOND = 20
 
 
-class TelegramChannel(Messenger):
+class TelegramChannel(PlatformChannel):
     """Every command loads this module to check the configuration, so the SDK is imported only on first use."""
 
     name = "telegram"

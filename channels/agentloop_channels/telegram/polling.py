@@ -11,10 +11,10 @@ from loguru import logger
 from pydantic import ValidationError
 
 from agentloop import InboundMessage
-from agentloop.bus.messenger import PlatformError
-from agentloop.bus.reception import Reception
 from agentloop.errors import AgentLoopError, NotRunningError, StorageError
 from agentloop.logs import log_failure
+from agentloop.platform.channel import PlatformError
+from agentloop.platform.reception import Reception
 from agentloop_channels.telegram.api import Api
 from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
 from agentloop_channels.telegram.updates import Message, Press, Update, User
@@ -53,7 +53,7 @@ class _Poller:
         # No offset outlives the poll that confirms it: after a quiet week, ids start again at random.
         offset = None
         while True:
-            if not await self._reception.has_duty(f"{CHANNEL} {self._me.id}"):
+            if not await self._reception.holds_lease(f"{CHANNEL} {self._me.id}"):
                 offset = None
                 on_working()
                 await anyio.sleep(_STANDBY_SECONDS)

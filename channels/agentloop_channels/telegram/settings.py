@@ -4,8 +4,8 @@ import re
 
 from pydantic import SecretStr, field_validator
 
-from agentloop.bus.messenger import AccessSettings
 from agentloop.config.schema import Token, WebAddress
+from agentloop.platform.channel import AccessSettings
 
 
 class TelegramSettings(AccessSettings):

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from agentloop import InboundMessage, Runtime
-from agentloop.bus import pairing
+from agentloop.platform import pairing
 from agentloop.storage.schema import FORMAT_VERSION
 from agentloop.storage.store import open_store
 from agentloop.testing import Hold, MovableClock, ScriptedModel, call

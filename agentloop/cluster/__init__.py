@@ -1,0 +1,1 @@
+"""What only several workers on PostgreSQL need."""

@@ -1,0 +1,1 @@
+"""Decides what runs when: lanes, slots, ticks, recovery and commands."""

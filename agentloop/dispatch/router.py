@@ -1,0 +1,70 @@
+"""Tells commands from ordinary text."""
+
+import difflib
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from agentloop.bus.inbox import Kind
+from agentloop.errors import ConfigError
+
+if TYPE_CHECKING:
+    from agentloop.dispatch.commands import CommandContext
+
+_NAME = "[a-z][a-z0-9_]{0,31}"
+_COMMAND = re.compile(rf"/({_NAME})(?:@\w+)?(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    name: str
+    summary: str
+    run: Callable[["CommandContext"], Awaitable[str]]
+    _: KW_ONLY
+    arguments: str = ""
+    """How `/help` shows its arguments. Empty if it takes none."""
+    priority: bool = False
+    """Run at once, beside whatever the session is doing. Otherwise it waits its turn."""
+    owner_only: bool = False
+    ignores_extra_words: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    command: Command
+    arguments: str
+
+
+class CommandRouter:
+    def __init__(self, commands: Iterable[Command]) -> None:
+        """A later command replaces an earlier one of the same name."""
+        self.commands = {command.name: command for command in commands}
+        for name in self.commands:
+            if not re.fullmatch(_NAME, name):
+                raise ConfigError(
+                    f"{name!r} cannot be a command's name: use up to 32 of a-z, 0-9 and _, with no slash."
+                )
+
+    def kind_of(self, text: str) -> Kind:
+        if (route := self.route(text)) is None:
+            return "message"
+        return "command" if isinstance(route, Invocation) and not route.command.priority else "priority"
+
+    def route(self, text: str) -> Invocation | str | None:
+        """The command that `text` calls, or what to say about a faulty call, or None for ordinary text."""
+        if not (match := _COMMAND.fullmatch(text.strip())):
+            return None
+        name, arguments = match[1].lower(), match[2] or ""
+        command = self.commands.get(name)
+        if "\n" in match[0] and not (command and command.arguments):
+            return None  # A paste that happens to start this way.
+        if command:
+            if arguments and not command.arguments and not command.ignores_extra_words:
+                return f"/{name} takes no arguments, so nothing was done."
+            return Invocation(command, arguments)
+        if len(arguments.split()) > 2:
+            return None  # A sentence, such as "/models folder is empty".
+        if near := difflib.get_close_matches(name, self.commands, n=1, cutoff=0.7):
+            return f"Unknown command /{name}. Did you mean /{near[0]}?"
+        return None if arguments else f"Unknown command /{name}. /help lists the commands."

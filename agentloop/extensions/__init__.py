@@ -1,0 +1,1 @@
+"""The built-in extensions, and what runs any extension."""

@@ -1,0 +1,1 @@
+"""Calls that wait for an owner's approval."""

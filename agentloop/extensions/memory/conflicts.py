@@ -1,0 +1,93 @@
+"""Asks the helper model which related facts a new one contradicts. Only numbers are taken from its answer."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from agentloop.compaction.structured import json_in
+from agentloop.compaction.wording import helper_request
+from agentloop.extensions.memory import facts, search
+from agentloop.extensions.memory.facts import Fact
+from agentloop.extensions.memory.scope import EVERY_PROJECT, is_group, scope_of, space
+from agentloop.providers.model import ModelRequest
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Session
+from agentloop.storage.database import Tx
+from agentloop.storage.workers import Worker
+from agentloop.text import clip
+
+_MOST_RELATED = 6
+_MOST_CHECKS = 3
+_RETRY_SECONDS = 3600
+_SHOWN_TOKENS = 100
+_INSTRUCTION = (
+    "Which of the numbered notes cannot be true together with the new one, or say the same thing? Notes about "
+    'different people or things do not conflict. Answer in JSON, such as {"conflicts": [2]} or {"conflicts": []}.'
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    fact: Fact
+    session: Session
+    related: list[Fact]
+
+    @property
+    def request(self) -> ModelRequest:
+        notes = [f"{number}. {_line(each)}" for number, each in enumerate(self.related, 1)]
+        return helper_request("\n".join([*notes, f"New: {_line(self.fact)}"]), _INSTRUCTION, "facts")
+
+
+def next_due(tx: Tx, worker: Worker, now: float) -> int | None:
+    scope, values = worker.scope("session")
+    sql = f"SELECT id FROM facts WHERE check_at <= ? AND {scope} ORDER BY check_at, id LIMIT 1"
+    found: int | None = tx.value(sql, now, *values)
+    return found
+
+
+def claim(tx: Tx, fact_id: int, project: str, now: float) -> Check | None:
+    """None where there is nothing to ask. Otherwise it falls due again later, unless it is settled first."""
+    sql = "UPDATE facts SET checks = checks + 1, check_at = ? WHERE id = ? AND check_at <= ? RETURNING checks"
+    checks = tx.value(sql, now + _RETRY_SECONDS, fact_id, now)
+    if not (checks and (fact := facts.find(tx, fact_id))):
+        return None
+    session = sessions.find(tx, fact.session)
+    if session and checks <= _MOST_CHECKS and (related := _related(tx, fact, session, fact.project or project, now)):
+        return Check(fact, session, related)
+    _close(tx, fact)
+    return None
+
+
+def settle(tx: Tx, check: Check, answer: str, now: float) -> None:
+    _close(tx, check.fact)
+    found = json_in(answer)
+    numbers = found.get("conflicts") if isinstance(found, dict) else None
+    for number, shown in enumerate(check.related, 1):
+        fact, other = facts.find(tx, check.fact.id), facts.find(tx, shown.id)
+        if isinstance(numbers, list) and str(number) in map(str, numbers) and fact and other:
+            facts.settle_conflict(tx, fact, other, now)
+
+
+def hurry(tx: Tx, now: float) -> None:
+    tx.execute("UPDATE facts SET check_at = ? WHERE check_at > ? AND checks = 0", now, now)
+
+
+def _related(tx: Tx, fact: Fact, session: Session, project: str, now: float) -> list[Fact]:
+    """Those that were stored earlier and share words with it. Facts of one window are taken to agree."""
+    scope = scope_of(tx, session, project)
+    if scope is None or not facts.is_visible(fact, scope):
+        return []
+    spaces = [space(owner, each) for owner in scope.owners for each in (EVERY_PROJECT, project)]
+    matches = search.rank(
+        tx, spaces, search.parse_query(fact.text, datetime.fromtimestamp(now, UTC)), 4 * _MOST_RELATED
+    )
+    earlier = filter(None, (facts.find(tx, each.id) for each in matches if each.id < fact.id))
+    return [each for each in earlier if not each.superseded and not {*each.sources} & {*fact.sources}][:_MOST_RELATED]
+
+
+def _close(tx: Tx, fact: Fact) -> None:
+    tx.execute("UPDATE facts SET check_at = NULL WHERE id = ?", fact.id)
+
+
+def _line(fact: Fact) -> str:
+    speaker = f"(said by {fact.person}) " if is_group(fact.owner) else ""
+    return speaker + clip(" ".join(fact.text.split()), _SHOWN_TOKENS)

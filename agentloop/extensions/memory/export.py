@@ -1,0 +1,94 @@
+"""All that is stored about a person, as JSON."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from agentloop.config import Config
+from agentloop.extensions.memory.facts import Fact
+from agentloop.extensions.memory.footprint import footprint_of
+from agentloop.sessions import attachments, open_threads, summaries, transcript
+from agentloop.sessions import session as sessions
+from agentloop.sessions.records import to_record
+from agentloop.sessions.session import Session
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Tx, marks
+from agentloop.text import iso
+from agentloop.tools.folder import members_folder
+
+Json = dict[str, Any]
+
+
+def fact_record(fact: Fact) -> Json:
+    return asdict(fact) | {"said_at": iso(fact.said_at), "project": fact.project or None}
+
+
+def stored_data(tx: Tx, person: str) -> Json:
+    footprint = footprint_of(tx, person)
+    identities = footprint.identities
+
+    def theirs(table: str, *columns: str) -> list[Json]:
+        rows = tx.rows(f"SELECT * FROM {table} WHERE person IN ({marks(identities)})", *identities)
+        return [{column: row[column] for column in columns} for row in rows]
+
+    children = [sessions.require(tx, key) for each in footprint.sessions for key in sessions.children(tx, each.key)]
+    return {
+        "person": person,
+        "identities": identities,
+        "facts": [fact_record(each) for each in footprint.facts],
+        "open_threads": [
+            {"session": each.session, **asdict(each.thread), "expires_at": iso(each.expires_at)}
+            for each in open_threads.of_people(tx, identities, 0)
+        ],
+        "sessions": [_session(tx, each) for each in (*footprint.sessions, *children)],
+        "groups": [
+            {"key": group.key, "messages": _messages(tx, _without_recalled(messages))}
+            for group, messages in footprint.group_turns
+        ],
+        "cases": theirs("cases", "id", "objective", "approach", "applies_to", "confidence", "status", "outcome"),
+        "patterns": theirs("patterns", "id", "seen", "applies_to", "expected_effect", "confidence"),
+        "offers": theirs("offers", "case_id", "intended_use", "attribution", "compensation", "confirmed_at"),
+        "unanswered": theirs("inbox", "session", "content"),
+        "schedules": theirs("schedules", "session", "prompt", "every_seconds", "cron", "timezone"),
+        "access": theirs("members", "person", "name", "role"),
+        "model_calls": theirs("model_calls", "called_at", "session", "model", "input_tokens", "output_tokens", "cost"),
+    }
+
+
+def own_files(config: Config, identities: Sequence[str]) -> list[Json]:
+    """Those in a member's folder. Links are not followed."""
+    folders = [members_folder(config, each) for each in identities]
+    return [
+        {"path": str(path.relative_to(folder)), "base64": base64.b64encode(path.read_bytes()).decode()}
+        for folder in folders
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and path.resolve().is_relative_to(folder.resolve())
+    ]
+
+
+def _session(tx: Tx, session: Session) -> Json:
+    takes = tx.rows("SELECT messages FROM takes WHERE session_id = ? ORDER BY id", session.id)
+    return {
+        "key": session.key,
+        "messages": _messages(tx, transcript.whole(tx, session.id)),
+        "summaries": [each.text for each in summaries.covering(tx, session.id) if each.text],
+        "other_takes": [json.loads(row["messages"]) for row in takes],
+    }
+
+
+def _without_recalled(messages: Sequence[Message]) -> list[Message]:
+    """What `recall` found in a group is other people's."""
+    return [each for each in messages if not (each.role == "tool" and each.name == "recall")]
+
+
+def _messages(tx: Tx, messages: Sequence[Message]) -> list[Json]:
+    def files(message: Message) -> Json:
+        found = [
+            {"name": each.name, "base64": base64.b64encode(attachments.data_of(tx, each.file_id)).decode()}
+            for each in message.attachments
+        ]
+        return {"files": found} if found else {}
+
+    return [to_record(each) | files(each) for each in messages]

@@ -1,0 +1,78 @@
+"""Memory's part in the loop: its block of the prompt, and its work in the background."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from loguru import logger
+
+from agentloop.background import Background
+from agentloop.bus.inbox import Entry
+from agentloop.context.additions import Feature, PromptAddition
+from agentloop.extensions.memory.service import MemoryService
+from agentloop.extensions.memory.standing import memory_block
+from agentloop.extensions.memory.tools import memory_tools
+from agentloop.sessions import open_threads
+from agentloop.sessions.window import Window
+from agentloop.storage.database import Tx
+from agentloop.tools.tool import Tool
+
+_REST_AFTER_ERROR_SECONDS = 60
+_EXPIRE_EVERY_SECONDS = 3600
+Job = Callable[[], Awaitable[None]]
+
+
+class MemoryExtension(Feature):
+    def __init__(self, memory: MemoryService, jobs: Background) -> None:
+        self._memory = memory
+        self._jobs = jobs
+        self._running: Counter[str] = Counter()
+        self._not_before = {"Expiring open threads": memory.clock.now() + 60}
+
+    def tools(self) -> list[Tool]:
+        return memory_tools(self._memory)
+
+    async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> PromptAddition | None:
+        memory = self._memory
+        block = await memory.db.read(memory_block, window, memory.project, budget, memory.clock.now())
+        return PromptAddition("Memory", standing=block) if block else None
+
+    async def tick(self) -> None:
+        memory, now = self._memory, self._memory.clock.now()
+
+        def look(tx: Tx) -> tuple[bool, bool, bool]:
+            return memory.intake.has_news(tx), memory.flusher.has_due(tx, now), memory.finder.lacks_embeddings(tx)
+
+        has_news, has_due, lacks_embeddings = await memory.db.read(look)
+        if has_news:
+            self._start("Indexing", memory.intake.catch_up)
+        if has_due and not memory.flushes_under_way:
+            self._start("Extracting facts", self._flush, at_once=memory.config.compaction.max_concurrent)
+        if lacks_embeddings:
+            self._start("Embedding", memory.finder.embed)
+        self._start("Expiring open threads", self._expire, rest=_EXPIRE_EVERY_SECONDS)
+
+    def _start(self, what: str, job: Job, *, at_once: int = 1, rest: float = 0) -> None:
+        clock = self._memory.clock
+
+        async def run() -> None:
+            try:
+                await job()
+                self._not_before[what] = clock.now() + rest
+            except Exception:
+                self._not_before[what] = clock.now() + _REST_AFTER_ERROR_SECONDS
+                raise
+            finally:
+                self._running[what] -= 1
+
+        is_resting = clock.is_before(self._not_before.get(what, 0), max(rest, _REST_AFTER_ERROR_SECONDS))
+        if self._running[what] < at_once and not is_resting:
+            self._running[what] += 1
+            self._jobs.start(what, run)
+
+    async def _flush(self) -> None:
+        report = await self._memory.flusher.flush()
+        if report.sent or report.failed:
+            logger.info("Memory: {}", report)
+
+    async def _expire(self) -> None:
+        await self._memory.db.write(open_threads.expire, self._memory.clock.now())

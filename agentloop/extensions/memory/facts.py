@@ -1,0 +1,179 @@
+"""Short statements that outlast their conversation."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from agentloop.errors import NotFoundError, SessionError
+from agentloop.extensions.memory import captures, search
+from agentloop.extensions.memory.gate import FactType, fingerprint
+from agentloop.extensions.memory.scope import EVERY_PROJECT, Scope, is_group, space
+from agentloop.extensions.memory.subjects import subject_of
+from agentloop.sessions import derived, withdrawal
+from agentloop.sessions.transcript import END, Message
+from agentloop.storage.database import Row, Tx, marks
+
+TABLE = "facts"
+_SUPERSEDED = "EXISTS (SELECT 1 FROM supersessions WHERE old_id = facts.id)"
+_SELECT = f"SELECT *, {_SUPERSEDED} AS superseded FROM facts"
+_MOST_IMPORTANT_FIRST = "pinned DESC, (type = 'preference') DESC, id DESC"
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    text: str
+    type: FactType
+    session: str
+    person: str | None
+    """Who said it."""
+    said_at: float
+    sources: tuple[int, ...] = ()
+    """The messages that it came from."""
+    owner: str = ""
+    project: str = EVERY_PROJECT
+    pinned: bool = False
+    superseded: bool = False
+    id: int = 0
+
+
+def add(tx: Tx, scope: Scope, new: Fact, now: float, *, check_at: float | None, rewords: bool = False) -> Fact:
+    """Returns the fact as stored, or the same one if it was known already.
+
+    One that differs only in letter case or a full stop counts as the same. With `rewords`, it is superseded instead.
+    """
+    speaker = f"{new.person} " if is_group(scope.owner) else ""
+    mark = fingerprint([Message("user", speaker + new.text)])
+    words = new.text.casefold().strip(" .")
+    alike = [each for each in _current(tx, scope, "fingerprint = ?", mark) if each.text.casefold().strip(" .") == words]
+    for known in alike:
+        if known.text == new.text or not rewords:
+            return known
+    if (subject := subject_of(new.text)) and not subject.startswith("the "):
+        subject = speaker + subject
+    rivals = _current(tx, scope, "subject = ?", subject) if subject else []
+    project = EVERY_PROJECT if new.type == FactType.preference else scope.project
+    fact_id = tx.value(
+        """INSERT INTO facts (owner, project, type, text, session, person, said_at, message_id, fingerprint, subject,
+           check_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+        *(scope.owner, project, new.type.value, new.text, new.session, new.person, new.said_at),
+        *(min(new.sources, default=None), mark, subject, check_at),
+    )
+    derived.rests_on(tx, TABLE, fact_id, new.sources)
+    _index(tx, stored := replace(new, id=fact_id, owner=scope.owner, project=project))
+    for rival in dict.fromkeys([*alike, *rivals]):
+        settle_conflict(tx, stored, rival, now)
+    return find(tx, fact_id) or stored
+
+
+def settle_conflict(tx: Tx, one: Fact, other: Fact, now: float) -> None:
+    """The one that was said later supersedes the other, and takes over its pin and its reach."""
+    old, new = sorted((one, other), key=lambda fact: (fact.said_at, fact.id))
+    if old.pinned and _is_anothers(old, new):
+        return
+    tx.execute_many(
+        "INSERT INTO supersessions (old_id, new_id) VALUES (?, ?) ON CONFLICT DO NOTHING",
+        [(each, newer) for each in (old.id, *_superseded_by(tx, old.id)) for newer in (new.id, *_newer(tx, new.id))],
+    )
+    # Saying the old thing again is then news, not a repeat.
+    withdrawal.discard(tx, captures.TABLE, derived.resting_on(tx, TABLE, [old.id]).get(captures.TABLE, ()), now)
+    if old.pinned:
+        pin(tx, new.id, True)
+    if old.type == FactType.preference != new.type:
+        tx.execute("UPDATE facts SET type = ?, project = ? WHERE id = ?", old.type.value, EVERY_PROJECT, new.id)
+        _index(tx, replace(new, project=EVERY_PROJECT))
+
+
+def forget(tx: Tx, fact: Fact, now: float) -> None:
+    """With those that it superseded, unless they are another speaker's. Their messages yield no fact again."""
+    older = filter(None, (find(tx, each) for each in _superseded_by(tx, fact.id)))
+    ids = [fact.id, *(each.id for each in older if not _is_anothers(each, fact))]
+    sources = [(source,) for each in ids for source in derived.sources_of(tx, TABLE, each)]
+    tx.execute_many("UPDATE messages SET unwanted = 1 WHERE id = ?", sources)
+    withdrawal.discard(tx, TABLE, ids, now)
+
+
+def pin(tx: Tx, fact_id: int, pinned: bool) -> None:
+    tx.execute("UPDATE facts SET pinned = ? WHERE id = ?", int(pinned), fact_id)
+
+
+def find(tx: Tx, fact_id: int) -> Fact | None:
+    row = tx.row(f"{_SELECT} WHERE id = ?", min(fact_id, END))
+    return _fact(tx, row) if row else None
+
+
+def in_scope(tx: Tx, scope: Scope, limit: int = END) -> list[Fact]:
+    """The current ones, the most important first. Each names only the first of its sources."""
+    return _current(tx, scope, f"1 = 1 ORDER BY {_MOST_IMPORTANT_FIRST} LIMIT ?", limit)
+
+
+def belonging_to(tx: Tx, scope: Scope) -> list[Fact]:
+    """A person's own in every project, and those that they said in groups. Superseded ones are included."""
+    sql = f"{_SELECT} WHERE owner IN ({marks(scope.owners)}) OR person IN ({marks(scope.people)}) ORDER BY id"
+    return [_fact(tx, row) for row in tx.rows(sql, *scope.owners, *scope.people)]
+
+
+def everyones(tx: Tx) -> list[Fact]:
+    return [_fact(tx, row) for row in tx.rows(f"{_SELECT} ORDER BY id")]
+
+
+def is_visible(fact: Fact, scope: Scope) -> bool:
+    return fact.owner in scope.owners and fact.project in (EVERY_PROJECT, scope.project) and not fact.superseded
+
+
+def named(known: Collection[Fact], wanted: str) -> Fact:
+    """By its number, or else by words of its text."""
+    if not (found := _matching(known, wanted)):
+        raise NotFoundError("No fact here matches that.")
+    if len(found) > 1:
+        raise SessionError(f"Several facts match. Name one: {', '.join(f'#{each.id}' for each in found[:20])}.")
+    return found[0]
+
+
+def _matching(known: Collection[Fact], wanted: str) -> list[Fact]:
+    wanted = " ".join(wanted.casefold().split())
+    if (number := wanted.lstrip("#")).isdecimal() and (len(number) < 4 or number != wanted):
+        return [each for each in known if str(each.id) == number]
+    exact = [each for each in known if wanted in (str(each.id), " ".join(each.text.casefold().split()))]
+    return exact or [each for each in known if wanted and wanted in " ".join(each.text.casefold().split())]
+
+
+def _current(tx: Tx, scope: Scope, rest: str, *values: object) -> list[Fact]:
+    sql = f"{_SELECT} WHERE owner IN ({marks(scope.owners)}) AND project IN (?, ?) AND NOT {_SUPERSEDED} AND {rest}"
+    rows = tx.rows(sql, *scope.owners, EVERY_PROJECT, scope.project, *values)
+    return [_with_sources(row, [*filter(None, [row["message_id"]])]) for row in rows]
+
+
+def _is_anothers(one: Fact, other: Fact) -> bool:
+    return is_group(one.owner) and one.person != other.person
+
+
+def _superseded_by(tx: Tx, fact_id: int) -> list[int]:
+    return [row["old_id"] for row in tx.rows("SELECT old_id FROM supersessions WHERE new_id = ?", fact_id)]
+
+
+def _newer(tx: Tx, fact_id: int) -> list[int]:
+    return [row["new_id"] for row in tx.rows("SELECT new_id FROM supersessions WHERE old_id = ?", fact_id)]
+
+
+def _index(tx: Tx, fact: Fact) -> None:
+    document = search.Document("fact", fact.id, space(fact.owner, fact.project), None, fact.text, None, fact.said_at)
+    search.add(tx, [search.analyse(document)])
+
+
+def _fact(tx: Tx, row: Row) -> Fact:
+    return _with_sources(row, derived.sources_of(tx, TABLE, row["id"]))
+
+
+def _with_sources(row: Row, sources: Sequence[int]) -> Fact:
+    return Fact(
+        text=row["text"],
+        type=FactType(row["type"]),
+        session=row["session"],
+        person=row["person"],
+        said_at=row["said_at"],
+        sources=tuple(sources),
+        owner=row["owner"],
+        project=row["project"],
+        pinned=bool(row["pinned"]),
+        superseded=bool(row["superseded"]),
+        id=row["id"],
+    )

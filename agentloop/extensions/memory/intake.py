@@ -1,0 +1,175 @@
+"""Takes note of finished turns and new summaries: indexes them, and has the gate judge them. No model is called."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import anyio
+from loguru import logger
+
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.extensions.memory import captures, search
+from agentloop.extensions.memory.captures import Flag
+from agentloop.extensions.memory.gate import FactType, Level, is_english, judge, screened
+from agentloop.extensions.memory.scope import file_under_owner, space
+from agentloop.sessions import derived, summaries, transcript
+from agentloop.sessions import session as sessions
+from agentloop.sessions.derived import MESSAGES, SUMMARIES
+from agentloop.sessions.session import Session
+from agentloop.sessions.summaries import Summary
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.workers import Worker
+
+MEMORY_TOOLS = ("recall", "remember", "forget", "experience")
+_MOST_MESSAGES, _MOST_SUMMARIES, _MOST_CHARACTERS = 100, 4, 200_000
+_IS_RUNNING = "EXISTS (SELECT 1 FROM inbox WHERE session = s.key AND turn = noted.turn)"
+Condition = tuple[str, Sequence[str]]
+"""On the sessions `s`, with its values."""
+
+
+@dataclass(slots=True)
+class _News:
+    session: Session
+    messages: list[Message] = field(default_factory=list)
+    turns: dict[int, list[Message]] = field(default_factory=dict)
+    blocks: list[tuple[Summary, list[Message]]] = field(default_factory=list)
+    documents: list[search.Analysed] = field(default_factory=list)
+    flags: list[Flag] = field(default_factory=list)
+
+
+class Intake:
+    def __init__(self, db: Database, worker: Worker, config: Config, clock: Clock) -> None:
+        self._db = db
+        self._ours: Condition = worker.scope("s.key")
+        self._project = config.project
+        self._level: Level | None = None if config.memory.capture == "off" else config.memory.capture
+        self._clock = clock
+
+    async def warm_up(self) -> None:
+        """The gate compiles its rules on first use, which slows the whole process for a fifth of a second."""
+        if self._level:
+            await anyio.to_thread.run_sync(judge, [Message("user", "Hello"), Message("assistant", "OK")], self._level)
+
+    def has_news(self, tx: Tx) -> bool:
+        return any(_unnoted(tx, table, self._ours, 1) for table in (MESSAGES, SUMMARIES))
+
+    async def catch_up(self, condition: Condition | None = None) -> None:
+        while await self.note_some(condition):
+            await anyio.lowlevel.checkpoint()
+
+    async def note_some(self, condition: Condition | None = None) -> bool:
+        """One batch. False if there was nothing to note."""
+        if batch := await self._db.read(_read, condition or self._ours):
+            await anyio.to_thread.run_sync(self._study, batch)
+            await self._db.write(self._store, batch, self._clock.now())
+        return bool(batch)
+
+    def _study(self, batch: Sequence[_News]) -> None:
+        for news in batch:
+            if news.session.parent:
+                continue
+            news.documents = [search.analyse(each) for each in _documents(news)]
+            if self._level:
+                flags = [_flag_turn(turn, self._level, news.session) for turn in news.turns.values()]
+                flags += [_flag_other_languages(messages) for _, messages in news.blocks]
+                news.flags = [*filter(None, flags)]
+
+    def _store(self, tx: Tx, batch: Sequence[_News], now: float) -> None:
+        """What has changed since it was read stays unnoted."""
+        for news in batch:
+            if derived.edition(tx, news.session.id) != news.session.edition:
+                continue
+            fresh = {("message", each.id) for each in news.messages if _mark(tx, MESSAGES, each.id)}
+            fresh |= {("summary", each.id) for each, _ in news.blocks if _mark(tx, SUMMARIES, each.id)}
+            if documents := [each for each in news.documents if (each.document.kind, each.document.id) in fresh]:
+                filed = space(file_under_owner(tx, news.session))
+                search.add(tx, [replace(each, document=replace(each.document, space=filed)) for each in documents])
+            for flag in news.flags if fresh else ():
+                captures.add(tx, news.session, self._project, flag, now)
+
+
+def _unnoted(tx: Tx, table: str, condition: Condition, limit: int) -> Sequence[Row]:
+    finished = f"NOT {_IS_RUNNING}" if table == MESSAGES else "1 = 1"
+    return tx.rows(
+        f"""SELECT noted.id, noted.session_id FROM {table} noted CROSS JOIN sessions s
+            WHERE noted.noted = 0 AND s.id = noted.session_id AND s.is_temporary = 0 AND {finished} AND {condition[0]}
+            ORDER BY noted.session_id, noted.id LIMIT ?""",
+        *(*condition[1], limit),
+    )
+
+
+def _mark(tx: Tx, table: str, row_id: int) -> bool:
+    return bool(tx.execute(f"UPDATE {table} SET noted = 1 WHERE id = ? AND noted = 0", row_id))
+
+
+def _read(tx: Tx, condition: Condition) -> list[_News]:
+    batch: dict[int, _News] = {}
+
+    def news_of(session_id: int) -> _News:
+        if session_id not in batch and (session := sessions.by_id(tx, session_id)):
+            batch[session_id] = _News(session)
+        return batch[session_id]
+
+    room = _MOST_CHARACTERS
+    for row in _unnoted(tx, MESSAGES, condition, _MOST_MESSAGES):
+        if room > 0 and (message := transcript.find(tx, row["session_id"], row["id"])):
+            (news := news_of(row["session_id"])).messages.append(message)
+            room -= len(message.content)
+            if _is_spoken(message) and message.turn not in news.turns:
+                news.turns[message.turn] = transcript.turn_of(tx, news.session.id, message)
+    for row in _unnoted(tx, SUMMARIES, condition, _MOST_SUMMARIES):
+        if summary := summaries.find(tx, row["id"]):
+            is_written = summary.kind in ("summary", "nothing")
+            covered = transcript.between(tx, row["session_id"], summary.first_id, summary.last_id) if is_written else []
+            news_of(row["session_id"]).blocks.append((summary, covered))
+    return list(batch.values())
+
+
+def _documents(news: _News) -> Iterator[search.Document]:
+    """Their space is filled in when they are stored."""
+    for message in news.messages:
+        is_copy = message.role == "tool" and message.name in MEMORY_TOOLS
+        if message.text.strip() and not is_copy and message.set_aside != "silent":
+            speaker = None if message.role == "tool" or message.automatic else message.name
+            yield search.Document("message", message.id, "", news.session.id, message.text, speaker, message.timestamp)
+    for summary, covered in news.blocks:
+        if summary.kind == "summary" and covered:
+            yield search.Document("summary", summary.id, "", news.session.id, summary.text, None, covered[-1].timestamp)
+
+
+def _is_spoken(message: Message) -> bool:
+    """Imported messages have no person, and so cost no call."""
+    return message.role == "user" and message.person is not None and not message.automatic
+
+
+def _was_handled(turn: Sequence[Message]) -> bool:
+    """The model has stored it already, or the person has had it forgotten."""
+    return any(each.unwanted or (each.succeeded and each.name == "remember") for each in turn)
+
+
+def _asked_to_forget(turn: Sequence[Message]) -> bool:
+    return any(each.role == "tool" and each.name == "forget" for each in turn)
+
+
+def _flag_turn(turn: Sequence[Message], level: Level, session: Session) -> Flag | None:
+    if _was_handled(turn):
+        return None
+    verdict = judge(turn, level)
+    logger.trace("Turn {} of {!r}: the gate says {}, {}", turn[0].turn, session.key, verdict.action, verdict.reason)
+    if verdict.action != "flag" or (_asked_to_forget(turn) and verdict.type != FactType.correction):
+        return None
+    return Flag(verdict.type, turn, verdict.window)
+
+
+def _flag_other_languages(messages: Sequence[Message]) -> Flag | None:
+    turns = [list(turn) for _, turn in itertools.groupby(messages, lambda message: message.turn)]
+    unread = {
+        turn[0].turn
+        for turn in turns
+        if not (_was_handled(turn) or _asked_to_forget(turn))
+        and any(_is_spoken(each) and not is_english(each.content) for each in turn)
+    }
+    window = [each for each in screened(messages) if each.turn in unread] if unread else []
+    return Flag(None, messages, window) if any(each.role == "user" for each in window) else None

@@ -1,0 +1,73 @@
+"""A query, analysed. No character has a special meaning, so any text is valid."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from agentloop.extensions.memory.search.dates import Period, periods_in
+from agentloop.extensions.memory.search.english import STOP_WORDS
+from agentloop.extensions.memory.search.terms import fold, name_terms, tokens
+
+_MOST_CHARACTERS = 4_000
+_MOST_TERMS = 64
+_PIECE_WEIGHT = 0.3
+_ASKS_WHEN = re.compile(r"^\W*when\b|\bhow long\b|\b(?:what|which) (?:year|month|week|day|date|time)\b")
+
+
+@dataclass(frozen=True, slots=True)
+class QueryTerm:
+    term: int
+    weight: float
+    place: int
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A word of the query that would name a speaker, if there is one of that name."""
+
+    said_by: int
+    mentions: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    model: int
+    values: bytes
+    """One signed byte for each dimension."""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    terms: tuple[QueryTerm, ...]
+    names: tuple[Name, ...]
+    periods: tuple[Period, ...]
+    asks_when: bool
+    vector: Vector | None
+
+
+def parse_query(text: str, now: datetime, vector: Vector | None = None) -> Query:
+    """`now` gives the time zone of dates, and the meaning of "yesterday". `vector` is the embedding of `text`."""
+    text = text[:_MOST_CHARACTERS]
+    folded = fold(text)[:_MOST_CHARACTERS]
+    return Query(_terms(folded), _names(text), periods_in(folded, now), bool(_ASKS_WHEN.search(folded)), vector)
+
+
+def _terms(folded: str) -> tuple[QueryTerm, ...]:
+    found = list(tokens(folded))
+    terms: dict[int, QueryTerm] = {}
+    place = 0
+    for token in [token for token in found if token.role != "stop"] or found:
+        terms.setdefault(token.term, QueryTerm(token.term, _PIECE_WEIGHT if token.role == "piece" else 1, place))
+        place += token.advances
+    return tuple(terms.values())[:_MOST_TERMS]
+
+
+def _names(text: str) -> tuple[Name, ...]:
+    names: dict[int, Name] = {}
+    for at, word in enumerate(re.findall(r"[^\s'\u2019]+", text)[:_MOST_TERMS]):
+        folded = fold(word)
+        if folded not in STOP_WORDS or (at and word.istitle()):
+            said_by = name_terms(folded)
+            mentions = frozenset(token.term for token in tokens(folded) if len(said_by) == 1)
+            names |= {term: Name(term, mentions) for term in said_by}
+    return tuple(names.values())[:_MOST_TERMS]

@@ -1,0 +1,1 @@
+"""Prompts that come back at a set time."""

@@ -1,0 +1,52 @@
+"""The `schedule` tool."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agentloop.clock import Clock
+from agentloop.errors import ToolError
+from agentloop.extensions.schedules import schedules
+from agentloop.extensions.schedules.schedules import Schedule
+from agentloop.extensions.schedules.timing import Timing
+from agentloop.storage.database import Database
+from agentloop.text import clean
+from agentloop.tools.context import Context
+
+_FURTHEST_MINUTES = 10 * 366 * 24 * 60
+
+
+class ScheduleTool:
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+
+    async def schedule(
+        self,
+        ctx: Context,
+        action: Literal["add", "list", "cancel"] = "add",
+        prompt: str = "",
+        at: str | None = None,
+        in_minutes: Annotated[float, Field(gt=0, le=_FURTHEST_MINUTES)] | None = None,
+        every_minutes: Annotated[float, Field(ge=1, le=_FURTHEST_MINUTES)] | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        id: int | None = None,
+    ) -> str:
+        """Have a prompt sent to you later in this chat. To add, give one of: at (ISO 8601), in_minutes, every_minutes,
+        cron. timezone is an IANA name. To cancel, give id."""
+        if action == "list":
+            return await self._db.read(schedules.listing, ctx.session)
+        if action == "cancel":
+            return await self._db.write(schedules.cancel, ctx.session, id or 0, ctx.person, ctx.role)
+        if not prompt.strip() or sum(map(bool, (at, in_minutes, every_minutes, cron))) != 1:
+            raise ToolError("give a prompt, and exactly one of at, in_minutes, every_minutes and cron.")
+        timing, now = Timing(every_minutes and every_minutes * 60, cron or None, timezone or None), self._clock.now()
+        first = timing.read(at) if at else now + in_minutes * 60 if in_minutes else timing.after(now, now)
+        if first is None or not now < first <= now + _FURTHEST_MINUTES * 60:
+            raise ToolError("that time is in the past, or over ten years away.")
+        when = timing.describe(first)
+        added = await self._db.write(
+            schedules.add, Schedule(ctx.session, ctx.person, ctx.role, clean(prompt), timing, first)
+        )
+        return f"Added schedule {added.id}: {when}."

@@ -1,0 +1,132 @@
+"""Stored schedules, and their firing."""
+
+from dataclasses import dataclass
+
+from agentloop.bus import chats, inbox
+from agentloop.bus.inbox import Entry
+from agentloop.compaction.wording import NOTHING
+from agentloop.config import Role
+from agentloop.config.schema import LimitSettings
+from agentloop.errors import SessionError, ToolError
+from agentloop.extensions.schedules.timing import Timing
+from agentloop.logs import log_failure
+from agentloop.platform import members
+from agentloop.sessions import limits
+from agentloop.sessions import session as sessions
+from agentloop.storage.database import Row, Tx
+from agentloop.storage.workers import Worker
+from agentloop.text import clip
+
+_MOST_PER_PERSON = 20
+_MOST_PER_TICK = 200
+_INSTRUCTION = f"Do it now. If there is nothing to say, answer {NOTHING}."
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    session: str
+    person: str
+    role: Role
+    prompt: str
+    timing: Timing
+    next_at: float
+    id: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.id}: {self.timing.describe(self.next_at)}: {clip(' '.join(self.prompt.split()), 40)}"
+
+
+def add(tx: Tx, new: Schedule) -> Schedule:
+    if inbox.running_turn(tx, new.session).schedule_id is not None:
+        raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
+    if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= _MOST_PER_PERSON:
+        raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
+    return insert(tx, new)
+
+
+def insert(tx: Tx, new: Schedule) -> Schedule:
+    timing = new.timing
+    (row,) = tx.rows(
+        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        *(
+            new.session,
+            new.person,
+            new.role,
+            new.prompt,
+            timing.every_seconds,
+            timing.cron,
+            timing.timezone,
+            new.next_at,
+        ),
+    )
+    return from_row(row)
+
+
+def listing(tx: Tx, session: str) -> str:
+    rows = tx.rows("SELECT * FROM schedules WHERE session = ? ORDER BY id", session)
+    return "\n".join(str(from_row(row)) for row in rows) or "This chat has no schedules."
+
+
+def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:
+    row = tx.row("SELECT * FROM schedules WHERE id = ?", number) if abs(number) < 2**63 else None
+    if row is None or (row["session"] != session and role != "owner"):
+        raise SessionError(f"This chat has no schedule {number}.")
+    if role != "owner" and row["person"] != person:
+        raise SessionError("Only its creator or an owner can cancel that schedule.")
+    remove(tx, number)
+    return f"Cancelled schedule {number}."
+
+
+def remove(tx: Tx, number: int) -> bool:
+    return bool(tx.execute("DELETE FROM schedules WHERE id = ?", number))
+
+
+def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
+    scope, values = worker.scope("session")
+    sql = f"SELECT * FROM schedules WHERE next_at <= ? AND {scope} ORDER BY next_at LIMIT ?"
+    return [from_row(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
+
+
+def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None:
+    """The message is stored and the schedule moved on in one commit, so each firing happens once."""
+    for each in due(tx, worker, now):
+        # Over a limit it fires once, so that the chat is told, and then rests until the limit resets.
+        limit = limits.exhausted(tx, allowed, each.person, now)
+        _move_on(tx, each, max(now, limit.resets_at - 1) if limit else now)
+        role = members.role_of(tx, each.person, each.role)
+        closed = chats.is_closed(tx, sessions.require(tx, each.session).address)
+        if role is None or closed or inbox.has_firing(tx, each.session, each.id):
+            continue
+        text = f"Scheduled task {each.id} is due. {_INSTRUCTION}\n\n{each.prompt}"
+        entry = Entry(
+            each.session,
+            "message",
+            each.person,
+            each.role if role == "owner" else "member",
+            text,
+            now,
+            worker.keeper,
+            "schedule",
+            automatic=True,
+            schedule_id=each.id,
+        )
+        inbox.add(tx, entry)
+
+
+def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
+    try:
+        next_at = schedule.timing.after(schedule.next_at, now)
+    except ToolError as error:
+        # Its time zone is missing from this machine. That must not stop the other schedules.
+        log_failure(f"The next time of schedule {schedule.id} is unknown, so it fires again in a day", error)
+        next_at = now + 86_400
+    if next_at is None:
+        remove(tx, schedule.id)
+    else:
+        tx.execute("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, schedule.id)
+
+
+def from_row(row: Row) -> Schedule:
+    timing = Timing(row["every_seconds"], row["cron"], row["timezone"])
+    return Schedule(row["session"], row["person"], row["role"], row["prompt"], timing, row["next_at"], row["id"])

@@ -1,0 +1,116 @@
+"""Background tasks. Each is one turn in a session of its own, so it is as durable as any other turn."""
+
+import uuid
+from dataclasses import dataclass, replace
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.bus.inner import InnerBus
+from agentloop.bus.messages import Outcome, Reply
+from agentloop.clock import Clock
+from agentloop.errors import ToolError
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.sessions.session import CHILD_CHANNEL, Address
+from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.workers import Worker
+from agentloop.text import clean, clip
+from agentloop.tools.context import Context
+
+_MOST_UNFINISHED = 8
+_MOST_PER_MESSAGE = 12
+_LISTED = 20
+_INSTRUCTIONS = (
+    "You are a subagent. Nobody can answer your questions. Do the task, and end with a report of the result."
+)
+_OUTCOMES = {Outcome.ANSWERED: "completed", Outcome.STOPPED: "cancelled"}
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: int
+    session: str
+    person: str
+    task: str
+    outcome: str | None
+    """`completed`, `cancelled`, `incomplete` or `failed`; None while it runs."""
+
+
+class SpawnTool:
+    def __init__(self, db: Database, worker: Worker, bus: InnerBus, clock: Clock) -> None:
+        self._db = db
+        self._worker = worker
+        self._bus = bus
+        self._clock = clock
+
+    async def spawn(self, ctx: Context, task: str) -> str:
+        """Hand a task to a background subagent. It sees nothing of this chat, so say all that it needs."""
+        if not task.strip():
+            raise ToolError("the task is empty.")
+        number, entry = await self._db.write(_start, ctx, clean(task), self._worker, self._clock.now())
+        self._bus.announce(entry)
+        return f"Task {number} has started. Its result will come as a later message; do not wait for it."
+
+
+def _start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple[int, Entry]:
+    asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
+    address = Address(CHILD_CHANNEL, uuid.uuid4().hex)
+    entry = replace(_following(asking, address.key, task, worker, now), person=ctx.person)
+    if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", entry.origin_id) >= _MOST_PER_MESSAGE:
+        raise ToolError(f"one message can set off {_MOST_PER_MESSAGE} tasks in all. Report to the user.")
+    if len(unfinished(tx, parent.key)) >= _MOST_UNFINISHED:
+        raise ToolError(f"this chat has {_MOST_UNFINISHED} tasks running already.")
+    session = sessions.create(tx, address, now, instructions=_INSTRUCTIONS)
+    sessions.make_child(tx, session, parent)
+    sql = """INSERT INTO tasks (parent, session, person, task, origin_id, message_id) VALUES (?, ?, ?, ?, ?, ?)
+             RETURNING id"""
+    reply = transcript.calling(tx, parent.id)[-1]
+    number = tx.value(sql, parent.key, session.key, ctx.person, task, entry.origin_id, reply.id)
+    return number, inbox.add(tx, entry)
+
+
+def report_back(tx: Tx, entry: Entry, reply: Reply, worker: Worker, now: float) -> Entry:
+    """Within the commit that ends a subagent's turn, which is why its result returns exactly once."""
+    outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
+    (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
+    text = f"Task {row['id']} ({clip(row['task'], 60)}): {outcome}."
+    text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
+    # A cancelled task is noted in the transcript, and costs no model call.
+    result = replace(
+        _following(entry, row["parent"], text, worker, now),
+        name="subagent",
+        automatic=True,
+        stopped_by=entry.stopped_by,
+    )
+    inbox.remove(tx, entry)
+    return inbox.add(tx, result)
+
+
+def unfinished(tx: Tx, parent: str) -> list[Task]:
+    return [
+        _task(row) for row in tx.rows("SELECT * FROM tasks WHERE parent = ? AND outcome IS NULL ORDER BY id", parent)
+    ]
+
+
+def recent(tx: Tx, parent: str) -> list[Task]:
+    sql = "SELECT * FROM tasks WHERE parent = ? ORDER BY outcome IS NULL DESC, id DESC LIMIT ?"
+    return [_task(row) for row in tx.rows(sql, parent, _LISTED)]
+
+
+def _following(entry: Entry, session: str, content: str, worker: Worker, now: float) -> Entry:
+    """A new entry with the same person, rights and origin."""
+    return Entry(
+        session=session,
+        kind="message",
+        person=entry.person,
+        role=entry.role,
+        content=content,
+        received_at=now,
+        worker=worker.id if worker.keeps_requests else worker.keeper,
+        origin_id=entry.origin_id or entry.id,
+        schedule_id=entry.schedule_id,
+    )
+
+
+def _task(row: Row) -> Task:
+    return Task(row["id"], row["session"], row["person"], row["task"], row["outcome"])

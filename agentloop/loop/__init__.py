@@ -1,1 +1,0 @@
-"""From a stored message to its reply: lanes, ticks, turns and commands."""

@@ -1,0 +1,23 @@
+"""What the process around a runtime is like. The defaults describe someone else's program."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+class Restarter(Protocol):
+    def check(self) -> None:
+        """Raise an `AgentLoopError` if the process would not come back."""
+
+    def restart(self) -> None: ...
+
+
+@dataclass(slots=True)
+class ProcessMode:
+    embedded: bool = True
+    """File, shell and web tools are then offered only where the policy names them."""
+    only_session: str | None = None
+    """Keep to this session of a shared store, and its subagents."""
+    unattended: bool = False
+    """Nobody can answer a request for approval."""
+    restarter: Restarter | None = None
+    """Without one, `/restart` is declined."""

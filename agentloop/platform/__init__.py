@@ -1,0 +1,1 @@
+"""What the channels of chat platforms are built on."""

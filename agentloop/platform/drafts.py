@@ -1,0 +1,183 @@
+"""A running turn, shown by editing one message. The reply takes that message's place, after a crash too."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from agentloop.bus import chats, inbox, outbox
+from agentloop.bus.messages import OutboundMessage, Receipt, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+from agentloop.clock import Clock
+from agentloop.platform.channel import PlatformChannel, RefusedError
+from agentloop.sessions.session import Address
+from agentloop.storage.database import Database, Tx, write_until_stored
+from agentloop.text import clean
+
+_FIRST_LOOK_SECONDS = 0.5  # A quick reply needs no draft.
+_TYPING_SECONDS = 4
+_UNFINISHED = " …"
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    entry_id: int
+    chat_id: str
+    handle: str
+    has_text: bool
+
+
+@dataclass(slots=True)
+class _Progress:
+    about: Receipt
+    due_at: float
+    pieces: list[str] = field(default_factory=list)
+    tools: Counter[str] = field(default_factory=Counter)
+    after_tools: bool = False
+    changed: bool = False
+    shown: str = ""
+    typing_until: float = 0
+
+    def note(self, event: TurnEvent) -> None:
+        match event:
+            case TextDelta(text):
+                if self.after_tools:
+                    self.pieces, self.after_tools = [], False
+                self.pieces.append(text)
+            case TextReset():
+                self.pieces = []
+            case ToolStarted(name):
+                self.tools[name] += 1
+                self.after_tools = True
+            case ToolFinished(name):
+                self.tools -= Counter([name])
+        self.changed = True
+
+    def render(self, channel: PlatformChannel) -> str:
+        """Tools are shown by name alone, since their arguments are not for everyone in a group."""
+        text = clean("".join(self.pieces)).strip()
+        if not self.tools:
+            return text and channel.split(text + _UNFINISHED)[0]
+        using = f"Using {', '.join(f'`{name[:64]}`' for name in self.tools)}{_UNFINISHED}"
+        whole, rest = channel.split(f"{text}\n\n{using}".strip())
+        return channel.split(using)[0] if rest else whole
+
+
+class Drafts:
+    """Delivery calls `update` and `make_way` between a session's messages, so edits and sends never race."""
+
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+        self._running: dict[str, _Progress] = {}
+
+    @contextmanager
+    def showing(self, about: Receipt) -> Iterator[None]:
+        self._running[about.address.key] = _Progress(about, self._clock.now() + _FIRST_LOOK_SECONDS)
+        try:
+            yield
+        finally:
+            del self._running[about.address.key]
+
+    def note(self, about: Receipt, event: TurnEvent) -> None:
+        if (progress := self._running.get(about.address.key)) and progress.about.id == about.id:
+            progress.note(event)
+
+    def address_of(self, session: str) -> Address | None:
+        return progress.about.address if (progress := self._running.get(session)) else None
+
+    def due_sessions(self) -> list[str]:
+        now = self._clock.now()
+        return [
+            session
+            for session, each in self._running.items()
+            if each.due_at <= now and (each.changed or (not each.shown and each.typing_until <= now))
+        ]
+
+    async def make_way(self, session: str, reply_to: int | None, channel: PlatformChannel) -> Draft | None:
+        """The draft that a reply replaces. Any other goes, so that the chat stays in order."""
+        draft = await self._db.read(_find, session)
+        if draft is None or draft.entry_id == reply_to:
+            return draft
+        # What a stopped turn had written stays readable.
+        abandoned = await self._db.read(_is_abandoned, session, draft)
+        if not (abandoned and draft.has_text):
+            await _delete(draft, channel)
+        await self._db.write(forget, session)
+        if progress := self._running.get(session):
+            progress.shown, progress.changed = "", True
+        return None
+
+    async def update(self, session: str, channel: PlatformChannel) -> None:
+        now = self._clock.now()
+        if draft := await self._db.read(_find, session):
+            abandoned = await self._db.read(_is_abandoned, session, draft)
+            draft = await self.make_way(session, None, channel) if abandoned else draft
+        if (progress := self._running.get(session)) is None or progress.due_at > now:
+            return
+        about = progress.about
+        busy = [
+            each.about.address.chat_id for each in self._running.values() if each.about.address.channel == channel.name
+        ]
+        progress.due_at = now + channel.edit_seconds(about.address, busy.count(about.address.chat_id), len(busy))
+        address = await self._db.read(_free_address, about.address, now)
+        if address is None or self._running.get(session) is not progress:
+            return
+        progress.changed = False
+        if (text := progress.render(channel)) and text != progress.shown:
+            has_text, message = not progress.tools, OutboundMessage.to(address, text)
+            if draft and draft.chat_id == address.chat_id:
+                await channel.edit(handle := draft.handle, message)
+            else:
+                handle = await channel.post(message)
+            if (shown := Draft(about.id, address.chat_id, handle, has_text)) != draft:
+                await write_until_stored(self._db, lambda tx: _save(tx, session, shown))
+            progress.shown = text
+        elif not progress.shown and progress.typing_until <= now:
+            progress.typing_until, progress.due_at = now + _TYPING_SECONDS, now + _FIRST_LOOK_SECONDS
+            await channel.show_typing(address)
+
+
+async def put(draft: Draft | None, message: OutboundMessage, channel: PlatformChannel) -> None:
+    """Show a reply in its draft's place, or as a new message if the draft cannot be edited."""
+    if draft and draft.chat_id == message.chat_id:
+        with suppress(RefusedError):
+            await channel.edit(draft.handle, message)
+            return
+        await _delete(draft, channel)
+    await channel.post(message)
+
+
+async def _delete(draft: Draft, channel: PlatformChannel) -> None:
+    with suppress(RefusedError):
+        await channel.delete(draft.handle, Address(channel.name, draft.chat_id))
+
+
+def give_up(tx: Tx, session: str) -> None:
+    """An edit that got no answer may yet land, and overwrite the reply. So the draft is deleted instead."""
+    tx.execute("UPDATE drafts SET entry_id = 0, has_text = 0 WHERE session = ?", session)
+
+
+def forget(tx: Tx, session: str) -> None:
+    tx.execute("DELETE FROM drafts WHERE session = ?", session)
+
+
+def _find(tx: Tx, session: str) -> Draft | None:
+    row = tx.row("SELECT * FROM drafts WHERE session = ?", session)
+    return Draft(row["entry_id"], row["chat_id"], row["handle"], bool(row["has_text"])) if row else None
+
+
+def _save(tx: Tx, session: str, draft: Draft) -> None:
+    forget(tx, session)
+    sql = "INSERT INTO drafts (session, entry_id, chat_id, handle, has_text) VALUES (?, ?, ?, ?, ?)"
+    tx.execute(sql, session, draft.entry_id, draft.chat_id, draft.handle, int(draft.has_text))
+
+
+def _is_abandoned(tx: Tx, session: str, draft: Draft) -> bool:
+    """Its turn has ended with no reply."""
+    return not (inbox.holds(tx, draft.entry_id) or outbox.has_reply(tx, session, draft.entry_id))
+
+
+def _free_address(tx: Tx, address: Address, now: float) -> Address | None:
+    """Where to show a draft, unless the chat is closed, must wait, or is still owed a message."""
+    busy = chats.is_closed(tx, address) or chats.is_paused(tx, address, now) or outbox.waiting(tx, address.key) > 0
+    return None if busy else chats.on_platform(tx, address)

@@ -1,0 +1,55 @@
+"""Puts the built-in tools together with those of features and of a program."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import anyio
+
+from agentloop.bus.inner import InnerBus
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.extensions.schedules.extension import ScheduleTool
+from agentloop.extensions.subagents.subagents import SpawnTool
+from agentloop.storage.database import Database
+from agentloop.storage.workers import Worker
+from agentloop.tools.files import FileTools
+from agentloop.tools.folder import owners_folder
+from agentloop.tools.mcp import McpServer
+from agentloop.tools.policy import Policy, ToolGroup
+from agentloop.tools.registry import ToolRegistry
+from agentloop.tools.secrets import Secrets
+from agentloop.tools.shell import ShellTool
+from agentloop.tools.skills import Library
+from agentloop.tools.tool import Tool
+from agentloop.tools.transfers import TransferTools
+
+_MOST_PAGES_CONVERTED_AT_ONCE = 4
+
+
+def build_registry(
+    config: Config, db: Database, worker: Worker, bus: InnerBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
+) -> ToolRegistry:
+    conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
+
+    async def web_fetch(url: str) -> str:
+        """Get the readable text of a web page."""
+        pages = await anyio.to_thread.run_sync(import_module, "agentloop.tools.pages")
+        return str(await pages.fetch(url, config.web_fetch, conversions))
+
+    secrets = Secrets(config)
+    files, transfers, library = FileTools(config, secrets), TransferTools(config, db), Library(owners_folder(config))
+    groups: dict[ToolGroup, list[Callable[..., Any]]] = {
+        ToolGroup.TRANSFERS: [transfers.send_file, transfers.save_attachment],
+        ToolGroup.SHELL: [ShellTool(config).shell],
+        ToolGroup.WEB: [web_fetch],
+        ToolGroup.BACKGROUND: [SpawnTool(db, worker, bus, clock).spawn, ScheduleTool(db, clock).schedule],
+        ToolGroup.SKILLS: [library.load_skill],
+    }
+    built_in = [
+        *files.tools(),
+        *(Tool(function, group) for group, functions in groups.items() for function in functions),
+    ]
+    servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
+    policy = Policy(config.tools, embedded=embedded)
+    return ToolRegistry([*built_in, *own], servers, library, policy, secrets, bus.reception.channels)

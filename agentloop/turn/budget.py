@@ -1,0 +1,70 @@
+"""Makes a turn's request fit, without waiting for any model."""
+
+from dataclasses import replace
+
+from agentloop.admin.parts import Parts
+from agentloop.compaction import ladder
+from agentloop.compaction.ladder import Load
+from agentloop.context.prompt import PromptBuilder
+from agentloop.errors import PromptTooLongError
+from agentloop.providers.chain import ModelChain
+from agentloop.providers.model import ModelRequest
+from agentloop.storage.database import retry_until_stored
+from agentloop.turn.journal import Journal
+
+
+class ContextBudget:
+    def __init__(self, parts: Parts, journal: Journal, model: ModelChain, prompts: PromptBuilder) -> None:
+        self._parts = parts
+        self._journal = journal
+        self._model = model
+        self._prompts = prompts
+        self._edition: int | None = None
+
+    async def request(self, budget: int) -> ModelRequest:
+        """What loses least is tried first. The request itself stays whole."""
+        await self._take_additions()
+        journal, request = self._journal, self._build()
+        for remedy, drastic in ((self._stub, False), (self._clear, False), (self._stub, True), (self._clear, True)):
+            if request.tokens <= budget and not journal.window.overfull:
+                return request
+            self._refuse_if_hopeless()
+            await remedy(Load.of(journal.window, request.tokens, budget), drastic)
+            request = self._build()
+        return request if request.tokens <= budget else self._build(budget)
+
+    async def _take_additions(self) -> None:
+        """They are fixed for the turn, unless a message that they may rest on changes."""
+        window = self._journal.window
+        if self._edition != window.session.edition:
+            additions = await retry_until_stored(
+                lambda: self._parts.additions(window, self._journal.entry, self._model.prompt_budget)
+            )
+            self._prompts, self._edition = replace(self._prompts, additions=additions), window.session.edition
+
+    def _build(self, budget: int | None = None) -> ModelRequest:
+        return self._prompts.build(self._journal.window, self._model, self._journal.entry.received_at, budget)
+
+    async def _stub(self, load: Load, drastic: bool) -> None:
+        journal, zones = self._journal, self._parts.config.compaction.ladder
+        if zones and not journal.window.overfull:
+            journal.window = await journal.commit(
+                lambda tx: ladder.squeeze(tx, journal.entry.session, journal.turn, load, zones, last_resort=drastic)
+            )
+
+    async def _clear(self, load: Load, drastic: bool) -> None:
+        journal = self._journal
+        if len(journal.own_messages) < len(journal.window.messages):
+            journal.window = await self._parts.consolidator.make_room(
+                journal.window.session, journal.turn, load.budget, keep_recent=not drastic
+            )
+
+    def _refuse_if_hopeless(self) -> None:
+        """Where the window is only assumed, the provider is left to refuse."""
+        journal, window = self._journal, self._model.known_window
+        alone = replace(journal.window, digest=[], messages=journal.own_messages)
+        tokens = self._prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
+        if window and tokens > window:
+            raise PromptTooLongError(
+                f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."
+            )
