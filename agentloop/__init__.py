@@ -5,25 +5,15 @@ from agentloop.startup import without_collecting
 with without_collecting():
     from agentloop.bus.bus import MessageBus
     from agentloop.bus.channel import Channel
-    from agentloop.bus.messages import (
-        InboundMessage,
-        Notice,
-        OutboundMessage,
-        Outcome,
-        Receipt,
-        Reply,
-        TextDelta,
-        TextReset,
-        ToolFinished,
-        ToolStarted,
-        TurnEvent,
-    )
+    from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
     from agentloop.compaction.auto import AutoCompact
     from agentloop.compaction.consolidator import Consolidator
     from agentloop.config import Section
+    from agentloop.context.additions import PromptAddition
     from agentloop.dispatch.agent_loop import AgentLoop
-    from agentloop.dispatch.commands import CommandContext
-    from agentloop.dispatch.router import Command
+    from agentloop.dispatch.commands import Command, CommandContext
+    from agentloop.events import Notice, Outcome, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+    from agentloop.extension import Extension
     from agentloop.providers.model import LLMResponse, Model, ModelRequest, ToolCall, Usage
     from agentloop.runtime import Runtime
     from agentloop.sessions.session import Session
@@ -37,6 +27,7 @@ __all__ = [
     "CommandContext",
     "Consolidator",
     "Context",
+    "Extension",
     "InboundMessage",
     "LLMResponse",
     "MessageBus",
@@ -45,6 +36,7 @@ __all__ = [
     "Notice",
     "OutboundMessage",
     "Outcome",
+    "PromptAddition",
     "Receipt",
     "Reply",
     "Runtime",

@@ -103,3 +103,27 @@ class PromptTooLongError(ModelError):
     def __init__(self, message: str, *, window: int | None = None) -> None:
         super().__init__(message, status=400)
         self.window = window
+
+
+class PlatformError(AgentLoopError):
+    """A failure that may pass. Its message holds no token and nobody's text, so it can be logged."""
+
+
+class SlowDownError(PlatformError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"rate limited for {seconds:g} s")
+        self.seconds = seconds
+
+
+class RefusedError(PlatformError):
+    """The same request would be refused again."""
+
+
+class ChatClosedError(RefusedError):
+    """The chat has blocked or removed the bot."""
+
+
+class ChatMovedError(PlatformError):
+    def __init__(self, chat_id: str) -> None:
+        super().__init__(f"the chat has moved to {chat_id}")
+        self.chat_id = chat_id

@@ -4,14 +4,14 @@ import traceback
 
 from loguru import logger
 
-from agentloop.errors import ConfigError, DailyLimitError, ModelError, StorageError
+from agentloop.errors import ConfigError, DailyLimitError, ModelError, NotRunningError, PlatformError, StorageError
 
 
 def describe(error: BaseException) -> str:
     """An error without its message, unless we wrote all of it: others' messages can quote users' text and keys."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(describe(inner) for inner in error.exceptions)
-    if isinstance(error, ConfigError | DailyLimitError | StorageError):
+    if isinstance(error, ConfigError | DailyLimitError | NotRunningError | PlatformError | StorageError):
         return str(error)
     if isinstance(error, ModelError):
         return error.logged or type(error).__name__ + f" (HTTP {error.status})" * bool(error.status)

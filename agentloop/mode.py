@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from agentloop.storage.workers import Worker
+
 
 class Restarter(Protocol):
     def check(self) -> None:
@@ -21,3 +23,11 @@ class ProcessMode:
     """Nobody can answer a request for approval."""
     restarter: Restarter | None = None
     """Without one, `/restart` is declined."""
+
+    def worker(self, *, shares_store: bool) -> Worker:
+        return Worker(
+            only_session=self.only_session,
+            attended_session=None if self.embedded or self.unattended else self.only_session,
+            shares_work=shares_store and self.only_session is None,
+            keeps_requests=self.embedded,
+        )

@@ -10,29 +10,29 @@ from typing import Any, Self
 import anyio
 
 from agentloop import plugins
-from agentloop.admin import OperatorChannel
 from agentloop.admin.archive import Archive
 from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
-from agentloop.bus.messages import InboundMessage, Outcome, Reply, TurnEvent
+from agentloop.bus.messages import InboundMessage
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
-from agentloop.dispatch.router import Command, CommandRouter
-from agentloop.dispatch.status import SessionStatus, session_status
+from agentloop.dispatch.commands import Command
+from agentloop.dispatch.router import CommandRouter
+from agentloop.dispatch.status import SessionStatus
 from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
+from agentloop.events import Outcome, Reply, TurnEvent
+from agentloop.extension import Extension
+from agentloop.extensions.chain import named
 from agentloop.extensions.memory.memory import Memory
-from agentloop.metrics import Metrics
 from agentloop.mode import ProcessMode
 from agentloop.providers.model import Model
-from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Address
 from agentloop.tools.tool import own_tools
-from agentloop.wiring import Blueprint, Engine, running_engine
+from agentloop.wiring import Engine, running_engine
 
 _APP_CHANNEL = "app"
-_LAST_DELIVERY_SECONDS = 2
 _ERRORS: dict[Outcome, type[TurnError]] = {
     Outcome.MODEL_FAILED: ModelError,
     Outcome.TOO_LONG: PromptTooLongError,
@@ -54,6 +54,7 @@ class Runtime:
         *,
         tools: Iterable[Callable[..., Any]] = (),
         commands: Iterable[Command] = (),
+        extensions: Iterable[Extension] = (),
         policy: Mapping[str, Mapping[str, str]] | None = None,
         deps: Any = None,
         config: Config | None = None,
@@ -66,8 +67,13 @@ class Runtime:
         self._own_models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
         self._is_temporary = config is None and "data_dir" not in settings
         self.config = with_settings(config or Config(), settings, plugins.channel_sections())
-        self._tools = own_tools(tools)
-        self._router = CommandRouter([*plugins.load_all("agentloop.commands"), *commands])
+        self._extensions = named(list(extensions))
+        self._tools = own_tools([*(tool for each in self._extensions for tool in each.tools()), *tools])
+        added = [command for each in self._extensions for command in each.commands()]
+        self._commands = list(
+            CommandRouter([*plugins.load_all("agentloop.commands"), *added, *commands]).commands.values()
+        )
+        self._router: CommandRouter | None = None
         self._deps = deps
         self._clock = clock or Clock()
         self.hosting = ProcessMode()
@@ -85,23 +91,24 @@ class Runtime:
 
     @property
     def bus(self) -> MessageBus:
-        return MessageBus(self._engine.parts.bus, self._engine.parts.db, self._clock)
+        return self._engine.bus
 
     @property
     def consolidator(self) -> Consolidator:
-        return self._engine.parts.consolidator
+        return self._engine.consolidator
 
     @property
     def sessions(self) -> Archive:
-        return Archive(self._engine.parts.db, self._engine.parts.config.data_dir, self._clock)
+        return Archive(self._engine.db, self._engine.config.data_dir, self._clock, self._engine.screen)
 
     @property
     def memory(self) -> Memory:
-        return Memory(self._engine.parts.memory)
+        return Memory(self._engine.memory)
 
     @property
     def commands(self) -> list[Command]:
-        return list(self._router.commands.values())
+        """Those of the built-in extensions are added when it starts."""
+        return list((self._router or CommandRouter(self._commands)).commands.values())
 
     async def ask(
         self,
@@ -134,14 +141,14 @@ class Runtime:
                 yield _unless_failed(event) if isinstance(event, Reply) else event
 
     async def status(self, session: str = "default") -> SessionStatus:
-        return await session_status(self._engine.parts, _address(session).key)
+        return await self._engine.status.of(_address(session).key)
 
     async def prepare(self) -> None:
         """Download, load or import what the main model needs now, rather than in the first turn."""
-        parts = self._engine.parts
-        await parts.models.main.first.prepare()
-        if parts.worker.shares_work:  # It may be handed a turn or a stop at any moment.
-            await parts.memory.intake.warm_up()
+        engine = self._engine
+        await engine.models.main.first.prepare()
+        if engine.worker.shares_work:  # It may be handed a turn or a stop at any moment.
+            await engine.memory.intake.warm_up()
 
     async def tick(self) -> None:
         """Look for due work now, rather than at the next tick."""
@@ -164,16 +171,14 @@ class Runtime:
             if self._owner is None:
                 await stack.enter_async_context(self)
             for channel in chosen:
-                stack.enter_context(self._engine.parts.bus.attached(channel))
-                if isinstance(channel, OperatorChannel):
-                    channel.parts = self._engine.parts
+                stack.enter_context(self._engine.attached(channel))
             self.is_serving = True
             stack.callback(setattr, self, "is_serving", False)
             with first_own_error():
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._run_channels, chosen)
                     await self._shutdown.wait()
-                    await self._drain()
+                    await self._engine.drain(self._drain_seconds)
                     tasks.cancel_scope.cancel()
 
     def shutdown(self, drain_seconds: float | None = None) -> None:
@@ -216,13 +221,11 @@ class Runtime:
             if self._is_temporary:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentloop-"))
                 config = config.model_copy(update={"data_dir": Path(folder)})
-            own, metrics = self._own_models, Metrics()
-            models = ModelPool(config, self._clock, own.get("model"), own.get("helper_model"), metrics)
-            blueprint = Blueprint(
-                config, self._clock, metrics, models, self._tools, self._router, self._deps, self.hosting
-            )
-            async with running_engine(blueprint) as engine:
-                self._running = engine
+            models = self._own_models.get("model"), self._own_models.get("helper_model")
+            async with running_engine(
+                config, self._clock, self.hosting, models, self._extensions, self._tools, self._commands, self._deps
+            ) as engine:
+                self._running, self._router = engine, engine.router
                 started.set()
                 try:
                     await self._leaving.wait()
@@ -234,16 +237,6 @@ class Runtime:
             for channel in channels:
                 tasks.start_soon(channel.run, self.bus, name=f"channel {channel.name}")
         self.shutdown()
-
-    async def _drain(self) -> None:
-        engine = self._engine
-        engine.parts.bus.accepting = False
-        engine.parts.auto_compact.paused = True
-        with anyio.move_on_after(self._drain_seconds):
-            await engine.loop.wind_down()
-        with anyio.move_on_after(_LAST_DELIVERY_SECONDS):
-            await engine.sending.idle()
-        engine.parts.bus.close()
 
 
 def _address(session: str) -> Address:

@@ -73,16 +73,16 @@ async def test_a_failed_delivery_to_a_paused_chat_is_tried_again(start, clock):
         clock.advance(days=1)
         await agent.bus.publish_outbound(OutboundMessage("test", "room", "Hi"))
         await agent.settle()
-        await agent._engine.parts.db.write(chats.pause, Address("test", "room"), clock.now() + 30)
+        await agent._engine.db.write(chats.pause, Address("test", "room"), clock.now() + 30)
         await after(agent, clock, days=-1)
     assert channel.texts == ["Hi", "Hi"]
 
 
 async def test_a_pairing_code_still_lasts_an_hour(make, clock):
     async with make(ScriptedModel()) as agent:
-        await agent._engine.parts.db.write(pairing.greeting, said("Hi"), clock.now() + 86_400)
+        await agent._engine.db.write(pairing.greeting, said("Hi"), clock.now() + 86_400)
     async with make(ScriptedModel()) as agent:
-        (request,) = await agent._engine.parts.db.read(pairing.waiting, clock.now())
+        (request,) = await agent._engine.db.read(pairing.waiting, clock.now())
     assert request.expires_at == clock.now() + 3600
 
 

@@ -1,5 +1,6 @@
 """What the docs show is run, or else checked against the product."""
 
+import asyncio
 import re
 import shlex
 import shutil
@@ -8,9 +9,10 @@ import textwrap
 import pytest
 import typer
 
-from agentloop import plugins
+from agentloop import Runtime, plugins
 from agentloop.cli import app
 from agentloop.sessions.records import read_transcript
+from agentloop.testing import ScriptedModel
 from tests.support import ROOT, configuration_keys, echo
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -81,10 +83,14 @@ def test_every_command_and_flag_is_in_the_docs():
             yield from names(inner)
         yield from ("|".join(each.opts) for each in command.params if each.opts[0].startswith("-"))
 
+    async def chat_commands():
+        async with Runtime(ScriptedModel()) as agent:
+            return agent.commands
+
     text = "\n".join(PAGES.values())
     wanted = {
         *names(typer.main.get_command(app)),
-        *(f"/{each.name}" for each in plugins.load_all("agentloop.commands")),
+        *(f"/{each.name}" for each in asyncio.run(chat_commands())),
     }
     assert {name for name in wanted if not re.search(rf"[` \[]({name})[` \]]", text)} == set()
 

@@ -6,7 +6,7 @@ import pytest
 
 from agentloop import Command
 from agentloop.errors import SessionError
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.support import said, transcript, until
 

@@ -247,7 +247,7 @@ async def test_the_reply_to_a_client_that_hung_up_waits_in_the_outbox(serve):
     request = asyncio.create_task(api.ask("hi"))
     await held.reached.wait()
     request.cancel()
-    await until(lambda: not agent.bus._inner.callers.sessions)
+    await until(lambda: not agent.bus._replies.callers.sessions)
     held.release()
     await agent.settle()
     assert [each.content for each in await agent.bus.collect("http:s")] == ["Late."]
@@ -266,7 +266,7 @@ async def test_requests_that_name_nobody_count_as_one_person(serve, limit):
     assert await status_of(api, safety_identifier="ann", user="bo") == 200
     assert await status_of(api, safety_identifier="ann", session_id="s") == 200
     assert await status_of(api, safety_identifier=["ann"]) == 400
-    people = await agent._engine.parts.db.read(usage.grouped, "person", 0)
+    people = await agent._engine.db.read(usage.grouped, "person", 0)
     calls = {person: totals.calls for person, totals in people}
     assert calls == {"http:(anonymous)": 2, "http:ann": 2, "http:bo": 1, "http:s": 1}
 

@@ -13,7 +13,7 @@ from agentloop.errors import ConfigError
 from agentloop.extensions.memory import search
 from agentloop.extensions.memory.search import Document, Vector
 from agentloop.storage.sqlite import open_sqlite
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from tests.support import bytes_under
 
 NOW = datetime(2025, 6, 18, 12, tzinfo=UTC)

@@ -19,7 +19,7 @@ STOPPED = "Stopped the current task."
 @asynccontextmanager
 async def no_room(agent):
     """SQLite itself then refuses every write, and still reads."""
-    db = agent._engine.parts.db
+    db = agent._engine.db
     await db.read(lambda tx: tx.execute("PRAGMA query_only = ON"))
     try:
         yield
@@ -88,7 +88,7 @@ async def test_a_step_that_waits_for_room_is_stopped_and_still_counted(start, wo
         await agent.settle()
     assert (channel.texts, states) == ([STOPPED], [])
     assert await transcript(agent, "test:room") == [("user", "Go")]
-    assert await agent._engine.parts.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM model_calls")) == 1
+    assert await agent._engine.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM model_calls")) == 1
 
 
 async def test_on_a_platform_a_stop_passes_a_message_that_cannot_be_stored(platform, bot, work):

@@ -20,7 +20,7 @@ from agentloop.errors import StorageError
 from agentloop.plugins import read_config
 from agentloop.storage import drafts, postgres, schema, sqlite
 from agentloop.storage.backup import back_up
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from agentloop.testing import ScriptedModel
 from tests.support import ROOT, bytes_under, echo, transcript, until
 

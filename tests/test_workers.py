@@ -12,7 +12,7 @@ import pytest
 from agentloop import Context, Notice, Outcome, TextDelta, TextReset, ToolFinished, ToolStarted
 from agentloop.errors import NotRunningError, StorageError
 from agentloop.storage.postgres import begin_writing, connect
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.consoles import Console
 from tests.platforms import Telegram

@@ -5,19 +5,20 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentloop.bus import inbox
+from agentloop.bus import edits, inbox
 from agentloop.bus.admission import check_access
+from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.compaction import coverage
 from agentloop.compaction.consolidator import Compaction, Consolidator
-from agentloop.config import Config
+from agentloop.config import Config, Role
 from agentloop.dispatch.recovery import registered_worker, release_dead_workers
 from agentloop.errors import SessionError
 from agentloop.extensions.memory import captures
 from agentloop.extensions.subagents import subagents
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
-from agentloop.sessions import erasures, summaries, transcript, usage, withdrawal
+from agentloop.sessions import erasures, summaries, transcript, usage
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address, Overview, Session
 from agentloop.sessions.summaries import Summary
@@ -25,8 +26,8 @@ from agentloop.sessions.transcript import Message
 from agentloop.sessions.usage import Grouping, Totals
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
-from agentloop.storage.store import open_store
 from agentloop.storage.workers import Worker
+from agentloop.store import open_store
 from agentloop.text import clean, clean_id
 
 
@@ -54,7 +55,8 @@ def is_in_use(tx: Tx, session: Session) -> bool:
 
 
 class Archive:
-    def __init__(self, db: Database, data_dir: Path, clock: Clock) -> None:
+    def __init__(self, db: Database, data_dir: Path, clock: Clock, screen: Screen | None = None) -> None:
+        self._screen = screen
         self._db = db
         self._data_dir = data_dir
         self._clock = clock
@@ -95,20 +97,27 @@ class Archive:
         """With all that was derived from it, and its tasks and schedules. The record of its cost stays."""
         now = self._clock.now()
         await release_dead_workers(self._db)
-        await self._db.write(lambda tx: withdrawal.delete_session(tx, sessions.require(tx, clean_id(key)), now))
+        await self._db.write(lambda tx: edits.delete_session(tx, sessions.require(tx, clean_id(key)), now))
         history_file(self._data_dir, clean_id(key)).unlink(missing_ok=True)
 
     async def delete_message(self, key: str, message_id: int) -> int:
         """With all that was derived from it. Returns how many messages went: a call and its result go together."""
-        return await self._db.write(withdrawal.delete_message, clean_id(key), message_id, self._clock.now())
+        return await self._db.write(edits.delete_message, clean_id(key), message_id, self._clock.now())
 
     async def edit_message(self, key: str, message_id: int, text: str) -> None:
         def edit(tx: Tx) -> None:
             session = sessions.require(tx, clean_id(key))
-            withdrawal.edit_message(tx, session, withdrawal.required(tx, session, message_id), clean(text), now)
+            edits.edit_message(tx, session, edits.required(tx, session, message_id), clean(text), now)
 
         if not text.strip():
             raise SessionError("The text is empty. Delete the message instead.")
+        if self._screen and self._screen.guards:
+            session = await self._db.read(sessions.require, clean_id(key))
+            person = (await self._db.read(edits.required, session, message_id)).person or session.person or ""
+            role: Role = "owner" if session.is_owners else "member"
+            text = await self._screen.text(
+                self._screen.context(session.address, person, role, group=session.is_shared), clean(text)
+            )
         now = self._clock.now()
         await self._db.write(edit)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from agentloop.admin.parts import Parts
 from agentloop.admin.spending import Savings, savings
-from agentloop.dispatch.status import SessionStatus, session_status
+from agentloop.dispatch.status import SessionStatus
 from agentloop.extensions.subagents import subagents
 from agentloop.extensions.subagents.subagents import Task
 from agentloop.sessions import session as sessions
@@ -59,7 +59,7 @@ async def glance(parts: Parts, key: str) -> Glance:
             tasks=subagents.recent(tx, key),
         )
 
-    status = await session_status(parts, key)
+    status = await parts.status.of(key)
     return await parts.db.read(read)
 
 

@@ -64,8 +64,8 @@ async def next_prompt(parts: Parts, key: str, text: str = "", role: Role | None 
     # The turn's own block rides on the newest user message, so there must be one even while nothing is typed.
     asking = as_message(replace(entry, content=entry.content if entry.content.strip() else "…"), turn=0)
     window = replace(window, messages=[*window.messages, asking])
-    additions = await parts.additions(window, entry, model.prompt_budget)
-    prompts = replace(parts.prompts(entry.role, session), additions=additions)
+    additions = await parts.prompts.additions(window, entry, model.prompt_budget)
+    prompts = replace(parts.prompts.builder(entry.role, session), additions=additions)
     request = prompts.build(window, model, now)
     tokens, shares = breakdown(prompts, window, model, now)
     system, *history = request.messages

@@ -5,7 +5,8 @@ from typing import Literal
 
 from agentloop.admin.paging import FETCHED, Page, page_of
 from agentloop.admin.parts import Parts
-from agentloop.sessions import renditions, summaries, transcript, withdrawal
+from agentloop.bus import edits
+from agentloop.sessions import renditions, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import SummaryKind
@@ -66,7 +67,7 @@ async def stretch_around(parts: Parts, key: str, message_id: int) -> Stretch:
 
 async def message(parts: Parts, key: str, message_id: int) -> Message:
     return await parts.db.read(
-        lambda tx: renditions.attach(tx, withdrawal.required(tx, sessions.require(tx, key), message_id))
+        lambda tx: renditions.attach(tx, edits.required(tx, sessions.require(tx, key), message_id))
     )
 
 

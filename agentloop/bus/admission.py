@@ -76,27 +76,43 @@ def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float,
         worker=holder,
         caller=worker.id if awaited and holder is None else None,
         attachments=tuple(message.attachments),
-        album=message.album,
+        batch=message.album,
     )
 
 
-def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt:
-    """A refusal is raised before anything has been written."""
+def _check(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tuple[Session | None, Receipt | None]:
+    """Its session, and the first one's receipt if it is a repeat. Raises for a message that must be refused."""
     session = sessions.find(tx, entry.session)
     # An anonymous sender's repeat is known by its receipt. Anything else for a temporary session is refused below.
     is_nameless = session and session.is_temporary and message.sender_id.startswith(limits.ANONYMOUS)
     if session and not (entry.automatic or is_nameless):
         check_access(session, entry.person)
     if entry.receipt and (first := receipts.first_entry_id(tx, entry.receipt)):
-        return Receipt(first, session.address if session else address_of(message), duplicate=True)
+        return session, Receipt(first, session.address if session else address_of(message), duplicate=True)
     if session and (message.history is not None or session.is_temporary):
         raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
     if entry.kind != "priority":
         _check_room(tx, entry.session, config.inbox)
         if entry.role != "owner" and not entry.automatic:
             _check_share(tx, entry.person, config.inbox, in_group=message.group)
-            if message.default_limits or "messages_per_minute" in config.limits.model_fields_set:
-                limits.count_message(tx, config.limits, entry.person, entry.received_at)
+    return session, None
+
+
+def precheck(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tuple[Session | None, Receipt | None]:
+    """What `admit` would find, with nothing written."""
+    session, earlier = _check(tx, message, entry, config)
+    if not earlier and _is_rate_limited(message, entry, config):
+        limits.check_rate(tx, config.limits, entry.person, entry.received_at)
+    return session, earlier
+
+
+def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt:
+    """A refusal is raised before anything has been written."""
+    session, earlier = _check(tx, message, entry, config)
+    if earlier:
+        return earlier
+    if _is_rate_limited(message, entry, config):
+        limits.count_message(tx, config.limits, entry.person, entry.received_at)
     session = session or _open_session(tx, message, entry.received_at)
     if not (session.person or session.is_group or entry.automatic):
         sessions.adopt(tx, session, None if message.group else entry.person)
@@ -106,6 +122,11 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
     if entry.receipt:
         receipts.add(tx, entry)
     return Receipt(entry.id, session.address)
+
+
+def _is_rate_limited(message: InboundMessage, entry: Entry, config: Config) -> bool:
+    is_exempt = entry.kind == "priority" or entry.role == "owner" or entry.automatic
+    return not is_exempt and (message.default_limits or "messages_per_minute" in config.limits.model_fields_set)
 
 
 def check_access(session: Session, person: str) -> None:

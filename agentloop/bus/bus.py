@@ -1,34 +1,37 @@
 """The message bus, as channels and programs see it."""
 
-from dataclasses import replace
-
-from agentloop.bus import admission, inbox, outbox
+from agentloop.bus import admission, edits, inbox, outbox
 from agentloop.bus.exchange import Exchange
-from agentloop.bus.inner import InnerBus
-from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt, Reply
+from agentloop.bus.intake import Intake
+from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
+from agentloop.bus.replies import Replies
 from agentloop.clock import Clock
+from agentloop.events import Reply
+from agentloop.metrics import Metrics
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Database, Tx
-from agentloop.text import clean, clean_id
+from agentloop.text import clean_id
 
 
 class MessageBus:
-    def __init__(self, inner: InnerBus, db: Database, clock: Clock) -> None:
-        self._inner = inner
+    def __init__(self, intake: Intake, replies: Replies, db: Database, clock: Clock, metrics: Metrics) -> None:
+        self._intake = intake
+        self._replies = replies
         self._db = db
         self._clock = clock
+        self._metrics = metrics
 
     @property
     def accepting(self) -> bool:
         """False while shutting down, when only priority commands are taken."""
-        return self._inner.accepting
+        return self._intake.accepting
 
     async def publish_inbound(self, message: InboundMessage) -> Receipt:
         """Store a message, to be answered through the outbox. If this raises, the message was not taken."""
-        receipt, _ = await self._inner.admit(message, awaited=False)
+        receipt, _ = await self._intake.admit(message, awaited=False)
         return receipt
 
     async def request(self, message: InboundMessage) -> Exchange:
@@ -37,17 +40,15 @@ class MessageBus:
         A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
         caller leaves.
         """
-        receipt, taken = await self._inner.admit(message, awaited=True)
+        receipt, taken = await self._intake.admit(message, awaited=True)
         if not isinstance(taken, Reply):
-            return await self._inner.callers.add(receipt, taken)
+            return await self._replies.callers.add(receipt, taken)
         exchange = Exchange(receipt, lambda _: None)
         exchange.put(taken)
         return exchange
 
     async def publish_outbound(self, message: OutboundMessage) -> None:
-        message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
-        await self._db.write(outbox.add, message, self._clock.now())
-        self._inner.deliver(message.address.key)
+        await self._replies.delivery.post(message)
 
     async def collect(self, session: str, *, person: str | None = None) -> list[OutboundMessage]:
         """Remove and return what waits in the outbox for a session, if it is `person`'s or none is given."""
@@ -65,10 +66,8 @@ class MessageBus:
 
     async def delete_message(self, session: str, message_id: int, *, person: str) -> int:
         """From one of `person`'s direct chats. Returns how many messages went."""
-        reviser, now = self._inner.consumer.reviser, self._clock.now()
-        return await self._db.write(
-            lambda tx: reviser.delete_message(tx, _own(tx, session, person).key, message_id, now)
-        )
+        now = self._clock.now()
+        return await self._db.write(lambda tx: edits.delete_message(tx, _own(tx, session, person).key, message_id, now))
 
     async def check_health(self) -> None:
         """Raises `StorageError` if the store is damaged, out of room or out of reach."""
@@ -77,7 +76,7 @@ class MessageBus:
     async def metrics(self) -> bytes:
         """In Prometheus's text format."""
         depths = await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})
-        return self._inner.metrics.exposition(depths)
+        return self._metrics.exposition(depths)
 
 
 def _own(tx: Tx, key: str, person: str) -> Session:

@@ -1,21 +1,17 @@
 """Those who wait in this process for the answer to their own message, wherever its turn runs."""
 
 from dataclasses import dataclass, field
-from functools import partial
 
-from agentloop.background import Background
 from agentloop.bus import inbox, outbox, receipts
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Notice, Receipt, Reply, TextReset, TurnEvent
-from agentloop.cluster import remote_replies
-from agentloop.cluster.relay import EventBatch
-from agentloop.storage import workers
-from agentloop.storage.database import Database, Tx, write_until_stored
+from agentloop.bus.messages import Receipt
+from agentloop.events import Notice, Reply, TurnEvent
+from agentloop.storage.database import Database, Tx
 
 
 @dataclass(eq=False, slots=True)
-class _Caller:
+class Caller:
     exchange: Exchange
     entry: Entry
     may_run_elsewhere: bool
@@ -29,10 +25,9 @@ class _Caller:
 
 
 class Callers:
-    def __init__(self, db: Database, background: Background) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
-        self._background = background
-        self._waiting: dict[int, list[_Caller]] = {}
+        self._waiting: dict[int, list[Caller]] = {}
 
     @property
     def sessions(self) -> set[str]:
@@ -40,37 +35,23 @@ class Callers:
 
     async def add(self, receipt: Receipt, entry: Entry) -> Exchange:
         exchange = Exchange(receipt, self._leave)
-        caller = _Caller(exchange, entry, may_run_elsewhere=receipt.duplicate or entry.worker is None)
+        caller = Caller(exchange, entry, may_run_elsewhere=receipt.duplicate or entry.worker is None)
         self._waiting.setdefault(receipt.id, []).append(caller)
         if receipt.duplicate:
             await self._answer_from_store(receipt.id)
         return exchange
 
     def wait_for(self, tx: Tx, entry: Entry) -> bool:
-        """Whether anyone does, here or at another worker."""
-        caller = inbox.caller_of(tx, entry)
-        return entry.id in self._waiting or (caller not in (None, entry.worker) and caller in workers.registered(tx))
+        """Whether anyone does."""
+        return entry.id in self._waiting
 
     def pass_on(self, entry_id: int, event: TurnEvent) -> bool:
-        """An event that needs no relay. False if nobody waits here for it."""
+        """False if nobody waits here for it."""
         if isinstance(event, Reply):
             return self._end(entry_id, event)
         for caller in self._following(entry_id):
             caller.pass_on(event)
         return entry_id in self._waiting
-
-    def hear(self, batch: EventBatch) -> None:
-        """After a lost batch the text would not read on, so it comes whole with the reply instead."""
-        if not batch.events:
-            self._background.start("Fetching a reply", self._answer_from_store, batch.entry_id)
-            return
-        for caller in self._following(batch.entry_id):
-            if batch.number == 0 and caller.next_batch:
-                caller.exchange.put(TextReset())  # Another worker has taken the turn over.
-            if reads_on := batch.number in (0, caller.next_batch):
-                caller.next_batch = batch.number + 1
-            for event in (each for each in batch.events if reads_on or isinstance(each, Notice)):
-                caller.pass_on(event)
 
     async def tick(self) -> None:
         """Find the replies that another process has committed, whether or not it has said so."""
@@ -94,7 +75,7 @@ class Callers:
             if session in (None, first.entry.session):
                 self.abandon(entry_id, error)
 
-    def _following(self, entry_id: int) -> list[_Caller]:
+    def _following(self, entry_id: int) -> list[Caller]:
         """A repeat joined partway, so it would get the text without its start."""
         return [each for each in self._waiting.get(entry_id, ()) if not each.exchange.receipt.duplicate]
 
@@ -108,35 +89,29 @@ class Callers:
         return bool(group)
 
     async def _answer_from_store(self, entry_id: int) -> None:
-        caller = next(iter(self._waiting.get(entry_id, ())), None)
+        caller, reply = next(iter(self._waiting.get(entry_id, ())), None), None
         if caller and caller.entry.receipt:
             reply = await self._db.read(receipts.kept_reply, caller.entry.receipt, entry_id)
-        elif reply := await self._db.read(remote_replies.find, entry_id):
-            was_taken = self._end(entry_id, reply)
-            await write_until_stored(self._db, lambda tx: remote_replies.close(tx, entry_id, was_taken=was_taken))
-        elif caller and entry_id in self._waiting:
+        elif not await self._take_left_reply(entry_id) and caller and entry_id in self._waiting:
             reply = await self._db.write(_from_outbox, caller.exchange.receipt)
         if reply:
             self._end(entry_id, reply)
 
+    async def _take_left_reply(self, entry_id: int) -> bool:
+        """Only workers that share their work leave replies for each other."""
+        return False
+
     def _leave(self, exchange: Exchange) -> None:
-        receipt = exchange.receipt
-        group = self._waiting.get(receipt.id, [])
+        group = self._waiting.get(exchange.receipt.id, [])
         for caller in [each for each in group if each.exchange is exchange]:
             group.remove(caller)
             if not group:
-                del self._waiting[receipt.id]
-                if caller.entry.caller and not receipt.duplicate:
-                    give_up = partial(_give_up, entry_id=receipt.id)
-                    self._background.start("Leaving a request", write_until_stored, self._db, give_up)
+                del self._waiting[exchange.receipt.id]
+                self._last_has_left(caller)
+
+    def _last_has_left(self, caller: Caller) -> None: ...
 
 
 def _from_outbox(tx: Tx, receipt: Receipt) -> Reply:
     text = outbox.take_reply(tx, receipt.address.key, receipt.id)
     return receipts.GONE if text is None else Reply(text)
-
-
-def _give_up(tx: Tx, entry_id: int) -> None:
-    """The reply goes to the outbox, whether it is still to come or has just been left for the caller."""
-    inbox.forget_caller(tx, entry_id)
-    remote_replies.close(tx, entry_id, was_taken=False)

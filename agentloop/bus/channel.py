@@ -1,23 +1,26 @@
 """The contract between the runtime and a place where people chat."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from agentloop.bus.messages import OutboundMessage, Receipt, TurnEvent
+from agentloop.bus.bus import MessageBus
+from agentloop.bus.delivery import Outlet
+from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.config import Section
-
-if TYPE_CHECKING:
-    from agentloop.bus.bus import MessageBus
+from agentloop.events import TurnEvent
 
 
 class Channel(ABC):
-    """A channel that is loaded from the configuration is built with an instance of its `Settings`."""
+    """A channel that is loaded from the configuration is built with an instance of its `Settings`.
+
+    It does no access control: whoever it publishes for is let in, with the role that it gives them.
+    """
 
     name: str
     Settings: ClassVar[type[Section]] = Section
 
     @abstractmethod
-    async def run(self, bus: "MessageBus") -> None:
+    async def run(self, bus: MessageBus) -> None:
         """Publish messages to `bus` until cancelled. Confirm each to its sender only after publishing it."""
 
     async def send(self, message: OutboundMessage) -> None:
@@ -29,3 +32,17 @@ class Channel(ABC):
 
     def show(self, about: Receipt, event: TurnEvent) -> None:  # noqa: B027
         """See the progress of a message. This must not block, and a crash may lose events."""
+
+
+class ChannelOutlet(Outlet):
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.name = channel.name
+        self.pushes = type(channel).send is not Channel.send
+
+    async def send(self, message: OutboundMessage) -> str:
+        await self._channel.send(message)
+        return ""
+
+    def show(self, about: Receipt, event: TurnEvent) -> None:
+        self._channel.show(about, event)

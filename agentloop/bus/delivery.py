@@ -1,32 +1,68 @@
 """Empties the outbox into channels: in order within a chat, and chats side by side."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus import chats, outbox
-from agentloop.bus.channel import Channel
-from agentloop.bus.messages import OutboundMessage
+from agentloop.bus import outbox
+from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.bus.outbox import OutboxItem
 from agentloop.clock import Clock
-from agentloop.platform import drafts
-from agentloop.platform.channel import (
-    ChatClosedError,
-    ChatMovedError,
-    PlatformChannel,
-    RefusedError,
-    SlowDownError,
-    cause,
-)
-from agentloop.platform.drafts import Drafts
+from agentloop.errors import ConfigError
+from agentloop.events import TurnEvent
+from agentloop.logs import describe, log_failure
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx, write_until_stored
 from agentloop.storage.workers import Worker
+from agentloop.text import clean, clean_id
 
 _LONGEST_BACKOFF_SECONDS = 300
 _SEND_TIMEOUT_SECONDS = 300
-_DRAFT_TIMEOUT_SECONDS = 10
+
+
+class Outlet(ABC):
+    """A running channel, as delivery drives it. The defaults are those of one that only takes whole messages."""
+
+    name: str
+    pushes = True
+    is_platform = False
+    """It shows drafts, and carries files."""
+    command_prefix = "/"
+
+    @abstractmethod
+    async def send(self, message: OutboundMessage) -> str:
+        """Send as much as goes in one piece, and return the rest."""
+
+    @abstractmethod
+    def show(self, about: Receipt, event: TurnEvent) -> None: ...
+
+    async def send_alone(self, message: OutboundMessage) -> None:
+        """A short message, while nothing can be stored."""
+        await self.send(message)
+
+    async def fetch(self, attachment: Attachment) -> bytes | str:
+        """The file, or why there will be none."""
+        return "its channel cannot fetch files"
+
+    def set_progress(self, about: Receipt, *, is_running: bool) -> None: ...  # noqa: B027
+
+    def stale_sessions(self) -> Sequence[str]:
+        """Those that are due for a `refresh`."""
+        return ()
+
+    async def refresh(self, session: str) -> None:  # noqa: B027
+        """Called between a session's messages, so that it never races with `send`."""
+
+    def note_sent(self, tx: Tx, session: str) -> None: ...  # noqa: B027
+
+    def heed(self, tx: Tx, address: Address, error: Exception, now: float) -> bool:
+        """Note what an error says of the whole chat. False if it says nothing, and a back-off is due."""
+        return False
 
 
 class Delivery:
@@ -35,118 +71,116 @@ class Delivery:
         self._worker = worker
         self._clock = clock
         self._background = background
-        self.channels: dict[str, Channel] = {}
-        self.drafts = Drafts(db, clock)
+        self.outlets: dict[str, Outlet] = {}
+        self.platforms: set[str] = set()
+        """The channels of chat platforms, in this process or in an earlier one."""
+        self._running: dict[str, Receipt] = {}
         self._sending: set[str] = set()
         self._look_again: set[str] = set()
 
     @property
     def pushing(self) -> list[str]:
-        return [name for name in self.channels if self._pushes(name)]
+        return [name for name, outlet in self.outlets.items() if outlet.pushes]
 
-    def wake(self, session: str) -> None:
-        name = session.partition(":")[0]
-        if not self._pushes(name) or self._worker.only_session not in (None, session):
-            return
-        self._look_again.add(session)
-        if session not in self._sending:
-            self._sending.add(session)
-            self._background.start("Delivery", self._deliver, session, self.channels[name])
+    @contextmanager
+    def attached(self, outlet: Outlet) -> Iterator[None]:
+        if self.outlets.setdefault(outlet.name, outlet) is not outlet:
+            raise ConfigError(f"Two channels are named {outlet.name}.")
+        if outlet.is_platform:
+            self.platforms.add(outlet.name)
+        # A turn that resumes at the start runs before its channel does.
+        for about in self._running.values():
+            if about.address.channel == outlet.name:
+                outlet.set_progress(about, is_running=True)
+        try:
+            yield
+        finally:
+            del self.outlets[outlet.name]
 
-    async def tick(self) -> None:
-        if pushing := self.pushing:
-            due = await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now())
-            for session in [*due, *self.drafts.due_sessions()]:
-                self.wake(session)
+    def shows_drafts(self, channel: str) -> bool:
+        return channel in self.outlets and self.outlets[channel].is_platform
+
+    def command_prefix(self, channel: str) -> str:
+        return self.outlets.get(channel, Outlet).command_prefix
+
+    @contextmanager
+    def showing_progress(self, about: Receipt) -> Iterator[None]:
+        self._running[about.address.key] = about
+        if outlet := self.outlets.get(about.address.channel):
+            outlet.set_progress(about, is_running=True)
+        try:
+            yield
+        finally:
+            del self._running[about.address.key]
+            if outlet := self.outlets.get(about.address.channel):
+                outlet.set_progress(about, is_running=False)
+
+    def show(self, about: Receipt, event: TurnEvent) -> None:
+        if outlet := self.outlets.get(about.address.channel):
+            try:
+                outlet.show(about, event)
+            except Exception as error:
+                log_failure(f"The channel {outlet.name} could not show an event", error)
+
+    async def post(self, message: OutboundMessage, person: str | None = None) -> None:
+        message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
+        await self._db.write(outbox.add, message, self._clock.now(), person)
+        self.wake(message.address.key)
 
     def send_unstored(self, message: OutboundMessage) -> None:
         """One try, past the outbox."""
 
-        async def send(channel: Channel) -> None:
-            address = await self._db.read(chats.on_platform, message.address)
+        async def send(outlet: Outlet) -> None:
             with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS):
-                await channel.send(replace(message, chat_id=address.chat_id))
+                await outlet.send_alone(message)
 
-        if self._pushes(message.channel):
-            self._background.start("Delivery", send, self.channels[message.channel])
+        if (outlet := self.outlets.get(message.channel)) and outlet.pushes:
+            self._background.start("Delivery", send, outlet)
 
-    def _pushes(self, name: str) -> bool:
-        return name in self.channels and type(self.channels[name]).send is not Channel.send
+    def wake(self, session: str) -> None:
+        outlet = self.outlets.get(session.partition(":")[0])
+        if not (outlet and outlet.pushes) or self._worker.only_session not in (None, session):
+            return
+        self._look_again.add(session)
+        if session not in self._sending:
+            self._sending.add(session)
+            self._background.start("Delivery", self._deliver, session, outlet)
 
-    async def _deliver(self, session: str, channel: Channel) -> None:
+    async def tick(self) -> None:
+        if pushing := self.pushing:
+            due = await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now())
+            for session in [*due, *(key for outlet in self.outlets.values() for key in outlet.stale_sessions())]:
+                self.wake(session)
+
+    async def _deliver(self, session: str, outlet: Outlet) -> None:
         try:
-            while session in self._look_again and self.channels.get(channel.name) is channel:
+            while session in self._look_again and self.outlets.get(outlet.name) is outlet:
                 self._look_again.discard(session)
                 while item := await self._db.write(outbox.claim_next, session, self._worker.id, self._clock.now()):
-                    await self._send(item, channel)
-                if isinstance(channel, PlatformChannel):
-                    await self._update_draft(session, channel)
+                    await self._send(item, outlet)
+                await outlet.refresh(session)
         finally:
             self._sending.discard(session)
 
-    async def _send(self, item: OutboxItem, channel: Channel) -> None:
+    async def _send(self, item: OutboxItem, outlet: Outlet) -> None:
         rest = None
         try:
             with self._clock.move_on_after(_SEND_TIMEOUT_SECONDS):
-                rest = await self._send_part(item, channel)
+                rest = await outlet.send(item.message)
             if rest is None:
                 raise TimeoutError
         except Exception as error:
-            logger.warning("A message for {!r} was not sent: {}", item.message.address.key, cause(error))
-            await self._db.write(_set_back, item, error, self._clock.now())
+            logger.warning("A message for {!r} was not sent: {}", item.message.address.key, describe(error))
+            await self._db.write(_set_back, item, outlet, error, self._clock.now())
         else:
-            await write_until_stored(self._db, lambda tx: _note_sent(tx, item, rest))
-
-    async def _send_part(self, item: OutboxItem, channel: Channel) -> str:
-        """Returns what is left to send."""
-        message = item.message
-        if not isinstance(channel, PlatformChannel):
-            await channel.send(message)
-            return ""
-        draft = await self.drafts.make_way(message.address.key, message.reply_to, channel)
-        address = await self._db.read(chats.on_platform, message.address)
-        part, rest = ("", message.content) if message.file else channel.split(message.content)
-        buttons = () if rest else message.buttons
-        try:
-            await drafts.put(draft, replace(message, chat_id=address.chat_id, content=part, buttons=buttons), channel)
-        except ChatClosedError:
-            raise
-        except RefusedError as error:
-            logger.warning("Dropped a message that {!r} refused: {}", message.address.key, error)
-            return f"The file {message.file.name} could not be sent: {error}." if message.file else rest
-        return rest
-
-    async def _update_draft(self, session: str, channel: PlatformChannel) -> None:
-        address = self.drafts.address_of(session)
-        try:
-            with self._clock.move_on_after(_DRAFT_TIMEOUT_SECONDS):
-                return await self.drafts.update(session, channel)
-            raise TimeoutError
-        except Exception as error:
-            logger.debug("The draft in {!r} was not updated: {}", session, cause(error))
-            heeded = address is not None and await self._db.write(_heed, address, error, self._clock.now())
-            if not (heeded or isinstance(error, RefusedError)):
-                await self._db.write(drafts.give_up, session)
+            await write_until_stored(self._db, lambda tx: _note_sent(tx, item, outlet, rest))
 
 
-def _note_sent(tx: Tx, item: OutboxItem, rest: str) -> None:
+def _note_sent(tx: Tx, item: OutboxItem, outlet: Outlet, rest: str) -> None:
     if outbox.keep_only(tx, item, rest):
-        drafts.forget(tx, item.message.address.key)
+        outlet.note_sent(tx, item.message.address.key)
 
 
-def _set_back(tx: Tx, item: OutboxItem, error: Exception, now: float) -> None:
-    heeded = _heed(tx, item.message.address, error, now)
+def _set_back(tx: Tx, item: OutboxItem, outlet: Outlet, error: Exception, now: float) -> None:
+    heeded = outlet.heed(tx, item.message.address, error, now)
     outbox.postpone(tx, item, now if heeded else now + min(2**item.attempts, _LONGEST_BACKOFF_SECONDS))
-
-
-def _heed(tx: Tx, address: Address, error: Exception, now: float) -> bool:
-    """Note what an error says of the whole chat, if it says anything."""
-    if isinstance(error, SlowDownError):
-        chats.pause(tx, address, now + max(1, error.seconds))
-    elif isinstance(error, ChatClosedError):
-        outbox.close_chat(tx, address.channel, address.chat_id)
-    elif isinstance(error, ChatMovedError) and chats.on_platform(tx, address).chat_id != error.chat_id:
-        chats.move(tx, address.channel, address.chat_id, error.chat_id)
-    else:
-        return False
-    return True

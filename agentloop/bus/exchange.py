@@ -7,7 +7,8 @@ from typing import Self
 
 import anyio
 
-from agentloop.bus.messages import Receipt, Reply, TurnEvent
+from agentloop.bus.messages import Receipt
+from agentloop.events import Reply, TurnEvent
 
 
 class Exchange:

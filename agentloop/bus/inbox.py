@@ -11,7 +11,7 @@ from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
 from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Session, is_child
+from agentloop.sessions.session import Session
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 
@@ -34,10 +34,12 @@ class Entry:
     """The worker at which its sender waits, if it was handed out."""
     receipt: str | None = None
     origin_id: int | None = None
-    """For a subagent's task or result, the entry that started it all."""
-    schedule_id: int | None = None
+    """For a child session's work or its result, the entry that started it all."""
+    timer_id: int | None = None
+    """The timer that set it off, directly or not."""
     attachments: tuple[Attachment, ...] = ()
-    album: str | None = None
+    batch: str | None = None
+    """Messages that share this arrive one by one, and get one turn."""
     running: bool = False
     turn: int | None = None
     stopped_by: int | None = None
@@ -46,9 +48,32 @@ class Entry:
     strikes: int = 0
     id: int = 0
 
+    @property
+    def is_unprompted(self) -> bool:
+        """Nobody asked for it just now, so its turn may end in silence."""
+        return self.timer_id is not None
+
     def on_behalf_of(self, session: Session) -> str:
         """The sender. A message from the system channel is on behalf of the person whose chat it is."""
         return (self.person.startswith("system:") and session.person) or self.person
+
+
+@dataclass(frozen=True, slots=True)
+class Unheld:
+    """A session's next message is no worker's."""
+
+    session: str
+    person: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Starting:
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class StopRequested:
+    session: str
 
 
 def add(tx: Tx, entry: Entry) -> Entry:
@@ -68,27 +93,21 @@ def add(tx: Tx, entry: Entry) -> Entry:
         entry.received_at,
         entry.worker,
         entry.origin_id,
-        entry.schedule_id,
+        entry.timer_id,
         entry.stopped_by,
         attachments.to_json(entry.attachments),
-        entry.album,
+        entry.batch,
         entry.caller,
     )
     if entry.worker is None:
-        hand_out(tx, entry.session, entry.person)
+        tx.fire(Unheld(entry.session, entry.person))
     return _entry(row)
-
-
-def hand_out(tx: Tx, session: str, person: str | None = None, *, again: bool = False) -> None:
-    """The more of its sender's messages wait, the later it goes, so that a flood starves nobody."""
-    priority = 1 - waiting_from(tx, person) if person else 0
-    tx.hand_out(session, priority, is_child=is_child(session), again=again)
 
 
 def move_up(tx: Tx, session: str) -> Entry | None:
     """The entry behind one that has ended. Its first job may have come and gone while the session was busy."""
     if (entry := head(tx, session)) and entry.worker is None:
-        hand_out(tx, session, entry.person)
+        tx.fire(Unheld(session, entry.person))
     return entry
 
 
@@ -150,14 +169,28 @@ def running_turn(tx: Tx, session: str) -> Entry:
     raise SessionError("The turn has ended.")
 
 
-def task_results(tx: Tx, session: str) -> list[Entry]:
-    return [_entry(row) for row in tx.rows("SELECT * FROM inbox WHERE session = ? AND origin_id IS NOT NULL", session)]
+def background_work(tx: Tx, session: str) -> list[Entry]:
+    """The work of its children, and their results that have yet to be answered."""
+    sql = """SELECT * FROM inbox WHERE origin_id IS NOT NULL
+             AND (session = ? OR session IN (SELECT key FROM sessions WHERE parent = ?)) ORDER BY id"""
+    return [_entry(row) for row in tx.rows(sql, session, session)]
 
 
-def has_firing(tx: Tx, session: str, schedule_id: int) -> bool:
-    return (
-        tx.row("SELECT id FROM inbox WHERE session = ? AND schedule_id = ? LIMIT 1", session, schedule_id) is not None
-    )
+def hold_call(tx: Tx, entry_id: int, call_id: str) -> None:
+    """Note that a tool call has not started, so that a restart can take it up safely."""
+    tx.execute("INSERT INTO held_calls (entry_id, call_id) VALUES (?, ?) ON CONFLICT DO NOTHING", entry_id, call_id)
+
+
+def release_call(tx: Tx, entry_id: int, call_id: str) -> None:
+    tx.execute("DELETE FROM held_calls WHERE entry_id = ? AND call_id = ?", entry_id, call_id)
+
+
+def held_calls(tx: Tx, entry_id: int) -> set[str]:
+    return {row["call_id"] for row in tx.rows("SELECT call_id FROM held_calls WHERE entry_id = ?", entry_id)}
+
+
+def has_firing(tx: Tx, session: str, timer_id: int) -> bool:
+    return tx.row("SELECT id FROM inbox WHERE session = ? AND schedule_id = ? LIMIT 1", session, timer_id) is not None
 
 
 def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None) -> Entry:
@@ -205,18 +238,18 @@ def take_joiners(tx: Tx, running: Entry) -> list[Entry]:
         own = (entry.kind, entry.person, entry.role) == ("message", running.person, running.role)
         if not own or entry.automatic or entry.awaited or entry.worker not in (None, running.worker):
             break
-        # An album that has not begun may not be whole yet, so it waits for a turn of its own.
-        if (stopped_by and entry.id > stopped_by) or entry.album not in (None, running.album):
+        # A batch that has not begun may not be whole yet, so it waits for a turn of its own.
+        if (stopped_by and entry.id > stopped_by) or entry.batch not in (None, running.batch):
             break
         remove(tx, entry)
         joiners.append(entry)
     return joiners
 
 
-def take_album(tx: Tx, running: Entry) -> list[Entry]:
-    """Remove and return the rest of the album that began a turn."""
+def take_batch(tx: Tx, running: Entry) -> list[Entry]:
+    """Remove and return the rest of the batch that began a turn."""
     sql = "DELETE FROM inbox WHERE session = ? AND person = ? AND album = ? AND id > ? AND kind = 'message' RETURNING *"
-    rows = tx.rows(sql, running.session, running.person, running.album, running.id) if running.album else []
+    rows = tx.rows(sql, running.session, running.person, running.batch, running.id) if running.batch else []
     return sorted(map(_entry, rows), key=lambda entry: entry.id)
 
 
@@ -228,7 +261,7 @@ def demote(tx: Tx, entry: Entry, *, shut_out: bool) -> None:
 
 def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:
     tx.execute("UPDATE inbox SET stopped_by = ? WHERE id = ?", by.id, entry.id)
-    tx.cancel_jobs(entry.session)
+    tx.fire(StopRequested(entry.session))
 
 
 def remove(tx: Tx, entry: Entry) -> None:
@@ -303,9 +336,9 @@ def _entry(row: Row) -> Entry:
         received_at=row["received_at"],
         worker=row["worker"],
         origin_id=row["origin_id"],
-        schedule_id=row["schedule_id"],
+        timer_id=row["schedule_id"],
         attachments=attachments.from_json(row["attachments"]),
-        album=row["album"],
+        batch=row["album"],
         running=bool(row["running"]),
         turn=row["turn"],
         stopped_by=row["stopped_by"],

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import astuple, dataclass
 
 from agentloop.bus import chats
-from agentloop.bus.messages import Button, File, OutboundMessage, Outcome, Receipt, Reply
+from agentloop.bus.messages import Button, File, OutboundMessage, Receipt
+from agentloop.events import Outcome, Reply
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 

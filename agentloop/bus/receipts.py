@@ -7,7 +7,8 @@ from dataclasses import asdict
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import InboundMessage, Outcome, Reply
+from agentloop.bus.messages import InboundMessage
+from agentloop.events import Outcome, Reply
 from agentloop.providers.model import Usage
 from agentloop.storage.database import Tx, marks
 

@@ -1,6 +1,6 @@
 """Stops that the store has had no room for. They hold in this process, and are saved by the first commit that can."""
 
-from agentloop.bus.messages import Reply
+from agentloop.events import Reply
 from agentloop.storage.database import Database, Tx
 
 _MOST_ANSWERS = 1000

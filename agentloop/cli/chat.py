@@ -10,10 +10,10 @@ import typer
 
 from agentloop import plugins
 from agentloop.bus.admission import MAX_MESSAGE_BYTES
-from agentloop.bus.messages import Outcome
 from agentloop.cli.output import ConfigOption, log_to, say, warn
 from agentloop.cli.process import Supervisor, mention_embedded_model, on_signals
 from agentloop.errors import ConfigError, MessageTooLargeError
+from agentloop.events import Outcome
 from agentloop.mode import ProcessMode
 from agentloop.runtime import Runtime
 from agentloop.text import clean_id, decode

@@ -8,7 +8,7 @@ from agentloop.dispatch.recovery import release_dead_workers
 from agentloop.errors import ConfigError, StorageError
 from agentloop.storage.backup import migration_copies
 from agentloop.storage.sqlite import STORE_FILE
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from agentloop.text import counted
 
 

@@ -15,8 +15,8 @@ from agentloop.extensions.memory.memory import Memory
 from agentloop.extensions.memory.service import MemoryService
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.database import Database, T, Tx
-from agentloop.storage.store import open_store
 from agentloop.storage.workers import Worker
+from agentloop.store import open_store
 
 
 def with_store(config_path: Path | None, use: Callable[[Database, Config], Awaitable[T]]) -> T:

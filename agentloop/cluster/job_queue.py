@@ -5,7 +5,7 @@ import itertools
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Protocol, cast
 
 import anyio
 import psycopg
@@ -18,7 +18,9 @@ from pgqueuer.ports.repository import EntrypointExecutionParameter
 from pgqueuer.types import Channel, JobId, QueueEntrypoint
 
 from agentloop.errors import StorageError
-from agentloop.storage.database import Database, JobTaker, Tx
+from agentloop.sessions.session import is_child
+from agentloop.storage.database import Database, Tx
+from agentloop.storage.postgres import PostgresTx
 
 _CHATS, _SUBAGENTS = QueueEntrypoint("agentloop_chat"), QueueEntrypoint("agentloop_subagent")
 _TABLES = QueryQueueBuilder().qualified
@@ -31,16 +33,27 @@ _CLOSING_SECONDS = 0.2
 _PRUNE_EVERY_SECONDS = 60
 
 
+class JobTaker(Protocol):
+    def room(self, *, for_children: bool) -> int:
+        """The most sessions of that kind that it can be serving."""
+
+    async def serve(self, session: str) -> bool:
+        """Run a session's next turn, unless another job does. False asks for a retry."""
+
+    async def stop(self, session: str) -> bool:
+        """Its job was cancelled. End what has been stopped, and go on as `serve` does."""
+
+
 def install(connection: psycopg.Connection[Any]) -> None:
     if not connection.execute("SELECT 1 WHERE to_regclass(%s) IS NOT NULL", [_TABLES.queue_table]).fetchone():
         connection.execute(QueryBuilderEnvironment().build_install_query())
 
 
-def enqueue(connection: psycopg.Connection[Any], session: str, priority: int, *, is_child: bool, again: bool) -> None:
-    """Within the caller's transaction."""
-    entrypoint = _SUBAGENTS if is_child else _CHATS
+def enqueue(tx: Tx, session: str, priority: int, *, again: bool = False) -> None:
+    """A higher priority goes first. With `again`, nothing is added while the last such job is still there."""
+    entrypoint = _SUBAGENTS if is_child(session) else _CHATS
     values = [priority], [entrypoint], [session.encode()], [timedelta()], [session if again else None], [None]
-    psycopg.RawCursor(connection).execute(_ENQUEUE, values)
+    psycopg.RawCursor(cast(PostgresTx, tx).connection).execute(_ENQUEUE, values)
 
 
 def cancel(tx: Tx, session: str) -> None:
@@ -115,7 +128,7 @@ class _Manager(QueueManager):
         rooms = {}
         for entrypoint, taken in self._taken.items():
             taken.intersection_update(self.job_context)
-            if (room := self._taker.room(for_subagents=entrypoint == _SUBAGENTS) - len(taken)) > 0:
+            if (room := self._taker.room(for_children=entrypoint == _SUBAGENTS) - len(taken)) > 0:
                 rooms[entrypoint] = room
         return rooms
 

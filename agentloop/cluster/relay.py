@@ -13,8 +13,9 @@ import anyio
 from agentloop.background import Background
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Notice, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+from agentloop.cluster import notifications
 from agentloop.errors import StorageError
+from agentloop.events import Notice, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
 from agentloop.storage.database import Database, Tx
 
 _GATHER_SECONDS = 0.025
@@ -99,5 +100,5 @@ class Relay:
 def tell_caller(tx: Tx, entry: Entry, batch: EventBatch) -> str | None:
     """Returns the worker at which the caller waits, which is told unless it is this one."""
     if (caller := inbox.caller_of(tx, entry)) and caller != entry.worker:
-        tx.tell(caller, str(batch))
+        notifications.tell(tx, caller, str(batch))
     return caller

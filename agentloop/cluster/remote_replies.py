@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from agentloop.bus import outbox, receipts
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Receipt, Reply
+from agentloop.bus.messages import Receipt
+from agentloop.events import Reply
 from agentloop.sessions import session as sessions
 from agentloop.storage import workers
 from agentloop.storage.database import Row, Tx

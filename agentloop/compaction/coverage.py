@@ -7,17 +7,29 @@ from dataclasses import replace
 from agentloop.compaction.marks import stand_in
 from agentloop.context.savings import whole_weight
 from agentloop.sessions import session as sessions
-from agentloop.sessions import summaries, transcript
+from agentloop.sessions import summaries, transcript, withdrawal
+from agentloop.sessions.derived import SUMMARIES
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.window import MOST_LIVE_MESSAGES
-from agentloop.storage.database import Tx
+from agentloop.sessions.withdrawal import MessagesWithdrawn, Tally
+from agentloop.storage.database import Triggers, Tx
 from agentloop.text import estimate_tokens
 
 _SHORTEST_EXCERPT_TOKENS = 200
 
 
-def withdraw(tx: Tx, session: Session, message_ids: Collection[int], now: float) -> list[Summary]:
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(MessagesWithdrawn, lambda tx, it: it.gone.update(uncover(tx, it.session, it.message_ids, it.now)))
+
+
+def uncover(tx: Tx, session: Session, message_ids: Collection[int], now: float) -> Tally:
+    """Withdraw the summaries of these messages, with all that rests on those."""
+    stale = [each.id for each in _remove_stale(tx, session, message_ids, now)]
+    return withdrawal.follow(tx, SUMMARIES, stale, now) + Tally({SUMMARIES: len(stale)})
+
+
+def _remove_stale(tx: Tx, session: Session, message_ids: Collection[int], now: float) -> list[Summary]:
     """Remove, and return, the summaries of messages that have just been removed or changed.
 
     The newest one's range goes back into the live window. For any other an excerpt stands in, and no mark moves.

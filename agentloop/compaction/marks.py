@@ -11,7 +11,6 @@ from agentloop.config.schema import CompactionSettings
 from agentloop.context.fidelity import weight
 from agentloop.context.savings import whole_weight
 from agentloop.errors import SessionError
-from agentloop.extensions.approvals import approvals
 from agentloop.sessions import derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
@@ -69,7 +68,7 @@ def plan(
     else:
         boundary = _boundary(tx, window, open_turn, turns=settings.keep_recent_turns)
     summarise_to = boundary
-    if pending and open_turn and pending.worker is None and not approvals.waiting_calls(tx, pending.id):
+    if pending and open_turn and pending.worker is None and not inbox.held_calls(tx, pending.id):
         closed = transcript.close_open_calls(tx, session.id, window.messages, now)
         # An interrupted turn is summarised with the rest, unless recent turns are kept. It stays live to resume.
         summarise_to = boundary if settings.keep_recent_turns else [*window.messages, *closed][-1].id

@@ -307,6 +307,7 @@ class Config(Section):
     limits: LimitSettings = LimitSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+    disabled_extensions: tuple[Literal["memory", "experience", "schedules", "subagents", "approvals"], ...] = ()
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""
     _source: Path | None = PrivateAttr(None)

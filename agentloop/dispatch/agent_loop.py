@@ -1,75 +1,83 @@
 """Dispatches what the bus stores, and ticks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import anyio
 from loguru import logger
 
-from agentloop.admin.parts import Parts
 from agentloop.background import Background
 from agentloop.bus import inbox
-from agentloop.bus.consumer import Reviser
-from agentloop.bus.inbox import Entry, Kind
-from agentloop.bus.messages import Reply
-from agentloop.cluster.worker import ClusterWorker
-from agentloop.dispatch.clock_watch import ClockWatch
-from agentloop.dispatch.commands import CommandRunner
+from agentloop.bus.inbox import Entry
+from agentloop.bus.replies import Replies
+from agentloop.clock import Clock
+from agentloop.dispatch.command_runner import CommandRunner
 from agentloop.dispatch.lanes import Lanes
-from agentloop.dispatch.recovery import release_dead_workers
-from agentloop.dispatch.router import CommandRouter
-from agentloop.dispatch.slots import TurnSlot
+from agentloop.dispatch.recovery import refusal_to_run, release_dead_workers
+from agentloop.dispatch.slots import FairLimiter, TurnSlot
 from agentloop.errors import StorageError
-from agentloop.extensions.schedules import schedules
+from agentloop.events import Reply
 from agentloop.logs import describe, log_failure
 from agentloop.sessions import session as sessions
-from agentloop.sessions import withdrawal
 from agentloop.sessions.session import Session
-from agentloop.storage.database import Tx
+from agentloop.storage.database import Database, Tx
 from agentloop.storage.fences import fenced
-from agentloop.turn.journal import Claim
-from agentloop.turn.runner import Turn
+from agentloop.storage.workers import Worker
+from agentloop.turn.journal import Claim, Journal
+from agentloop.turn.runner import TurnRunner
 
 _TICK_SECONDS = 0.25
 
+HandOut = Callable[[Sequence[str]], Awaitable[None]]
+"""Takes the sessions whose next message no worker holds."""
+
 
 class AgentLoop:
-    def __init__(self, parts: Parts, router: CommandRouter, work: Background) -> None:
-        self._parts = parts
-        self._router = router
+    def __init__(
+        self,
+        db: Database,
+        worker: Worker,
+        clock: Clock,
+        replies: Replies,
+        work: Background,
+        *,
+        turns: TurnRunner,
+        journal_for: Callable[[Claim], Journal],
+        commands: CommandRunner,
+        chat_slots: FairLimiter,
+        child_slots: FairLimiter,
+        ticks: Sequence[Callable[[], Awaitable[None]]],
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._clock = clock
+        self._replies = replies
         self._work = work
-        self._lanes = Lanes(parts, self._serve, work)
-        self._commands = CommandRunner(parts, router, self._lanes.interrupt)
-        self.reviser: Reviser = withdrawal
+        self._turns = turns
+        self._journal_for = journal_for
+        self._commands = commands
+        self._ticks = ticks
+        self.lanes = Lanes(db, worker, clock, replies, self._serve, work, chat_slots, child_slots)
         self._priority_running: set[int] = set()
-        self.sharing = ClusterWorker(parts, self._lanes)
-        self._clock_watch = ClockWatch(parts.db, parts.config.limits)
-        self._is_winding_down = False
-
-    @property
-    def commands(self) -> Mapping[str, str]:
-        return {name: command.summary for name, command in self._router.commands.items()}
-
-    def kind_of(self, text: str) -> Kind:
-        return self._router.kind_of(text)
+        self.is_winding_down = False
 
     def take(self, entry: Entry) -> None:
         if entry.kind != "priority":
-            self._lanes.wake(entry.session, entry.person)
+            self.lanes.wake(entry.session, entry.person)
         elif entry.id not in self._priority_running:
             self._priority_running.add(entry.id)
             self._work.start("A priority command", self._run_priority, entry)
 
     async def stop_without_writing(self, entry: Entry) -> Reply | None:
-        return await self._commands.stop_without_writing(entry)
+        return await self._commands.stop_without_writing(entry, self.lanes.interrupt)
 
-    async def run(self) -> None:
+    async def run(self, hand_out: HandOut | None = None) -> None:
         """Tick until cancelled, on a timer that traffic cannot starve."""
         trouble = ""
         while True:
             await anyio.sleep(_TICK_SECONDS)
             try:
-                await self.tick(leave_unheld=self._parts.worker.shares_work)
+                await self.tick(hand_out)
                 trouble = ""
             except Exception as error:
                 if describe(error) != trouble:
@@ -78,80 +86,76 @@ class AgentLoop:
 
     async def wind_down(self) -> None:
         """Take nothing more, and wait until what has been taken and what callers wait for is answered."""
-        self._is_winding_down = True
-        self.sharing.stop_taking()
+        self.is_winding_down = True
         await self._work.idle()
-        while self._parts.bus.callers.sessions:
+        while self._replies.callers.sessions:
             await anyio.sleep(_TICK_SECONDS)
             await self._work.idle()
 
     async def check_workers(self) -> None:
         """Free the work of those that have gone, and join again if this one was taken for gone."""
-        if await release_dead_workers(self._parts.db, self._parts.worker):
+        if await release_dead_workers(self._db, self._worker):
             logger.warning("This worker was silent for too long, and others have taken over its work")
-            self._lanes.give_up_running()
-            self._parts.bus.callers.expect_answers_from_elsewhere()
+            self.lanes.give_up_running()
+            self._replies.callers.expect_answers_from_elsewhere()
 
-    async def tick(self, *, leave_unheld: bool = False) -> None:
-        """Take up whatever is due: a dead process's turns, schedules, undelivered replies and housekeeping.
+    async def tick(self, hand_out: HandOut | None = None) -> None:
+        """Take up whatever is due: a dead process's turns, undelivered replies, housekeeping and extensions' work.
 
-        With `leave_unheld`, messages that no worker holds are left to the job queue, unless they are stopped.
+        With `hand_out`, messages that no worker holds are left to that, unless they are stopped.
         """
-        parts = self._parts
         await self.check_workers()
-        await parts.bus.unsaved_stops.save(parts.db)
-        await self._clock_watch.look(parts.clock.now())
-        fires = not (self._is_winding_down or parts.hosting.unattended)
-        due = await parts.db.read(schedules.due, parts.worker, parts.clock.now()) if fires else []
-        if due:
-            await parts.db.write(schedules.fire_due, parts.worker, parts.config.limits, parts.clock.now())
-        priority, runnable = await parts.db.read(self._pending)
+        await self._replies.unsaved_stops.save(self._db)
+        try:
+            for tick in self._ticks:
+                await tick()
+        finally:
+            # Last, for the messages that a tick has just stored.
+            await self._take_pending(hand_out)
+
+    async def _take_pending(self, hand_out: HandOut | None) -> None:
+        priority, runnable = await self._db.read(
+            lambda tx: (inbox.priority_entries(tx, self._worker), inbox.runnable(tx, self._worker))
+        )
         for entry in priority:
             self.take(entry)
         # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
-        awaited = parts.bus.callers.sessions if self._is_winding_down else set()
+        awaited = self._replies.callers.sessions if self.is_winding_down else set()
         for each in runnable:
-            is_urgent = each.session in awaited if self._is_winding_down else each.stop_requested
-            if each.is_held or is_urgent or not leave_unheld:
-                self._lanes.resume(each)
-        if leave_unheld:
-            await self.sharing.hand_out_again([each.session for each in runnable if not each.is_held])
-        await parts.bus.tick()
-        await parts.auto_compact.tick()
-        for feature in parts.features:
-            await feature.tick()
-
-    def _pending(self, tx: Tx) -> tuple[list[Entry], list[inbox.Runnable]]:
-        return inbox.priority_entries(tx, self._parts.worker), inbox.runnable(tx, self._parts.worker)
+            is_urgent = each.session in awaited if self.is_winding_down else each.stop_requested
+            if each.is_held or is_urgent or not hand_out:
+                self.lanes.resume(each)
+        if hand_out:
+            await hand_out([each.session for each in runnable if not each.is_held])
 
     @contextmanager
     def _answering(self, entry: Entry) -> Iterator[None]:
         with (
             logger.contextualize(session=entry.session, turn=entry.turn),
-            fenced(self._parts.db, lambda tx: inbox.still_held(tx, entry)),
-            self._parts.bus.relay.carrying(entry),
+            fenced(self._db, lambda tx: inbox.still_held(tx, entry)),
+            self._replies.answering(entry),
         ):
             yield
 
-    async def _serve(self, claim: Claim, stop: anyio.CancelScope, place: TurnSlot) -> Entry | None:
+    async def _serve(self, claim: Claim, stop: anyio.CancelScope, slot: TurnSlot) -> Entry | None:
         with self._answering(claim.entry):
             if claim.entry.kind == "command":
-                return await self._commands.run(claim.entry, claim.window.session, stop)
-            return await Turn(self._parts, claim, place).run(stop)
+                return await self._commands.run(claim.entry, claim.window.session, stop, self.lanes.interrupt)
+            return await self._turns.run(self._journal_for(claim), stop, slot.vacated, refusal_to_run(claim.entry))
 
     async def _run_priority(self, entry: Entry) -> None:
         def claim(tx: Tx) -> tuple[Entry, Session] | None:
-            claimed = inbox.claim_if_free(tx, entry, self._parts.worker.id, self._parts.clock.now())
+            claimed = inbox.claim_if_free(tx, entry, self._worker.id, self._clock.now())
             return (claimed, sessions.require(tx, entry.session)) if claimed else None
 
         try:
-            if claimed := await self._parts.db.write(claim):
+            if claimed := await self._db.write(claim):
                 with self._answering(claimed[0]):
-                    await self._commands.run(*claimed, anyio.CancelScope())
+                    await self._commands.run(*claimed, anyio.CancelScope(), self.lanes.interrupt)
         except StorageError:
             # The last of the room may have gone to storing the command.
             if reply := await self.stop_without_writing(entry):
-                self._parts.bus.callers.pass_on(entry.id, reply)
+                self._replies.callers.pass_on(entry.id, reply)
             raise
         finally:
             self._priority_running.discard(entry.id)

@@ -1,40 +1,44 @@
 """Brings stored times back after the clock has been set back, so that nothing waits for a false future."""
 
 import math
-from contextlib import suppress
+from dataclasses import dataclass
 
-from agentloop.config.schema import LimitSettings
-from agentloop.errors import ToolError
-from agentloop.extensions.schedules import schedules
+from agentloop.clock import Clock
 from agentloop.sessions import limits
 from agentloop.storage.database import Database, Tx
 
 _TOLERATED_SECONDS = 60
 _PAST_TIMES = (("sessions", "last_active"), ("sessions", "idle_since"), ("inbox", "received_at"))
-_RETRY_TIMES = (
-    ("outbox", "retry_at"),
-    ("chats", "paused_until"),
-    ("summaries", "retry_at"),
-    ("captures", "due_at"),
-    ("facts", "check_at"),
-)
+_RETRY_TIMES = (("outbox", "retry_at"), ("chats", "paused_until"), ("summaries", "retry_at"))
 _LONGEST_WAITS = (("outbox", "retry_at", 300), ("chats", "paused_until", 3600), ("strangers", "expires_at", 3600))
 
 
+@dataclass(frozen=True, slots=True)
+class ClockSetBack:
+    reached: float
+    """The latest time that the false clock showed."""
+    now: float
+
+    def cap(self, tx: Tx, *columns: tuple[str, str]) -> None:
+        for table, column in columns:
+            _cap(tx, table, column, self.now)
+
+
 class ClockWatch:
-    def __init__(self, db: Database, allowed: LimitSettings) -> None:
+    def __init__(self, db: Database, clock: Clock) -> None:
         self._db = db
-        self._allowed = allowed
+        self._clock = clock
         self._last: float | None = None
 
-    async def look(self, now: float) -> None:
+    async def tick(self) -> None:
         """At the start too, since the clock may have been set back while nothing ran."""
+        now = self._clock.now()
         if self._last is None or self._last > now + _TOLERATED_SECONDS:
-            await self._db.write(_correct, self._allowed, self._last or -math.inf, now)
+            await self._db.write(_correct, self._last or -math.inf, now)
         self._last = now
 
 
-def _correct(tx: Tx, allowed: LimitSettings, last_seen: float, now: float) -> None:
+def _correct(tx: Tx, last_seen: float, now: float) -> None:
     # These can be left by a process that wrote no other sign of its clock.
     for table, column, seconds in _LONGEST_WAITS:
         _cap(tx, table, column, now + seconds, beyond=_TOLERATED_SECONDS)
@@ -43,25 +47,9 @@ def _correct(tx: Tx, allowed: LimitSettings, last_seen: float, now: float) -> No
     reached = max([last_seen, *filter(None, stored)])
     if reached <= now + _TOLERATED_SECONDS:
         return
-    _correct_schedules(tx, allowed, reached, now)
-    for table, column in (*_PAST_TIMES, *_RETRY_TIMES, ("model_calls", "called_at")):
-        _cap(tx, table, column, now)
-    tx.execute(
-        "UPDATE approvals SET expires_at = ? + expires_at - asked_at, asked_at = ? WHERE asked_at > ?", now, now, now
-    )
+    tx.fire(back := ClockSetBack(reached, now))
+    back.cap(tx, *_PAST_TIMES, *_RETRY_TIMES, ("model_calls", "called_at"))
     limits.recount_today(tx, now)
-
-
-def _correct_schedules(tx: Tx, allowed: LimitSettings, reached: float, now: float) -> None:
-    """One that is due later than its next repeat by the false clock was asked to start then, and stays."""
-    for each in map(schedules.from_row, tx.rows("SELECT * FROM schedules WHERE next_at > ?", now)):
-        limit = limits.exhausted(tx, allowed, each.person, reached)
-        with suppress(ToolError):  # A missing time zone is logged when it fires.
-            repeat = each.timing.after(each.next_at, limit.resets_at - 1 if limit else reached)
-            if repeat is not None and each.next_at <= repeat:
-                tx.execute(
-                    "UPDATE schedules SET next_at = ? WHERE id = ?", each.timing.after(each.next_at, now), each.id
-                )
 
 
 def _cap(tx: Tx, table: str, column: str, latest: float, *, beyond: float = 0) -> None:

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from agentloop.admin.parts import Parts
 from agentloop.background import Background
 from agentloop.bus.inbox import Entry, Runnable
+from agentloop.bus.replies import Replies
+from agentloop.clock import Clock
 from agentloop.dispatch.recovery import SUSPECT_AFTER_CRASHES, Quarantine
 from agentloop.dispatch.slots import FairLimiter, TurnSlot
 from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
+from agentloop.storage.database import Database
+from agentloop.storage.workers import Worker
 from agentloop.turn.journal import Claim, claim_next
 
 Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Awaitable[Entry | None]]
@@ -28,22 +31,35 @@ class _Lane:
     look_again: bool = True
     has_job: bool = False
     entry_id: int | None = None
-    """None while the lane waits for its place."""
+    """None while the lane waits for its slot."""
     interrupt: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     entry_ended: anyio.Event = field(default_factory=anyio.Event)
     closed: anyio.Event = field(default_factory=anyio.Event)
 
 
 class Lanes:
-    def __init__(self, parts: Parts, serve: Serve, background: Background) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        db: Database,
+        worker: Worker,
+        clock: Clock,
+        replies: Replies,
+        serve: Serve,
+        background: Background,
+        chat_slots: FairLimiter,
+        child_slots: FairLimiter,
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._clock = clock
+        self._replies = replies
         self._serve = serve
         self._background = background
-        self._places = FairLimiter(parts.config.agent.max_concurrent_turns)
-        self._subagent_places = FairLimiter(parts.config.subagents.max_concurrent)
+        self._chat_slots = chat_slots
+        self._child_slots = child_slots
         self._quarantine = Quarantine()
         self._lanes: dict[str, _Lane] = {}
-        self.runs_on = not parts.worker.shares_work
+        self.runs_on = not worker.shares_work
         """Whether a lane goes on to a message that nobody holds, rather than leaving it to the job queue."""
 
     def wake(self, key: str, person: str) -> None:
@@ -75,9 +91,9 @@ class Lanes:
             lane.has_job = False
         return True
 
-    def room_for_jobs(self, *, for_subagents: bool) -> int:
-        others = sum(not lane.has_job and is_child(key) == for_subagents for key, lane in self._lanes.items())
-        return (self._subagent_places if for_subagents else self._places).room - others
+    def room_for_jobs(self, *, for_children: bool) -> int:
+        others = sum(not lane.has_job and is_child(key) == for_children for key, lane in self._lanes.items())
+        return (self._child_slots if for_children else self._chat_slots).room - others
 
     def give_up_running(self) -> None:
         """For entries that have been lost to other workers. Their last commits will be refused."""
@@ -110,22 +126,21 @@ class Lanes:
             lane.closed.set()
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
-        parts = self._parts
-        place = TurnSlot(self._subagent_places if is_child(key) else self._places, lane.person)
+        slot = TurnSlot(self._child_slots if is_child(key) else self._chat_slots, lane.person)
         async with AsyncExitStack() as held:
-            held.callback(place.leave)
-            # An entry that was stopped while it waited needs no place: it only has to be closed.
+            held.callback(slot.leave)
+            # An entry that was stopped while it waited needs no slot: it only has to be closed.
             with lane.interrupt as waiting:
                 await held.enter_async_context(self._quarantine.clearance(key))
-                await place.take()
+                await slot.take()
             lane.look_again = False
             try:
-                await parts.bus.unsaved_stops.save(parts.db)
-                claim = await parts.db.write(
-                    claim_next, key, parts.worker.id, parts.clock.now(), only_if_stopped=waiting.cancelled_caught
+                await self._replies.unsaved_stops.save(self._db)
+                claim = await self._db.write(
+                    claim_next, key, self._worker.id, self._clock.now(), only_if_stopped=waiting.cancelled_caught
                 )
             except StorageError as error:
-                parts.bus.callers.abandon_all(
+                self._replies.callers.abandon_all(
                     StorageError(f"{error} The message is kept, and will be answered later."), key
                 )
                 raise
@@ -133,7 +148,7 @@ class Lanes:
                 lane.look_again |= waiting.cancelled_caught
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
-            following = await self._serve(claim, lane.interrupt, place)
-            if following and (self.runs_on or following.worker == parts.worker.id):
+            following = await self._serve(claim, lane.interrupt, slot)
+            if following and (self.runs_on or following.worker == self._worker.id):
                 lane.person = following.person
                 self.wake(following.session, following.person)

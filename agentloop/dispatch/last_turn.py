@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.bus import inbox, receipts
+from agentloop.bus import edits, inbox, receipts
 from agentloop.bus.inbox import Entry
+from agentloop.compaction import coverage
 from agentloop.errors import SessionError
 from agentloop.sessions import derived, takes, transcript, withdrawal
 from agentloop.sessions import session as sessions
@@ -27,14 +28,14 @@ def undo(tx: Tx, asking: Entry, now: float) -> list[Message]:
     if not receipts.is_first(tx, asking.session, ["undo", asking.id], now):
         return []
     session, turn = _last_turn(tx, asking)
-    withdrawal.remove_turn(tx, session, turn, now)
+    edits.remove_turn(tx, session, turn, now)
     return turn
 
 
 def retry(tx: Tx, asking: Entry, now: float) -> Entry:
     """The command's own entry becomes the turn, so a crash resumes it like any other."""
     session, turn = _last_turn(tx, asking)
-    if not (asked := _questions(turn)):
+    if not (asked := takes.questions(turn)):
         raise SessionError("The last turn has no message to answer.")
     if asked[0].set_aside == "crashed":
         raise SessionError("The last message kept crashing the agent, so it will not be tried again.")
@@ -49,21 +50,13 @@ def retry(tx: Tx, asking: Entry, now: float) -> Entry:
 def choose_take(tx: Tx, asking: Entry, number: int | None, now: float) -> Takes:
     session, turn = _last_turn(tx, asking)
     shelved, current = takes.numbers(tx, session.id, turn[0].turn), takes.current(tx, session.id, turn[0].turn)
-    count = len(shelved) + (len(_questions(turn)) < len(turn))
+    count = len(shelved) + (len(takes.questions(turn)) < len(turn))
     if number not in (None, current) and number not in shelved:
         raise SessionError(f"There is no such take. The last turn has {count}; /retry writes another.")
     if number in shelved:
         _shelve_answer(tx, session, turn, now)
-        turn, current = _restore(tx, session, turn[0].turn, number), number
+        turn, current = takes.restore(tx, session.id, turn[0].turn, number), number
     return Takes(current, count, turn[-1].content if turn[-1].role == "assistant" else "")
-
-
-def restore_if_unanswered(tx: Tx, session: Session, turn: list[Message]) -> bool:
-    """A retry that fails or is stopped before it has said anything leaves the earlier answer in place."""
-    number = takes.shelved_last(tx, session.id, turn[0].turn) if turn and _questions(turn) == turn else None
-    if number:
-        _restore(tx, session, turn[0].turn, number)
-    return bool(number)
 
 
 def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
@@ -75,27 +68,18 @@ def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
     return session, turn
 
 
-def _questions(turn: list[Message]) -> list[Message]:
-    """All before the answer. Where a message joined the turn, that includes the work done until then."""
-    return turn[: max((at for at, each in enumerate(turn, 1) if each.role in ("user", "system")), default=0)]
-
-
 def _shelve_answer(tx: Tx, session: Session, turn: list[Message], now: float) -> None:
     """Afterwards the turn is live and at the transcript's end, with its questions alone."""
-    asked = _questions(turn)
+    asked = takes.questions(turn)
     if answer := turn[len(asked) :]:
         kept = [replace(each, content=_NOT_KEPT) if _is_copy(tx, each) else each for each in answer]
         takes.shelve(tx, session.id, turn[0].turn, kept)
     withdrawal.change(tx, session, now, removed=[*answer, *transcript.following(tx, session.id, turn[-1].id)])
     if ids := [each.id for each in asked]:
         derived.note_change(tx, session, ids)
-        withdrawal.uncover(tx, session, ids, now)
+        coverage.uncover(tx, session, ids, now)
         transcript.reinstate(tx, asked)
 
 
 def _is_copy(tx: Tx, message: Message) -> bool:
     return message.role == "tool" and derived.has_sources(tx, derived.MESSAGES, message.id)
-
-
-def _restore(tx: Tx, session: Session, turn: int, number: int) -> list[Message]:
-    return [transcript.append(tx, session.id, each) for each in takes.take_out(tx, session.id, turn, number)]

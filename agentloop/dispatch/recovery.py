@@ -15,14 +15,11 @@ import anyio
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Outcome, Reply
-from agentloop.cluster import remote_replies
 from agentloop.errors import StorageError
-from agentloop.extensions.approvals import approvals
+from agentloop.events import STOPPED, Outcome, Reply
 from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
-from agentloop.turn.journal import STOPPED
 
 SUSPECT_AFTER_CRASHES = 2
 _STRIKES = 3
@@ -34,6 +31,11 @@ _SET_ASIDE = Reply(
     "It is kept in the transcript, and will not be tried again.",
     Outcome.SET_ASIDE,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerLeft:
+    worker: str
 
 
 def refusal_to_run(entry: Entry) -> Reply | None:
@@ -75,7 +77,7 @@ async def release_dead_workers(db: Database, own: Worker | None = None) -> bool:
 def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
     running = []
     for entry in inbox.running_in(tx, worker):
-        if approvals.waiting_calls(tx, entry.id):
+        if inbox.held_calls(tx, entry.id):
             inbox.suspend(tx, entry, crashed=False, strike=False)
         else:
             running.append(entry)
@@ -85,8 +87,8 @@ def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:
         only_suspect = entry.crashes >= SUSPECT_AFTER_CRASHES and not any(other.crashes for other in beside)
         inbox.suspend(tx, entry, crashed=crashed, strike=crashed and (not beside or only_suspect))
     for session in inbox.sessions_held_by(tx, worker):
-        inbox.hand_out(tx, session)
-    remote_replies.post_for(tx, worker)
+        tx.fire(inbox.Unheld(session))
+    tx.fire(WorkerLeft(worker))
     workers.unregister(tx, worker)
 
 

@@ -2,32 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from agentloop.bus.inbox import Kind
+from agentloop.dispatch.commands import Command
 from agentloop.errors import ConfigError
-
-if TYPE_CHECKING:
-    from agentloop.dispatch.commands import CommandContext
 
 _NAME = "[a-z][a-z0-9_]{0,31}"
 _COMMAND = re.compile(rf"/({_NAME})(?:@\w+)?(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
-
-
-@dataclass(frozen=True, slots=True)
-class Command:
-    name: str
-    summary: str
-    run: Callable[["CommandContext"], Awaitable[str]]
-    _: KW_ONLY
-    arguments: str = ""
-    """How `/help` shows its arguments. Empty if it takes none."""
-    priority: bool = False
-    """Run at once, beside whatever the session is doing. Otherwise it waits its turn."""
-    owner_only: bool = False
-    ignores_extra_words: bool = False
 
 
 @dataclass(frozen=True, slots=True)

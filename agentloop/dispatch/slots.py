@@ -1,4 +1,4 @@
-"""The bound on concurrent turns. A free place goes to whoever holds the fewest, so a flood starves nobody."""
+"""The bound on concurrent turns. A free slot goes to whoever holds the fewest, so a flood starves nobody."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ class FairLimiter:
     def __init__(self, count: int) -> None:
         self._free = count
         self.room = count
-        """How many turns can be here with none waiting for a place. One that waits for a person needs none."""
+        """How many turns can be here with none waiting for a slot. One that waits for a person needs none."""
         self._held: Counter[str] = Counter()
         self._waiting: dict[str, list[anyio.Event]] = {}
         """By person, those who were served longest ago first."""
@@ -53,33 +53,33 @@ class FairLimiter:
 class TurnSlot:
     """One turn's."""
 
-    def __init__(self, places: FairLimiter, person: str) -> None:
-        self._places = places
+    def __init__(self, limiter: FairLimiter, person: str) -> None:
+        self._limiter = limiter
         self._person = person
         self._held = False
         self._waits = 0
 
     async def take(self) -> None:
-        await self._places.acquire(self._person)
+        await self._limiter.acquire(self._person)
         if self._held:
-            self._places.release(self._person)
+            self._limiter.release(self._person)
         self._held = True
 
     def leave(self) -> None:
         if self._held:
             self._held = False
-            self._places.release(self._person)
+            self._limiter.release(self._person)
 
     @asynccontextmanager
     async def vacated(self) -> AsyncIterator[None]:
         """A turn that waits for a person keeps no other chat waiting."""
-        self._places.room += not self._waits
+        self._limiter.room += not self._waits
         self._waits += 1
         self.leave()
         try:
             yield
         finally:
             self._waits -= 1
-            self._places.room -= not self._waits
+            self._limiter.room -= not self._waits
         if not self._waits:
             await self.take()

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.admin.parts import Parts
 from agentloop.bus import inbox
+from agentloop.clock import Clock
+from agentloop.config import Config
 from agentloop.context.breakdown import Share, breakdown
+from agentloop.providers.pool import ModelPool
 from agentloop.sessions import session as sessions
 from agentloop.sessions import summaries, usage
 from agentloop.sessions.usage import Totals
 from agentloop.sessions.window import Window, window_of
-from agentloop.storage.database import Tx
+from agentloop.storage.database import Database, Tx
+from agentloop.turn.prompts import Prompts
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,32 +38,45 @@ class SessionStatus:
         return self.context_tokens / self.context_window
 
 
-async def session_status(parts: Parts, key: str) -> SessionStatus:
-    def read(tx: Tx) -> tuple[Window | None, int, int, Totals]:
-        session = sessions.find(tx, key)
-        owed = summaries.awaiting_retry(tx, session.id, None) if session else []
-        failed = sum(each.attempts > 0 for each in owed)
-        return window_of(tx, session) if session else None, failed, inbox.waiting(tx, key), usage.of_session(tx, key)
+class StatusReporter:
+    def __init__(self, db: Database, clock: Clock, config: Config, models: ModelPool, prompts: Prompts) -> None:
+        self._db = db
+        self._clock = clock
+        self._config = config
+        self._models = models
+        self._prompts = prompts
 
-    window, failed, unanswered, spent = await parts.db.read(read)
-    model, now = parts.models.for_session(window.session.model if window else None), parts.clock.now()
-    digest = window.digest if window else []
-    tokens, shares = 0, list[Share]()
-    if window:
-        prompts = parts.prompts("owner" if window.session.is_owners else "member", window.session)
-        additions = await parts.additions(window, None, model.prompt_budget)
-        tokens, shares = breakdown(replace(prompts, additions=additions), window, model, now)
-    return SessionStatus(
-        model=model.first.name,
-        context_tokens=tokens,
-        context_window=model.window,
-        prompt_budget=model.prompt_budget,
-        shares=shares,
-        live_messages=len(window.messages) if window else 0,
-        summaries=len(digest),
-        failed_summaries=failed,
-        unanswered=unanswered,
-        idle_seconds=now - window.session.last_active if window else 0,
-        ttl_minutes=parts.config.session_ttl_minutes,
-        spent=spent,
-    )
+    async def of(self, key: str) -> SessionStatus:
+        def read(tx: Tx) -> tuple[Window | None, int, int, Totals]:
+            session = sessions.find(tx, key)
+            owed = summaries.awaiting_retry(tx, session.id, None) if session else []
+            failed = sum(each.attempts > 0 for each in owed)
+            return (
+                window_of(tx, session) if session else None,
+                failed,
+                inbox.waiting(tx, key),
+                usage.of_session(tx, key),
+            )
+
+        window, failed, unanswered, spent = await self._db.read(read)
+        model, now = self._models.for_session(window.session.model if window else None), self._clock.now()
+        digest = window.digest if window else []
+        tokens, shares = 0, list[Share]()
+        if window:
+            prompts = self._prompts.builder("owner" if window.session.is_owners else "member", window.session)
+            additions = await self._prompts.additions(window, None, model.prompt_budget)
+            tokens, shares = breakdown(replace(prompts, additions=additions), window, model, now)
+        return SessionStatus(
+            model=model.first.name,
+            context_tokens=tokens,
+            context_window=model.window,
+            prompt_budget=model.prompt_budget,
+            shares=shares,
+            live_messages=len(window.messages) if window else 0,
+            summaries=len(digest),
+            failed_summaries=failed,
+            unanswered=unanswered,
+            idle_seconds=now - window.session.last_active if window else 0,
+            ttl_minutes=self._config.session_ttl_minutes,
+            spent=spent,
+        )

@@ -17,8 +17,8 @@ from agentloop.importing.report import Kind, NotCarriedError, Report
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.drafts import draft_folder
 from agentloop.storage.sqlite import STORE_FILE
-from agentloop.storage.store import open_store
 from agentloop.storage.workers import Worker
+from agentloop.store import open_store
 
 Obstacle = Callable[[Tx], str | None]
 """Why something cannot be stored, if it cannot."""

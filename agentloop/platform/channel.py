@@ -3,56 +3,26 @@
 import random
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import anyio
 from loguru import logger
 from pydantic import BeforeValidator, field_validator
 
 from agentloop.background import first_own_error
+from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
 from agentloop.bus.messages import OutboundMessage
 from agentloop.config import Section
-from agentloop.errors import AgentLoopError, ConfigError, NotRunningError
+from agentloop.errors import ConfigError, NotRunningError, SlowDownError
 from agentloop.logs import describe
 from agentloop.platform.members import ANYONE
 from agentloop.platform.reception import Reception
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 
-if TYPE_CHECKING:
-    from agentloop.bus.bus import MessageBus
-
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 60
-
-
-class PlatformError(AgentLoopError):
-    """A failure that may pass. Its message holds no token and nobody's text, so it can be logged."""
-
-
-class SlowDownError(PlatformError):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"rate limited for {seconds:g} s")
-        self.seconds = seconds
-
-
-class RefusedError(PlatformError):
-    """The same request would be refused again."""
-
-
-class ChatClosedError(RefusedError):
-    """The chat has blocked or removed the bot."""
-
-
-class ChatMovedError(PlatformError):
-    def __init__(self, chat_id: str) -> None:
-        super().__init__(f"the chat has moved to {chat_id}")
-        self.chat_id = chat_id
-
-
-def cause(error: Exception) -> str:
-    return str(error) if isinstance(error, PlatformError | NotRunningError) else describe(error)
 
 
 def _listed(value: Any) -> Any:
@@ -82,6 +52,8 @@ class PlatformChannel(Channel):
 
     settings: AccessSettings
     command_prefix = "/"
+    reception: Reception
+    """Set by the runtime, before `run`."""
 
     @abstractmethod
     async def check(self) -> str:
@@ -121,11 +93,10 @@ class PlatformChannel(Channel):
     async def send(self, message: OutboundMessage) -> None:
         await self.post(message)
 
-    async def run(self, bus: "MessageBus") -> None:
-        reception = bus._inner.reception  # Pairing is no part of the public API.
-        await reception.guard(self.name, self.settings.allow_from, self.settings.owners)
+    async def run(self, bus: MessageBus) -> None:
+        await self.reception.guard(self.name, self.settings.allow_from, self.settings.owners)
         try:
-            await self._stay_connected(reception)
+            await self._stay_connected(self.reception)
         finally:
             with anyio.CancelScope(shield=True):
                 await self.aclose()
@@ -148,8 +119,8 @@ class PlatformChannel(Channel):
             except Exception as error:
                 if starting and isinstance(error, ConfigError):
                     raise
-                if cause(error) != trouble and not isinstance(error, NotRunningError):
-                    logger.warning("The channel {} will keep trying: {}", self.name, trouble := cause(error))
+                if describe(error) != trouble and not isinstance(error, NotRunningError):
+                    logger.warning("The channel {} will keep trying: {}", self.name, trouble := describe(error))
                 wait = error.seconds if isinstance(error, SlowDownError) else 0
             backoff = min(_FIRST_WAIT_SECONDS * 2 ** min(failures, 10), _LONGEST_WAIT_SECONDS)
             starting, failures = False, failures + 1

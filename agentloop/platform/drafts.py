@@ -1,14 +1,15 @@
 """A running turn, shown by editing one message. The reply takes that message's place, after a crash too."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agentloop.bus import chats, inbox, outbox
-from agentloop.bus.messages import OutboundMessage, Receipt, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.clock import Clock
-from agentloop.platform.channel import PlatformChannel, RefusedError
+from agentloop.errors import RefusedError
+from agentloop.events import TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+from agentloop.platform.channel import PlatformChannel
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx, write_until_stored
 from agentloop.text import clean
@@ -65,18 +66,17 @@ class _Progress:
 class Drafts:
     """Delivery calls `update` and `make_way` between a session's messages, so edits and sends never race."""
 
-    def __init__(self, db: Database, clock: Clock) -> None:
+    def __init__(self, channel: PlatformChannel, db: Database, clock: Clock) -> None:
+        self._channel = channel
         self._db = db
         self._clock = clock
         self._running: dict[str, _Progress] = {}
 
-    @contextmanager
-    def showing(self, about: Receipt) -> Iterator[None]:
+    def begin(self, about: Receipt) -> None:
         self._running[about.address.key] = _Progress(about, self._clock.now() + _FIRST_LOOK_SECONDS)
-        try:
-            yield
-        finally:
-            del self._running[about.address.key]
+
+    def end(self, about: Receipt) -> None:
+        self._running.pop(about.address.key, None)
 
     def note(self, about: Receipt, event: TurnEvent) -> None:
         if (progress := self._running.get(about.address.key)) and progress.about.id == about.id:
@@ -93,7 +93,7 @@ class Drafts:
             if each.due_at <= now and (each.changed or (not each.shown and each.typing_until <= now))
         ]
 
-    async def make_way(self, session: str, reply_to: int | None, channel: PlatformChannel) -> Draft | None:
+    async def make_way(self, session: str, reply_to: int | None) -> Draft | None:
         """The draft that a reply replaces. Any other goes, so that the chat stays in order."""
         draft = await self._db.read(_find, session)
         if draft is None or draft.entry_id == reply_to:
@@ -101,23 +101,21 @@ class Drafts:
         # What a stopped turn had written stays readable.
         abandoned = await self._db.read(_is_abandoned, session, draft)
         if not (abandoned and draft.has_text):
-            await _delete(draft, channel)
+            await self._delete(draft)
         await self._db.write(forget, session)
         if progress := self._running.get(session):
             progress.shown, progress.changed = "", True
         return None
 
-    async def update(self, session: str, channel: PlatformChannel) -> None:
-        now = self._clock.now()
+    async def update(self, session: str) -> None:
+        channel, now = self._channel, self._clock.now()
         if draft := await self._db.read(_find, session):
             abandoned = await self._db.read(_is_abandoned, session, draft)
-            draft = await self.make_way(session, None, channel) if abandoned else draft
+            draft = await self.make_way(session, None) if abandoned else draft
         if (progress := self._running.get(session)) is None or progress.due_at > now:
             return
         about = progress.about
-        busy = [
-            each.about.address.chat_id for each in self._running.values() if each.about.address.channel == channel.name
-        ]
+        busy = [each.about.address.chat_id for each in self._running.values()]
         progress.due_at = now + channel.edit_seconds(about.address, busy.count(about.address.chat_id), len(busy))
         address = await self._db.read(_free_address, about.address, now)
         if address is None or self._running.get(session) is not progress:
@@ -136,20 +134,18 @@ class Drafts:
             progress.typing_until, progress.due_at = now + _TYPING_SECONDS, now + _FIRST_LOOK_SECONDS
             await channel.show_typing(address)
 
+    async def put(self, draft: Draft | None, message: OutboundMessage) -> None:
+        """Show a reply in its draft's place, or as a new message if the draft cannot be edited."""
+        if draft and draft.chat_id == message.chat_id:
+            with suppress(RefusedError):
+                await self._channel.edit(draft.handle, message)
+                return
+            await self._delete(draft)
+        await self._channel.post(message)
 
-async def put(draft: Draft | None, message: OutboundMessage, channel: PlatformChannel) -> None:
-    """Show a reply in its draft's place, or as a new message if the draft cannot be edited."""
-    if draft and draft.chat_id == message.chat_id:
+    async def _delete(self, draft: Draft) -> None:
         with suppress(RefusedError):
-            await channel.edit(draft.handle, message)
-            return
-        await _delete(draft, channel)
-    await channel.post(message)
-
-
-async def _delete(draft: Draft, channel: PlatformChannel) -> None:
-    with suppress(RefusedError):
-        await channel.delete(draft.handle, Address(channel.name, draft.chat_id))
+            await self._channel.delete(draft.handle, Address(self._channel.name, draft.chat_id))
 
 
 def give_up(tx: Tx, session: str) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from agentloop.bus import chats
+from agentloop.bus import chats, inbox
 from agentloop.config import Role
 from agentloop.sessions import session as sessions
+from agentloop.sessions.erasures import PersonErased
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import END
-from agentloop.storage.database import Tx
+from agentloop.storage.database import Triggers, Tx, marks
 
 ANYONE = "*"
 
@@ -85,3 +86,19 @@ def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
     attended = tx.rows("SELECT attended_session FROM workers WHERE attended_session IS NOT NULL")
     terminals = [Address.of_key(row["attended_session"]) for row in attended]
     return [each for each in dict.fromkeys([*latest.values(), *terminals]) if not chats.is_closed(tx, each)]
+
+
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(inbox.Starting, _check_role)
+    triggers.add(PersonErased, _erase)
+
+
+def _check_role(tx: Tx, starting: inbox.Starting) -> None:
+    entry = starting.entry
+    if not entry.awaited and (role := role_of(tx, entry.person, entry.role)) not in (entry.role, "owner"):
+        inbox.demote(tx, entry, shut_out=role is None)
+
+
+def _erase(tx: Tx, erased: PersonErased) -> None:
+    erased.delete_rows(tx, "strangers")
+    tx.execute(f"UPDATE members SET name = NULL WHERE person IN ({marks(erased.identities)})", *erased.identities)

@@ -143,7 +143,7 @@ class ModelChain:
             shown.clear()
         if streamed and not shown:
             show(clean(answer.content))
-        return _storable(answer, model)
+        return storable(answer, model)
 
 
 def _checked(response: LLMResponse, model: Model) -> LLMResponse:
@@ -165,7 +165,7 @@ def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:
     return model.priced(Usage(request.tokens, estimate_tokens(written)))
 
 
-def _storable(response: LLMResponse, model: Model) -> LLMResponse:
+def storable(response: LLMResponse, model: Model) -> LLMResponse:
     calls: dict[str, ToolCall] = {}
     for call in response.tool_calls:
         call_id = clean_id(call.id) if call.id and clean_id(call.id) not in calls else f"call_{uuid.uuid4().hex[:24]}"

@@ -50,11 +50,15 @@ class StoredFile:
     data: bytes
 
 
+def image_type(data: bytes) -> str | None:
+    return next((kind for offset, mark, kind in _IMAGE_MARKS if data.startswith(mark, offset)), None)
+
+
 def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attachment:
     """What it is follows from its bytes, since senders' labels are often wrong."""
     file_id = tx.value("INSERT INTO files (message_id, data) VALUES (?, ?) RETURNING id", message_id, data)
     kept = replace(attachment, source="", file_id=file_id, size=len(data), state="saved")
-    if image := next((kind for offset, mark, kind in _IMAGE_MARKS if data.startswith(mark, offset)), None):
+    if image := image_type(data):
         return replace(kept, state="image", media_type=f"image/{image}") if len(data) <= _LARGEST_IMAGE_BYTES else kept
     if (text := text_of_file(data)) is None:
         return kept

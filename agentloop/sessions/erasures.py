@@ -1,17 +1,16 @@
 """Receipts of deletions: counts and a reason code, and no content. The database refuses to change them."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentloop.errors import StorageError
 from agentloop.logs import log_failure
-from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.database import Database, Row, Tx, marks
 
 Reason = Literal["request", "consent_withdrawn", "retention", "legal", "other"]
-# A receipt cannot change, so this is kept among the store's marks, with the receipt's id after it.
-_OWED = "rewrite owed by erasure "
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +22,24 @@ class Erasure:
     counts: Mapping[str, int]
     rewrite_pending: bool = False
     """The rows are deleted, but the store's files may hold traces of them until they are rewritten."""
+
+
+@dataclass(frozen=True, slots=True)
+class PersonErased:
+    identities: Sequence[str]
+    now: float
+    gone: Counter[str]
+    """A trigger adds how many rows it removes, by table."""
+
+    def delete_rows(self, tx: Tx, table: str) -> None:
+        theirs = f"person IN ({marks(self.identities)})"
+        self.gone[table] += tx.execute(f"DELETE FROM {table} WHERE {theirs}", *self.identities)
+
+
+@dataclass(frozen=True, slots=True)
+class ErasureRecorded:
+    identities: Sequence[str]
+    receipt: Erasure
 
 
 def record(tx: Tx, subject: str, reason: Reason, counts: Mapping[str, int], now: float) -> Erasure:
@@ -37,21 +54,20 @@ def every(tx: Tx) -> list[Erasure]:
     return [replace(each, rewrite_pending=each.id in owed) for each in found]
 
 
-def owe_rewrite(tx: Tx, receipt: Erasure) -> None:
+def owe_rewrite(tx: Tx, erasure_id: int) -> None:
     """In the erasure's own commit, so that no crash parts the two."""
-    tx.execute("INSERT INTO imported (mark) VALUES (?)", f"{_OWED}{receipt.id}")
+    tx.execute("INSERT INTO owed_rewrites (erasure_id) VALUES (?) ON CONFLICT DO NOTHING", erasure_id)
 
 
 def owing_rewrite(tx: Tx) -> list[int]:
-    rows = tx.rows("SELECT mark FROM imported WHERE mark LIKE ?", f"{_OWED}%")
-    return sorted(int(row["mark"].removeprefix(_OWED)) for row in rows)
+    return [row["erasure_id"] for row in tx.rows("SELECT erasure_id FROM owed_rewrites ORDER BY 1")]
 
 
 async def finish_rewrites(db: Database) -> None:
     """An erasure that commits meanwhile still owes its own."""
-    if owed := [(f"{_OWED}{each}",) for each in await db.read(owing_rewrite)]:
+    if owed := [(each,) for each in await db.read(owing_rewrite)]:
         await db.purge()
-        await db.write(lambda tx: tx.execute_many("DELETE FROM imported WHERE mark = ?", owed))
+        await db.write(lambda tx: tx.execute_many("DELETE FROM owed_rewrites WHERE erasure_id = ?", owed))
 
 
 async def resume_rewrites(db: Database) -> None:

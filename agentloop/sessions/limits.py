@@ -28,10 +28,10 @@ def account_of(person: str) -> str:
     return f"{channel}:{ANONYMOUS}" if sender.startswith(ANONYMOUS) else person
 
 
-def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> None:
-    """Raises RateLimitError, having changed nothing, for a message over the limit."""
+def check_rate(tx: Tx, limits: LimitSettings, person: str, now: float) -> tuple[int, float] | None:
+    """Their messages in this minute, and when it ends. Raises RateLimitError if they may send no more."""
     if limits.messages_per_minute is None:
-        return
+        return None
     account = account_of(person)
     # A minute that ends much later began before the clock was set back.
     sql = "SELECT * FROM rates WHERE person = ? AND resets_at > ? AND resets_at <= ?"
@@ -43,10 +43,17 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
             f"{counted(math.ceil(resets_at - now), 'second')}; until then, what you send is not taken.",
             retry_after=resets_at - now,
         )
+    return messages, resets_at
+
+
+def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> None:
+    if (minute := check_rate(tx, limits, person, now)) is None:
+        return
+    messages, resets_at = minute
     tx.execute(
         """INSERT INTO rates (person, resets_at, messages) VALUES (?, ?, ?)
            ON CONFLICT (person) DO UPDATE SET resets_at = excluded.resets_at, messages = excluded.messages""",
-        *(account, resets_at, messages + 1),
+        *(account_of(person), resets_at, messages + 1),
     )
 
 

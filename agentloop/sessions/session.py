@@ -55,7 +55,7 @@ class Session:
     cleared_tokens: int
     """The weight of the messages that the digest stands for."""
     parent: str | None
-    """For a subagent, the key of the session that it works for."""
+    """For a child session, such as a subagent's, the key of the session that it works for."""
     is_owners: bool
 
     @property
@@ -68,6 +68,11 @@ class Session:
         return self.address.key
 
     @property
+    def is_shared(self) -> bool:
+        """A group, or a child that works for one."""
+        return self.is_group or (self.parent is not None and self.person is None)
+
+    @property
     def compacted_to(self) -> int:
         """The last message that the digest stands for, or 0."""
         return self.cleared_to if self.cleared_to > self.dropped_to else 0
@@ -78,6 +83,11 @@ class Overview:
     session: Session
     messages: int
     live_messages: int
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerDemoted:
+    person: str | None
 
 
 def is_child(key: str) -> bool:
@@ -141,11 +151,10 @@ def children(tx: Tx, key: str) -> list[str]:
 
 
 def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
-    """Someone who has stopped being an owner loses that role in their schedules too."""
     if session.is_owners != is_owner:
         tx.execute("UPDATE sessions SET is_owners = ? WHERE id = ?", int(is_owner), session.id)
         if not is_owner:
-            tx.execute("UPDATE schedules SET role = 'member' WHERE person = ?", session.person)
+            tx.fire(OwnerDemoted(session.person))
 
 
 def of_owners(tx: Tx, channel: str) -> list[Session]:

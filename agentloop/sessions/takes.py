@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentloop.sessions import transcript
 from agentloop.sessions.records import from_record, to_record
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
@@ -40,3 +41,20 @@ def take_out(tx: Tx, session_id: int, turn: int, number: int) -> list[Message]:
 
 def discard(tx: Tx, session_id: int, turn: int) -> None:
     tx.execute("DELETE FROM takes WHERE session_id = ? AND turn = ?", session_id, turn)
+
+
+def restore_if_unanswered(tx: Tx, session_id: int, turn: list[Message]) -> bool:
+    """A retry that fails or is stopped before it has said anything leaves the earlier answer in place."""
+    number = shelved_last(tx, session_id, turn[0].turn) if turn and questions(turn) == turn else None
+    if number:
+        restore(tx, session_id, turn[0].turn, number)
+    return bool(number)
+
+
+def questions(turn: list[Message]) -> list[Message]:
+    """All before the answer. Where a message joined the turn, that includes the work done until then."""
+    return turn[: max((at for at, each in enumerate(turn, 1) if each.role in ("user", "system")), default=0)]
+
+
+def restore(tx: Tx, session_id: int, turn: int, number: int) -> list[Message]:
+    return [transcript.append(tx, session_id, each) for each in take_out(tx, session_id, turn, number)]

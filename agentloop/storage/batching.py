@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Self
 import anyio
 
 from agentloop.errors import StorageError
-from agentloop.storage.database import P, T, Tx
+from agentloop.storage.database import P, T, Triggers, Tx
 from agentloop.storage.fences import behind_fences
 
 _IDLE_SECONDS = 1
@@ -31,6 +31,7 @@ class Job:
 class Batching(ABC):
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.triggers = Triggers()
         self._is_stalled = False
         self.is_leaving = False
         self.is_closed = False

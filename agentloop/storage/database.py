@@ -37,28 +37,22 @@ class Tx(Protocol):
     def drop_copies(self) -> None:
         """Remove at once the copies of the store that migrations left."""
 
-    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
-        """Have some worker look at a session once this transaction has committed. A higher priority goes first.
-
-        With `again`, nothing is added while the last such job for the session is still there.
-        """
-
-    def cancel_jobs(self, session: str) -> None:
-        """Once this transaction has committed, interrupt the worker that has been handed the session."""
-
-    def tell(self, worker: str, text: str) -> None:
-        """Send a worker some text once this transaction has ended. It is lost if that worker is not listening."""
+    def fire(self, change: object) -> None:
+        """Run the store's triggers for a change of this type, within this transaction."""
 
 
-class JobTaker(Protocol):
-    def room(self, *, for_subagents: bool) -> int:
-        """The most sessions of that kind that it can be serving."""
+class Triggers:
+    """How a package keeps its own tables right when another, which does not know of it, changes something."""
 
-    async def serve(self, session: str) -> bool:
-        """Run a session's next turn, unless another job does. False asks for a retry."""
+    def __init__(self) -> None:
+        self._by_type: dict[type, list[Callable[[Tx, Any], object]]] = {}
 
-    async def stop(self, session: str) -> bool:
-        """Its job was cancelled. End what has been stopped, and go on as `serve` does."""
+    def add(self, kind: type[T], trigger: Callable[[Tx, T], object]) -> None:
+        self._by_type.setdefault(kind, []).append(trigger)
+
+    def fire(self, tx: Tx, change: object) -> None:
+        for trigger in self._by_type.get(type(change), ()):
+            trigger(tx, change)
 
 
 class Database(Protocol):
@@ -66,6 +60,8 @@ class Database(Protocol):
 
     Cancellation waits for it, so a caller always learns whether it committed.
     """
+
+    triggers: Triggers
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
@@ -75,12 +71,6 @@ class Database(Protocol):
         """Within this, every process that shares the store finds the worker present, for as long as it lives."""
 
     def is_present(self, tx: Tx, worker: str) -> bool: ...
-
-    async def take_sessions(self, taker: JobTaker) -> None:
-        """Pass on the sessions that are handed out, until cancelled."""
-
-    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
-        """Pass on what a worker is told, until cancelled."""
 
     def stop_waiting(self) -> None:
         """The process is about to end, so no transaction is to wait for a database that has gone."""

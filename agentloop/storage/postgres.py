@@ -18,10 +18,9 @@ import psycopg
 from psycopg.rows import DictRow, dict_row
 from psycopg.types.numeric import IntLoader
 
-from agentloop.cluster import job_queue, notifications
 from agentloop.errors import ConfigError, StorageError
 from agentloop.storage.batching import Batching, Job, UnavailableError
-from agentloop.storage.database import Database, JobTaker, Row, Tx
+from agentloop.storage.database import Database, Row, Triggers, Tx
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, check_complete, known, statements_after
 
 Connection = psycopg.Connection[DictRow]
@@ -54,13 +53,14 @@ _OWN_TABLES = """CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER PR
 
 
 @asynccontextmanager
-async def open_postgres(url: str) -> AsyncIterator[Database]:
-    await anyio.to_thread.run_sync(_migrate, url)
+async def open_postgres(url: str, install: Callable[[Connection], None]) -> AsyncIterator[Database]:
+    """`install` adds the tables of others, within each migration."""
+    await anyio.to_thread.run_sync(_migrate, url, install)
     async with _Postgres(url).running() as database:
         yield database
 
 
-def _options(url: str) -> dict[str, Any]:
+def connection_options(url: str) -> dict[str, Any]:
     try:
         given = psycopg.conninfo.conninfo_to_dict(url)
     except psycopg.Error:
@@ -70,7 +70,7 @@ def _options(url: str) -> dict[str, Any]:
 
 def connect(url: str) -> Connection:
     try:
-        connection = psycopg.connect(autocommit=True, row_factory=dict_row, **_options(url))
+        connection = psycopg.connect(autocommit=True, row_factory=dict_row, **connection_options(url))
     except psycopg.Error as error:
         raise UnavailableError(f"Cannot reach PostgreSQL: {str(error).splitlines()[0]}") from None
     connection.adapters.register_loader("numeric", IntLoader)  # Only sums of integers have this type.
@@ -80,7 +80,7 @@ def connect(url: str) -> Connection:
 def is_blank(url: str) -> bool:
     """Whether opening the database would create a store in it."""
     with connect(url) as connection:
-        return _version(_Tx(connection), connection.info.dbname) == 0
+        return _version(PostgresTx(connection), connection.info.dbname) == 0
 
 
 def begin_writing(connection: Connection, then: str = "") -> None:
@@ -92,10 +92,10 @@ def explained(error: psycopg.Error) -> str:
     return f"The store failed: {error.diag.message_primary or str(error).splitlines()[0]}."
 
 
-def _migrate(url: str) -> None:
+def _migrate(url: str, install: Callable[[Connection], None]) -> None:
     """Of workers that start together, the first migrates and the rest find it done."""
     with connect(url) as connection:
-        tx, info = _Tx(connection), connection.info
+        tx, info = PostgresTx(connection), connection.info
         if info.server_version < _OLDEST_SERVER or info.parameter_status("server_encoding") != "UTF8":
             raise StorageError("agentloop needs PostgreSQL 14 or later, and a database whose encoding is UTF8.")
         try:
@@ -105,7 +105,7 @@ def _migrate(url: str) -> None:
                 for statement in statements_after(_complete_version(tx, info.dbname), DIALECT):
                     tx.execute(statement)
                 tx.execute("INSERT INTO agentloop_format (version) VALUES (?) ON CONFLICT DO NOTHING", FORMAT_VERSION)
-                job_queue.install(connection)
+                install(connection)
                 tx.execute("COMMIT")
             else:
                 _complete_version(tx, info.dbname)
@@ -134,9 +134,10 @@ def _native(sql: str) -> str:
     return sql.replace("%", "%%").replace("?", "%s")
 
 
-class _Tx:
-    def __init__(self, connection: Connection) -> None:
+class PostgresTx:
+    def __init__(self, connection: Connection, triggers: Triggers | None = None) -> None:
         self.connection = connection
+        self._triggers = triggers or Triggers()
         self._cursor = connection.cursor()
 
     def execute(self, sql: str, *values: object) -> int:
@@ -161,21 +162,15 @@ class _Tx:
     def drop_copies(self) -> None:
         """A migration leaves none."""
 
-    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
-        job_queue.enqueue(self.connection, session, priority, is_child=is_child, again=again)
-
-    def cancel_jobs(self, session: str) -> None:
-        job_queue.cancel(self, session)
-
-    def tell(self, worker: str, text: str) -> None:
-        notifications.tell(self, worker, text)
+    def fire(self, change: object) -> None:
+        self._triggers.fire(self, change)
 
 
 class _Postgres(Batching):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url
-        self._tx: _Tx | None = None
+        self._tx: PostgresTx | None = None
         self._present: set[str] = set()
         self._id, self._writes = uuid.uuid4().hex, 0
         self._reconnected_at = -math.inf
@@ -197,12 +192,6 @@ class _Postgres(Batching):
             return True
         sql = f"SELECT now() < pg_postmaster_start_time() + ? * interval '1 s' OR EXISTS ({_HOLDERS})"
         return bool(tx.value(sql, _GRACE_SECONDS, _key(worker)))
-
-    async def take_sessions(self, taker: JobTaker) -> None:
-        await job_queue.take_jobs(self, _options(self._url), taker)
-
-    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
-        await notifications.listen(_options(self._url), worker, hear)
 
     async def check_integrity(self) -> None:
         """The server's files are not ours to read."""
@@ -245,9 +234,9 @@ class _Postgres(Batching):
         if self._tx:
             self._tx.connection.close()
 
-    def _connected(self) -> _Tx:
+    def _connected(self) -> PostgresTx:
         if self._tx is None or self._tx.connection.closed:
-            tx = _Tx(connect(self._url))
+            tx = PostgresTx(connect(self._url), self.triggers)
             try:
                 tx.connection.execute(_SESSION)
                 for worker in self._present:
@@ -260,7 +249,7 @@ class _Postgres(Batching):
             self._tx = tx
         return self._tx
 
-    def _begin(self, tx: _Tx, *, writes: bool) -> None:
+    def _begin(self, tx: PostgresTx, *, writes: bool) -> None:
         """Each write leaves its number behind. A transaction's id would not do, since a crash lets it be used again."""
         if not writes:
             tx.connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -288,7 +277,7 @@ class _Postgres(Batching):
         raise UnavailableError("The connection to PostgreSQL was lost during a commit.")
 
 
-def _evict_frozen_writer(tx: _Tx) -> None:
+def _evict_frozen_writer(tx: PostgresTx) -> None:
     """The server's own timeouts miss a client that froze in the middle of a statement."""
     with suppress(psycopg.Error):
         tx.rows(

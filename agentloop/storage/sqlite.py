@@ -3,7 +3,7 @@
 import sqlite3
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import anyio
 from agentloop.errors import StorageError
 from agentloop.storage import backup, damage, drafts
 from agentloop.storage.batching import NO_ROOM, Batching, Job, UnavailableError
-from agentloop.storage.database import Database, JobTaker, Row, Tx
+from agentloop.storage.database import Database, Row, Triggers, Tx
 from agentloop.storage.files import is_locked, locked, private_file, private_folder
 from agentloop.storage.schema import FORMAT_VERSION, Dialect, check_complete, known, sqlite_columns, statements_after
 
@@ -126,9 +126,10 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
 
 
 class _Tx:
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path, triggers: Triggers) -> None:
         self._connection = connection
         self._path = path
+        self._triggers = triggers
         self.scrub_at: float | None = None
 
     def execute(self, sql: str, *values: object) -> int:
@@ -152,14 +153,8 @@ class _Tx:
     def drop_copies(self) -> None:
         backup.remove_migration_copies(self._path)
 
-    def hand_out(self, session: str, priority: int, *, is_child: bool, again: bool) -> None:
-        """A tick finds it."""
-
-    def cancel_jobs(self, session: str) -> None:
-        """A tick finds the stop."""
-
-    def tell(self, worker: str, text: str) -> None:
-        """A message runs in the process that took it."""
+    def fire(self, change: object) -> None:
+        self._triggers.fire(self, change)
 
 
 class _Sqlite(Batching):
@@ -167,7 +162,7 @@ class _Sqlite(Batching):
         super().__init__()
         self._connection = connection
         self._path = path
-        self._tx = _Tx(connection, path)
+        self._tx = _Tx(connection, path, self.triggers)
         self._tx.scrub()  # The last process may have been killed with a scrub still to do.
         self._damage = damage.DamageWatch(path)
 
@@ -184,12 +179,6 @@ class _Sqlite(Batching):
 
     def is_present(self, tx: Tx, worker: str) -> bool:
         return is_locked(self._path.parent / _WORKERS / worker)
-
-    async def take_sessions(self, taker: JobTaker) -> None:
-        """Nothing is handed out."""
-
-    async def listen(self, worker: str, hear: Callable[[str], None]) -> None:
-        """Nothing is told."""
 
     async def check_health(self) -> None:
         await self._damage.look()

@@ -1,18 +1,13 @@
-"""Puts the built-in tools together with those of features and of a program."""
+"""Puts the built-in tools together with those of extensions and of a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from importlib import import_module
 from typing import Any
 
 import anyio
 
-from agentloop.bus.inner import InnerBus
-from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.extensions.schedules.extension import ScheduleTool
-from agentloop.extensions.subagents.subagents import SpawnTool
 from agentloop.storage.database import Database
-from agentloop.storage.workers import Worker
 from agentloop.tools.files import FileTools
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.mcp import McpServer
@@ -28,7 +23,7 @@ _MOST_PAGES_CONVERTED_AT_ONCE = 4
 
 
 def build_registry(
-    config: Config, db: Database, worker: Worker, bus: InnerBus, clock: Clock, own: Sequence[Tool], *, embedded: bool
+    config: Config, db: Database, own: Sequence[Tool], with_files: Container[str], *, embedded: bool
 ) -> ToolRegistry:
     conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
 
@@ -43,7 +38,6 @@ def build_registry(
         ToolGroup.TRANSFERS: [transfers.send_file, transfers.save_attachment],
         ToolGroup.SHELL: [ShellTool(config).shell],
         ToolGroup.WEB: [web_fetch],
-        ToolGroup.BACKGROUND: [SpawnTool(db, worker, bus, clock).spawn, ScheduleTool(db, clock).schedule],
         ToolGroup.SKILLS: [library.load_skill],
     }
     built_in = [
@@ -52,4 +46,4 @@ def build_registry(
     ]
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
     policy = Policy(config.tools, embedded=embedded)
-    return ToolRegistry([*built_in, *own], servers, library, policy, secrets, bus.reception.channels)
+    return ToolRegistry([*built_in, *own], servers, library, policy, secrets, with_files)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import anyio
@@ -12,7 +12,6 @@ from agentloop.config import Role
 from agentloop.errors import SessionError, ToolError
 from agentloop.logs import log_failure
 from agentloop.providers.model import ToolCall, ToolSpec
-from agentloop.sessions.derived import Quote
 from agentloop.sessions.session import Session
 from agentloop.text import clean
 from agentloop.tools import masks
@@ -21,20 +20,15 @@ from agentloop.tools.mcp import McpServer, McpTool
 from agentloop.tools.policy import Policy, ToolGroup
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.skills import Library
-from agentloop.tools.tool import BadArgumentsError, Recalled, Tool
+from agentloop.tools.tool import BadArgumentsError, Recalled, Tool, ToolResult
 
 _WAIT_FOR_SERVERS_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class ToolResult:
-    text: str
-    failed: bool = False
-    quotes: tuple[Quote, ...] = ()
-
-    @classmethod
-    def error(cls, problem: str) -> "ToolResult":
-        return cls(clean(f"Error: {problem}"), failed=True)
+class NeedsApproval:
+    call: ToolCall
+    """As it would run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +49,7 @@ class ToolRegistry:
         with_files: Container[str],
     ) -> None:
         """A later tool replaces an earlier one of the same name. `with_files` are the channels that can take files."""
-        self._with_files = with_files
+        self.channels_with_files = with_files
         self._tools = {tool.spec.name: tool for tool in tools}
         self.servers = servers
         self._library = library
@@ -96,9 +90,9 @@ class ToolRegistry:
         return Offer([tool.spec for tool in usable.values()], skill_set.persona, catalogue)
 
     async def run(
-        self, call: ToolCall, context: Context, session: Session, ask: Callable[[], Awaitable[str | None]], asked: bool
-    ) -> ToolResult:
-        """`ask` returns why there is no approval. With `asked`, a request is open, whatever the policy says now."""
+        self, call: ToolCall, context: Context, session: Session, *, must_ask: bool, approved: bool
+    ) -> ToolResult | NeedsApproval:
+        """With `must_ask`, a request for approval is open, whatever the policy says now."""
         usable = self._usable(context.role, session)
         if (tool := usable.get(call.name)) is None:
             problem = "denied: this sender may not use the tool" if call.name in self._all() else "unknown tool"
@@ -106,10 +100,9 @@ class ToolRegistry:
         try:
             arguments = masks.outgoing(call.arguments, saw_mask=context.saw_mask, exempt=tool.unmasks)
             call = replace(call, arguments=arguments)
-            if asked or self._policy.verdict(context.role, call.name, tool.group) == "ask":
+            if not approved and (must_ask or self._policy.verdict(context.role, call.name, tool.group) == "ask"):
                 tool.check(call.arguments)
-                if refusal := await ask():
-                    return ToolResult.error(f"{call.name} did not run. It was {refusal}")
+                return NeedsApproval(call)
             result = await _outcome(tool, call, context)
         except BadArgumentsError as error:
             result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
@@ -124,7 +117,7 @@ class ToolRegistry:
     def _usable(self, role: Role, session: Session) -> dict[str, Tool | McpTool]:
         # A subagent's session, and one without an id, has no later turn to bring a result to or to remember for.
         unfit = {ToolGroup.BACKGROUND, ToolGroup.MEMORY} if session.parent or session.is_temporary else set()
-        if session.address.channel not in self._with_files:
+        if session.address.channel not in self.channels_with_files:
             unfit.add(ToolGroup.TRANSFERS)
         return {
             name: tool

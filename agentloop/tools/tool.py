@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import anyio
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -17,10 +17,14 @@ from pydantic_core import to_json
 from agentloop.errors import ConfigError
 from agentloop.providers.model import ToolSpec
 from agentloop.sessions.derived import Quote
+from agentloop.text import clean
 from agentloop.tools.context import Context
 from agentloop.tools.policy import ToolGroup
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class BadArgumentsError(Exception):
@@ -33,6 +37,27 @@ class Recalled:
 
     text: str
     quotes: tuple[Quote, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    text: str
+    failed: bool = False
+    quotes: tuple[Quote, ...] = ()
+
+    @classmethod
+    def error(cls, problem: str) -> "ToolResult":
+        return cls(clean(f"Error: {problem}"), failed=True)
+
+
+def in_group(group: ToolGroup) -> Callable[[Function], Function]:
+    """Give a function a group's defaults, for when it becomes a tool."""
+
+    def mark(function: Function) -> Function:
+        vars(function)["tool_group"] = group
+        return function
+
+    return mark
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -49,7 +74,7 @@ class Tool:
         """`unmasks` are the parameters in which the function itself deals with the mask of a secret."""
         self.unmasks = unmasks
         self._function = function
-        self.group = group
+        self.group: ToolGroup = getattr(function, "tool_group", group)
         name = getattr(function, "__name__", "")
         if not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{function!r} cannot be a tool: its name must be 1 to 64 of A-Z, a-z, 0-9, _ and -.")

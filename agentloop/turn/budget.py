@@ -1,25 +1,42 @@
 """Makes a turn's request fit, without waiting for any model."""
 
 from dataclasses import replace
+from functools import cached_property
 
-from agentloop.admin.parts import Parts
 from agentloop.compaction import ladder
+from agentloop.compaction.consolidator import Consolidator
 from agentloop.compaction.ladder import Load
+from agentloop.config.schema import CompactionSettings
 from agentloop.context.prompt import PromptBuilder
 from agentloop.errors import PromptTooLongError
-from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import ModelRequest
 from agentloop.storage.database import retry_until_stored
+from agentloop.tools.context import Sender
 from agentloop.turn.journal import Journal
+from agentloop.turn.prompts import Prompts
 
 
 class ContextBudget:
-    def __init__(self, parts: Parts, journal: Journal, model: ModelChain, prompts: PromptBuilder) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        journal: Journal,
+        prompts: Prompts,
+        consolidator: Consolidator,
+        settings: CompactionSettings,
+        sender: Sender,
+    ) -> None:
         self._journal = journal
-        self._model = model
+        self._model = journal.model
         self._prompts = prompts
+        self._consolidator = consolidator
+        self._zones = settings.ladder
+        self._sender = sender
         self._edition: int | None = None
+
+    @cached_property
+    def _builder(self) -> PromptBuilder:
+        """Its tools are fixed for the turn, once MCP servers have had their moment."""
+        return self._prompts.builder(self._journal.entry.role, self._journal.window.session)
 
     async def request(self, budget: int) -> ModelRequest:
         """What loses least is tried first. The request itself stays whole."""
@@ -38,15 +55,15 @@ class ContextBudget:
         window = self._journal.window
         if self._edition != window.session.edition:
             additions = await retry_until_stored(
-                lambda: self._parts.additions(window, self._journal.entry, self._model.prompt_budget)
+                lambda: self._prompts.additions(window, self._journal.entry, self._model.prompt_budget, self._sender)
             )
-            self._prompts, self._edition = replace(self._prompts, additions=additions), window.session.edition
+            self._builder, self._edition = replace(self._builder, additions=additions), window.session.edition
 
     def _build(self, budget: int | None = None) -> ModelRequest:
-        return self._prompts.build(self._journal.window, self._model, self._journal.entry.received_at, budget)
+        return self._builder.build(self._journal.window, self._model, self._journal.entry.received_at, budget)
 
     async def _stub(self, load: Load, drastic: bool) -> None:
-        journal, zones = self._journal, self._parts.config.compaction.ladder
+        journal, zones = self._journal, self._zones
         if zones and not journal.window.overfull:
             journal.window = await journal.commit(
                 lambda tx: ladder.squeeze(tx, journal.entry.session, journal.turn, load, zones, last_resort=drastic)
@@ -55,7 +72,7 @@ class ContextBudget:
     async def _clear(self, load: Load, drastic: bool) -> None:
         journal = self._journal
         if len(journal.own_messages) < len(journal.window.messages):
-            journal.window = await self._parts.consolidator.make_room(
+            journal.window = await self._consolidator.make_room(
                 journal.window.session, journal.turn, load.budget, keep_recent=not drastic
             )
 
@@ -63,7 +80,7 @@ class ContextBudget:
         """Where the window is only assumed, the provider is left to refuse."""
         journal, window = self._journal, self._model.known_window
         alone = replace(journal.window, digest=[], messages=journal.own_messages)
-        tokens = self._prompts.build(alone, self._model, journal.entry.received_at, budget=1).tokens
+        tokens = self._builder.build(alone, self._model, journal.entry.received_at, budget=1).tokens
         if window and tokens > window:
             raise PromptTooLongError(
                 f"It needs about {tokens:,} tokens, and {self._model.first.name} takes {window:,}."

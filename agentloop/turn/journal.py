@@ -1,36 +1,51 @@
-"""A turn's commits: its start, a checkpoint after each reply and result, and its end."""
+"""What records a turn: its start, a checkpoint after each reply and result, and its end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from agentloop.admin.parts import Parts
-from agentloop.bus import inbox
+import anyio
+
+from agentloop.bus import inbox, outbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Outcome, Receipt, Reply
+from agentloop.bus.messages import OutboundMessage, Receipt
+from agentloop.bus.replies import Replies
+from agentloop.clock import Clock
+from agentloop.config import Config
 from agentloop.context.savings import footprint
-from agentloop.dispatch import last_turn
 from agentloop.errors import StorageError
-from agentloop.extensions.approvals import approvals
-from agentloop.extensions.subagents import subagents
-from agentloop.platform import members
+from agentloop.events import STOPPED, Reply, TurnEvent
+from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import Usage
-from agentloop.sessions import derived, transcript, usage, withdrawal
+from agentloop.sessions import derived, limits, takes, transcript, usage, withdrawal
 from agentloop.sessions import session as sessions
 from agentloop.sessions.derived import Quote
+from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
 from agentloop.sessions.window import Window, load_window, window_of
-from agentloop.storage.database import Tx, retry_until_stored, write_until_stored
+from agentloop.storage.database import Database, Tx, retry_until_stored, write_until_stored
 
 T = TypeVar("T")
-STOPPED = Reply("Stopped.", Outcome.STOPPED)
+_BATCH_QUIET_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
     entry: Entry
     window: Window
+    held: set[str] = field(default_factory=set)
+    """The calls that had not started when the last process ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnded:
+    entry: Entry
+    session: Session
+    reply: Reply
+    messages: Sequence[Message]
+    now: float
 
 
 def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bool) -> Claim | None:
@@ -38,9 +53,8 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
     entry = inbox.head(tx, key)
     if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
         return None
-    session = sessions.require(tx, key)
-    if not entry.awaited and (role := members.role_of(tx, entry.person, entry.role)) not in (entry.role, "owner"):
-        inbox.demote(tx, entry, shut_out=role is None)
+    session, held = sessions.require(tx, key), set[str]()
+    tx.fire(inbox.Starting(entry))
     if entry.kind == "command":
         return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
     window = window_of(tx, session)
@@ -48,19 +62,28 @@ def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bo
         turn = sessions.start_turn(tx, session)
         added = [transcript.append(tx, session.id, as_message(entry, turn))]
     else:
-        turn = entry.turn
-        unstarted = approvals.waiting_calls(tx, entry.id)
-        added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=unstarted, spare=True)
-    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]))
+        turn, held = entry.turn, inbox.held_calls(tx, entry.id)
+        added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)
+    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]), held)
 
 
 class Journal:
-    def __init__(self, parts: Parts, claim: Claim) -> None:
-        self._parts = parts
+    def __init__(
+        self, claim: Claim, model: ModelChain, db: Database, replies: Replies, config: Config, clock: Clock
+    ) -> None:
+        self._db = db
+        self._replies = replies
+        self._config = config
+        self.clock = clock
+        self.model = model
+        self.delivery = replies.delivery
         self.entry = claim.entry
         self.window = claim.window
+        self.held = claim.held
         self.turn = claim.entry.turn or 0
         self.receipt = Receipt(claim.entry.id, claim.window.session.address)
+        self.notices: list[str] = []
+        """What has been sent to a waiting caller, for the reply."""
         self._unsaved_calls: list[ModelCall] = []
         self._usage = Usage()
 
@@ -72,28 +95,45 @@ class Journal:
     def person(self) -> str:
         return self.entry.on_behalf_of(self.window.session)
 
+    def emit(self, event: TurnEvent) -> None:
+        self._replies.emit(self.receipt, event)
+
+    def showing_progress(self) -> AbstractContextManager[None]:
+        return self.delivery.showing_progress(self.receipt)
+
     async def has_caller(self) -> bool:
-        return await self.read(lambda tx: self._parts.bus.callers.wait_for(tx, self.entry))
+        return await self.read(lambda tx: self._replies.callers.wait_for(tx, self.entry))
+
+    async def post(self, message: OutboundMessage) -> None:
+        await self.commit(lambda tx: outbox.add(tx, message, self.clock.now(), self.person))
+        self.delivery.wake(message.address.key)
 
     def count_call(self, model: str, used: Usage) -> None:
         self._usage += used
-        parts, session = self._parts, self.window.session
-        budget = parts.models.for_session(session.model).prompt_budget
-        left = footprint(self.window, self.turn, used.input_tokens, budget, parts.config)
-        self._unsaved_calls.append(ModelCall(parts.clock.now(), session.chat, self.person, "turn", model, used, left))
+        left = footprint(self.window, self.turn, used.input_tokens, self.model.prompt_budget, self._config)
+        chat = self.window.session.chat
+        self._unsaved_calls.append(ModelCall(self.clock.now(), chat, self.person, "turn", model, used, left))
+
+    async def limit_reached(self) -> limits.Exhausted | None:
+        if not (allowed := self._config.limits).has_daily_cap:
+            return None
+        return await self.read(lambda tx: limits.exhausted(tx, allowed, self.person, self.clock.now()))
 
     async def record(self, message: Message, quotes: Sequence[Quote] = ()) -> None:
         await self._checkpoint(lambda tx: [self._append(tx, message, quotes)])
 
     async def admit_joiners(self) -> None:
-        if self._parts.config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
+        if self._config.agent.when_busy == "steer" and not (self.entry.awaited or self.entry.automatic):
             await self._checkpoint(self._take_joiners)
 
-    async def admit_album(self) -> bool:
-        """Whether more of the turn's album had arrived."""
-        before = len(self.window.messages)
-        await self._checkpoint(self._take_album)
-        return len(self.window.messages) > before
+    async def gather_batch(self) -> None:
+        """A batch has no end marker, so it is whole once nothing more has come for a moment."""
+        await self._checkpoint(self._take_batch)
+        before = 0
+        while len(self.window.messages) > before:
+            before = len(self.window.messages)
+            await anyio.sleep(_BATCH_QUIET_SECONDS)
+            await self._checkpoint(self._take_batch)
 
     def amend(self, message: Message) -> None:
         """Take note of a change to a message that is stored already."""
@@ -104,24 +144,24 @@ class Journal:
         self, reply: Reply, last_words: Message | None, set_aside: SetAside | None
     ) -> tuple[Reply, Entry | None]:
         """End the turn in one commit. Returns the reply as it was committed, and the entry that is due next."""
-        session, now = self.window.session, self._parts.clock.now()
+        session, now = self.window.session, self.clock.now()
 
         def end(tx: Tx) -> tuple[list[Message], Reply, Entry | None]:
             # A stop that was acknowledged before this commit wins over the answer.
-            self._parts.bus.unsaved_stops.apply(tx)
+            self._replies.unsaved_stops.apply(tx)
             entry = inbox.still_held(tx, self.entry)
             stopped = entry.stopped_by is not None
-            final = replace(STOPPED if stopped else reply, usage=self._usage, notices=reply.notices)
-            written, unstarted = list(self.window.messages), approvals.waiting_calls(tx, entry.id)
-            written += transcript.close_open_calls(tx, session.id, written, now, unstarted=unstarted)
+            final = replace(STOPPED if stopped else reply, usage=self._usage, notices=tuple(self.notices))
+            written = list(self.window.messages)
+            if transcript.open_calls(written):
+                unstarted = inbox.held_calls(tx, entry.id)
+                written += transcript.close_open_calls(tx, session.id, written, now, unstarted=unstarted)
             if last_words:
                 written.append(self._append(tx, last_words))
-            restored = last_turn.restore_if_unanswered(
-                tx, session, [each for each in written if each.turn == self.turn]
-            )
+            restored = not last_words and takes.restore_if_unanswered(tx, session.id, self._own(written))
             if stopped and not restored:
-                written += self._take_album(tx)
-                if self._parts.config.agent.when_busy == "steer":
+                written += self._take_batch(tx)
+                if self._config.agent.when_busy == "steer":
                     written += self._take_joiners(tx)
                 transcript.mark_cut_short(tx, written[-1])
             if set_aside and not restored:
@@ -130,17 +170,25 @@ class Journal:
             answered = not (stopped or final.outcome.is_error)
             unseen = set_aside == "silent"
             sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
-            for feature in self._parts.features:
-                feature.turn_ended(tx, session, final)
-            if session.parent:
-                return written, final, subagents.report_back(tx, entry, final, self._parts.worker, now)
-            self._parts.bus.complete(tx, entry, session.address, final)
-            return written, final, inbox.move_up(tx, session.key)
+            tx.fire(TurnEnded(entry, session, final, self._own(written), now))
+            return written, final, self._replies.complete(tx, entry, session, final)
 
-        await self._parts.bus.relay.flush(self.entry.id)
+        await self._replies.flush(self.entry)
         written, final, following = await self.commit(end)
         self.window = replace(self.window, messages=written)
+        self.emit(final)
         return final, following
+
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        return await retry_until_stored(lambda: self._db.read(work))
+
+    async def commit(self, work: Callable[[Tx], T]) -> T:
+        def tell_caller(error: StorageError) -> None:
+            self._replies.callers.abandon(
+                self.entry.id, StorageError(f"{error} The turn will go on once it can be saved.")
+            )
+
+        return await write_until_stored(self._db, work, tell_caller)
 
     async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
         calls, self._unsaved_calls = self._unsaved_calls, []
@@ -161,26 +209,20 @@ class Journal:
             saved if isinstance(saved, Window) else replace(self.window, messages=[*self.window.messages, *saved])
         )
 
-    async def read(self, work: Callable[[Tx], T]) -> T:
-        return await retry_until_stored(lambda: self._parts.db.read(work))
-
-    async def commit(self, work: Callable[[Tx], T]) -> T:
-        def tell_caller(error: StorageError) -> None:
-            self._parts.bus.callers.abandon(
-                self.entry.id, StorageError(f"{error} The turn will go on once it can be saved.")
-            )
-
-        return await write_until_stored(self._parts.db, work, tell_caller)
+    def _own(self, messages: Sequence[Message]) -> list[Message]:
+        return [each for each in messages if each.turn == self.turn]
 
     def _append(self, tx: Tx, message: Message, quotes: Sequence[Quote] = ()) -> Message:
-        stamped = replace(message, turn=self.turn, timestamp=self._parts.clock.now())
-        return withdrawal.append_copy(tx, self.window.session, stamped, quotes)
+        stamped = replace(message, turn=self.turn, timestamp=self.clock.now())
+        if quotes:
+            return withdrawal.append_copy(tx, self.window.session, stamped, quotes)
+        return transcript.append(tx, self.window.session.id, stamped)
 
     def _take_joiners(self, tx: Tx) -> list[Message]:
         return self._join(tx, inbox.take_joiners(tx, self.entry))
 
-    def _take_album(self, tx: Tx) -> list[Message]:
-        return self._join(tx, inbox.take_album(tx, self.entry))
+    def _take_batch(self, tx: Tx) -> list[Message]:
+        return self._join(tx, inbox.take_batch(tx, self.entry))
 
     def _join(self, tx: Tx, entries: Sequence[Entry]) -> list[Message]:
         return [transcript.append(tx, self.window.session.id, as_message(entry, self.turn)) for entry in entries]

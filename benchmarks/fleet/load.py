@@ -16,7 +16,7 @@ from agentloop.sessions import transcript
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from benchmarks.fleet.model import HANG
 from benchmarks.fleet.workers import Worker, fleet
 from benchmarks.measures import medians, seconds

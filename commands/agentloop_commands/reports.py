@@ -17,8 +17,7 @@ async def _status(context: CommandContext) -> str:
         f"History: {counted(now.live_messages, 'live message')}, {summaries}{failed}",
         f"Idle compaction: after {now.ttl_minutes:g} min" if now.ttl_minutes else "Idle compaction: off",
     ]
-    lines += [f"Request {each.id} waits for /approve or /deny:\n{each.question}" for each in await context.approvals()]
-    return "\n".join(lines)
+    return "\n".join([*lines, *await context.status_lines()])
 
 
 async def _context(context: CommandContext) -> str:

@@ -9,7 +9,7 @@ async def _undo(context: CommandContext) -> str:
     removed = await context.undo()
     used = ", ".join(dict.fromkeys(call.name for message in removed for call in message.tool_calls))
     reply = f"Removed the last turn. {_NOT_UNDONE}" + f" It used {used}." * bool(used)
-    if any(task.outcome is None for task in await context.tasks()):
+    if await context.has_background_work():
         reply += f" A background task is still running; {context.command_prefix}stop ends it."
     return reply
 

@@ -1,13 +1,16 @@
-"""Calls that wait for an owner. A call that has a row here has not started, so a restart can take it up safely."""
+"""Stored requests for approval. Each holds its call, so that a restart can take that up safely."""
 
 import json
 from dataclasses import dataclass
 
+from agentloop.bus import inbox
+from agentloop.dispatch.clock_watch import ClockSetBack
+from agentloop.dispatch.commands import CommandContext
 from agentloop.errors import NotFoundError
-from agentloop.sessions.session import Session
-from agentloop.storage.database import Row, Tx
+from agentloop.storage.database import Row, Triggers, Tx
 
-_OPEN = "approved IS NULL AND expires_at > ? AND entry_id IN (SELECT id FROM inbox WHERE stopped_by IS NULL)"
+_OPEN = """approved IS NULL AND expires_at > ? AND entry_id IN (SELECT id FROM inbox WHERE stopped_by IS NULL)
+           AND (entry_id, call_id) IN (SELECT entry_id, call_id FROM held_calls)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,11 @@ class Approval:
     id: int = 0
 
 
+def add_triggers(triggers: Triggers) -> None:
+    sql = "UPDATE approvals SET expires_at = ? + expires_at - asked_at, asked_at = ? WHERE asked_at > ?"
+    triggers.add(ClockSetBack, lambda tx, back: tx.execute(sql, back.now, back.now, back.now))
+
+
 def find(tx: Tx, key: CallKey) -> Approval | None:
     sql = "SELECT * FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ?"
     row = tx.row(sql, key.entry_id, key.message_id, key.call_id)
@@ -35,6 +43,7 @@ def find(tx: Tx, key: CallKey) -> Approval | None:
 
 
 def add(tx: Tx, key: CallKey, new: Approval) -> Approval:
+    inbox.hold_call(tx, key.entry_id, key.call_id)
     (row,) = tx.rows(
         """INSERT INTO approvals (entry_id, message_id, call_id, chat, in_owners_chats, shown_in, question, asked_at,
            expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
@@ -44,14 +53,16 @@ def add(tx: Tx, key: CallKey, new: Approval) -> Approval:
     return _approval(row)
 
 
-def waiting_calls(tx: Tx, entry_id: int) -> set[str]:
-    return {row["call_id"] for row in tx.rows("SELECT call_id FROM approvals WHERE entry_id = ?", entry_id)}
-
-
-def open_in(tx: Tx, session: Session, now: float) -> list[Approval]:
-    """Those that an owner may see and answer in this chat."""
+def open_to(tx: Tx, asker: CommandContext, now: float) -> list[Approval]:
+    """Those that a command's sender may see and answer in their chat."""
     sql = f"SELECT * FROM approvals WHERE {_OPEN} AND (chat = ? OR (in_owners_chats = 1 AND 0 = ?)) ORDER BY id"
-    return [_approval(row) for row in tx.rows(sql, now, session.key, int(session.is_group))]
+    rows = tx.rows(sql, now, asker.session, int(asker.group)) if asker.role == "owner" else []
+    return [_approval(row) for row in rows]
+
+
+def was_seen(asker: CommandContext, approval: Approval) -> bool:
+    """Whether it was shown in their chat before they sent the command."""
+    return asker.session in approval.shown_in and approval.asked_at <= asker.sent_at
 
 
 def oldest_open(tx: Tx, now: float, limit: int) -> list[Approval]:
@@ -63,8 +74,9 @@ def answer(tx: Tx, approval_id: int, approved: bool, now: float) -> None:
         raise NotFoundError(f"Request {approval_id} is no longer waiting.")
 
 
-def take(tx: Tx, key: CallKey) -> bool | None:
+def close(tx: Tx, key: CallKey) -> bool | None:
     """Remove it, and return the owner's answer if there is one."""
+    inbox.release_call(tx, key.entry_id, key.call_id)
     sql = "DELETE FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ? RETURNING approved"
     approved = tx.value(sql, key.entry_id, key.message_id, key.call_id)
     return None if approved is None else bool(approved)

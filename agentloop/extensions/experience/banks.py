@@ -9,8 +9,9 @@ from agentloop.extensions.experience import cases, patterns, relevance
 from agentloop.extensions.experience.cases import Case, Viewer
 from agentloop.extensions.experience.patterns import Pattern
 from agentloop.sessions import derived
+from agentloop.sessions.erasures import PersonErased
 from agentloop.sessions.session import Session
-from agentloop.storage.database import Row, Tx, marks
+from agentloop.storage.database import Row, Triggers, Tx, marks
 from agentloop.text import BYTES_PER_TOKEN, byte_length
 
 _MOST_PATTERNS, _MOST_CASES, _MOST_BYTES = 3, 6, 4000
@@ -133,3 +134,7 @@ def _case_item(case: Case) -> _Item:
 
 def _one_line(text: str) -> str:
     return defused(" ".join(text.split()))
+
+
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "banks"))

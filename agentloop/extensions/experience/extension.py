@@ -1,31 +1,49 @@
-"""Experience's part in the loop. It is there only when `experience.enabled` is set."""
+"""Experience as an extension. While `experience.enabled` is off, only its command works."""
 
-from agentloop.bus.inbox import Entry
-from agentloop.bus.messages import Reply
+from collections.abc import Callable
+
+from agentloop.bus.replies import ChildReplied
 from agentloop.clock import Clock
-from agentloop.context.additions import Feature, PromptAddition
-from agentloop.extensions.experience import banks, tasks
+from agentloop.config import Config
+from agentloop.context.additions import PromptAddition
+from agentloop.dispatch.commands import Command, CommandContext
+from agentloop.extension import Extension
+from agentloop.extensions.experience import banks, commands, tasks
+from agentloop.extensions.experience.case_store import CaseStore
 from agentloop.extensions.experience.cases import Viewer
 from agentloop.extensions.experience.tool import ExperienceTool
-from agentloop.sessions.session import Session
-from agentloop.sessions.window import Window
 from agentloop.storage.database import Database, Tx
-from agentloop.tools.policy import ToolGroup
-from agentloop.tools.tool import Tool
+from agentloop.tools.context import Context
+from agentloop.turn.prompts import PromptContext
 
 
-class ExperienceExtension(Feature):
-    def __init__(self, db: Database, clock: Clock) -> None:
+class ExperienceExtension(Extension):
+    name = "experience"
+
+    def __init__(self, db: Database, config: Config, clock: Clock) -> None:
         self._db = db
+        self._config = config
         self._clock = clock
-        self._has_tidied = False
+        self._is_on = self._must_tidy = config.experience.enabled
+        if self._is_on:
+            db.triggers.add(ChildReplied, lambda tx, child: tasks.close_case(tx, child.session, child.reply, child.now))
 
-    def tools(self) -> list[Tool]:
-        return [Tool(ExperienceTool(self._db, self._clock).experience, ToolGroup.MEMORY)]
+    def tools(self) -> list[Callable[..., object]]:
+        return [ExperienceTool(self._db, self._clock).experience] if self._is_on else []
 
-    async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> PromptAddition | None:
-        session = window.session
-        if entry is None or session.is_temporary:
+    def commands(self) -> list[Command]:
+        async def run(ctx: CommandContext) -> str:
+            return await commands.experience(
+                CaseStore(self._db, self._config, self._clock, ctx.person, ctx.session), ctx
+            )
+
+        summary = "Show your cases of earlier work, or change them"
+        return [Command("experience", summary, run, arguments="[show N|delete N|…]")]
+
+    async def add_to_prompt(self, ctx: Context) -> PromptAddition | None:
+        assert isinstance(ctx, PromptContext)
+        window, session, entry, budget = ctx.window, ctx.window.session, ctx.entry, ctx.budget
+        if not self._is_on or entry is None or session.is_temporary:
             return None
         if entry.turn is None:
             asked, person = entry.content, entry.on_behalf_of(session)
@@ -45,10 +63,6 @@ class ExperienceExtension(Feature):
         return PromptAddition("Experience", this_turn=bank) if bank else None
 
     async def tick(self) -> None:
-        if not self._has_tidied:
+        if self._must_tidy:
             await self._db.write(tasks.discard_unclosed, self._clock.now())
-            self._has_tidied = True
-
-    def turn_ended(self, tx: Tx, session: Session, reply: Reply) -> None:
-        if session.parent:
-            tasks.close_case(tx, session, reply, self._clock.now())
+            self._must_tidy = False

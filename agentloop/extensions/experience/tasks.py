@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agentloop.bus.messages import Outcome, Reply
+from agentloop.events import Outcome, Reply
 from agentloop.extensions.experience import cases, fields, relevance
 from agentloop.extensions.experience.cases import Receipt, Viewer
 from agentloop.extensions.experience.receipts import NOT_WORK

@@ -17,7 +17,8 @@ from agentloop.sessions.derived import Quote
 from agentloop.sessions.session import Session
 from agentloop.storage.database import Database, Tx
 from agentloop.tools.context import Context
-from agentloop.tools.tool import Recalled
+from agentloop.tools.policy import ToolGroup
+from agentloop.tools.tool import Recalled, in_group
 
 _USUAL_CONFIDENCE = 0.5
 _NEWEST_LISTED = 50
@@ -28,6 +29,7 @@ class ExperienceTool:
         self._db = db
         self._clock = clock
 
+    @in_group(ToolGroup.MEMORY)
     async def experience(
         self,
         ctx: Context,

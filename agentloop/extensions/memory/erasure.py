@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import anyio
 
-from agentloop.bus import receipts
+from agentloop.bus import edits, receipts
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import StorageError
 from agentloop.extensions.memory import facts, people
 from agentloop.extensions.memory.footprint import footprint_of
 from agentloop.sessions import erasures, withdrawal
-from agentloop.sessions.erasures import Erasure, Reason
+from agentloop.sessions.erasures import Erasure, ErasureRecorded, PersonErased, Reason
 from agentloop.sessions.withdrawal import Tally
 from agentloop.storage.database import Database, Tx, marks
 from agentloop.storage.files import history_file
@@ -66,23 +66,23 @@ def _erase(tx: Tx, person: str, reason: Reason, now: float) -> Erasure:
     identities, (entries, values) = footprint.identities, _their_entries(footprint.identities)
     theirs = f"person IN ({marks(identities)})"
     gone = Tally(inbox=tx.execute(f"DELETE FROM inbox WHERE {entries}", *values))
-    for table in ("outbox", "schedules", "tasks", "strangers", "links", "banks"):
-        gone[table] = tx.execute(f"DELETE FROM {table} WHERE {theirs}", *identities)
+    (erased := PersonErased(identities, now, gone)).delete_rows(tx, "outbox")
+    tx.fire(erased)
     gone += withdrawal.discard(tx, facts.TABLE, [each.id for each in footprint.facts], now)
     for session in footprint.sessions:
-        gone += withdrawal.delete_session(tx, session, now)
+        gone += edits.delete_session(tx, session, now)
         tx.execute("UPDATE model_calls SET session = '' WHERE session = ?", session.key)
     for group, messages in footprint.group_turns:
         for turn in {each.turn for each in messages}:
-            withdrawal.forget_answers(tx, group, turn)
+            edits.forget_answers(tx, group, turn)
         gone += withdrawal.change(tx, group, now, removed=messages)
     for key in {*(each.key for each, _ in footprint.group_turns), *(each.session for each in footprint.facts)}:
         receipts.forget_replies(tx, key)
     receipts.forget_replies_to(tx, identities)
     tx.execute(f"UPDATE model_calls SET person = NULL WHERE {theirs}", *identities)
-    tx.execute(f"UPDATE members SET name = NULL WHERE {theirs}", *identities)
     receipt = erasures.record(tx, subject_of(person), reason, dict.fromkeys(_ALWAYS_COUNTED, 0) | dict(+gone), now)
-    erasures.owe_rewrite(tx, receipt)
+    erasures.owe_rewrite(tx, receipt.id)
+    tx.fire(ErasureRecorded(identities, receipt))
     return receipt
 
 

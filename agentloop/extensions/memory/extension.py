@@ -6,34 +6,42 @@ from collections.abc import Awaitable, Callable
 from loguru import logger
 
 from agentloop.background import Background
-from agentloop.bus.inbox import Entry
-from agentloop.context.additions import Feature, PromptAddition
+from agentloop.context.additions import PromptAddition
+from agentloop.dispatch.commands import Command
+from agentloop.extension import Extension
+from agentloop.extensions.memory.commands import memory_commands
 from agentloop.extensions.memory.service import MemoryService
 from agentloop.extensions.memory.standing import memory_block
 from agentloop.extensions.memory.tools import memory_tools
 from agentloop.sessions import open_threads
-from agentloop.sessions.window import Window
 from agentloop.storage.database import Tx
-from agentloop.tools.tool import Tool
+from agentloop.tools.context import Context
+from agentloop.turn.prompts import PromptContext
 
 _REST_AFTER_ERROR_SECONDS = 60
 _EXPIRE_EVERY_SECONDS = 3600
 Job = Callable[[], Awaitable[None]]
 
 
-class MemoryExtension(Feature):
+class MemoryExtension(Extension):
+    name = "memory"
+
     def __init__(self, memory: MemoryService, jobs: Background) -> None:
         self._memory = memory
         self._jobs = jobs
         self._running: Counter[str] = Counter()
         self._not_before = {"Expiring open threads": memory.clock.now() + 60}
 
-    def tools(self) -> list[Tool]:
+    def tools(self) -> list[Callable[..., object]]:
         return memory_tools(self._memory)
 
-    async def add_to_prompt(self, window: Window, entry: Entry | None, budget: int) -> PromptAddition | None:
+    def commands(self) -> list[Command]:
+        return memory_commands(self._memory)
+
+    async def add_to_prompt(self, ctx: Context) -> PromptAddition | None:
+        assert isinstance(ctx, PromptContext)
         memory = self._memory
-        block = await memory.db.read(memory_block, window, memory.project, budget, memory.clock.now())
+        block = await memory.db.read(memory_block, ctx.window, memory.project, ctx.budget, memory.clock.now())
         return PromptAddition("Memory", standing=block) if block else None
 
     async def tick(self) -> None:

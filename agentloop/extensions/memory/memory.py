@@ -18,15 +18,15 @@ from agentloop.text import clean, clean_id
 
 
 class Memory:
-    def __init__(self, workings: MemoryService) -> None:
-        self._workings = workings
-        self._db = workings.db
-        self._config = workings.config
-        self._clock = workings.clock
+    def __init__(self, service: MemoryService) -> None:
+        self._service = service
+        self._db = service.db
+        self._config = service.config
+        self._clock = service.clock
 
     async def search(self, query: str, *, session: str, limit: int = 10) -> list[Hit]:
         """What `recall` would find from the session with this key, best first."""
-        return await self._workings.finder.find(clean_id(session), clean(query), limit, thorough=True)
+        return await self._service.finder.find(clean_id(session), clean(query), limit, thorough=True)
 
     async def facts(self, *, person: str | None = None, session: str | None = None) -> list[Fact]:
         """The current ones: a person's in every project, those that a session sees, or everyone's."""
@@ -48,11 +48,11 @@ class Memory:
 
     async def flush(self, *, failed_too: bool = True) -> FlushReport:
         """Extract facts now from all that waits."""
-        return await self._workings.flush(failed_too=failed_too)
+        return await self._service.flush(failed_too=failed_too)
 
     async def index(self, session: str) -> None:
         """Make a session's messages searchable now, rather than in the background or at the first search."""
-        await self._workings.index(clean_id(session))
+        await self._service.index(clean_id(session))
 
     async def link(self, one: str, other: str) -> list[str]:
         """Make one person of two identities, and return all of that person's."""

@@ -32,7 +32,7 @@ class MemoryService:
         self.flusher = Flusher(db, worker, config, clock, models)
         self.flushes_under_way = 0
 
-    def notebook(self, session: str, person: str, role: Role) -> ChatFacts:
+    def chat_facts(self, session: str, person: str, role: Role) -> ChatFacts:
         return ChatFacts(self.db, self.clock, self.project, session, person, role, self._await_facts)
 
     async def index(self, session: str) -> None:

@@ -1,26 +1,62 @@
-"""The `schedule` tool."""
+"""The `schedule` tool, `/schedule`, and the tick that fires what is due."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from agentloop.clock import Clock
+from agentloop.config.schema import LimitSettings
+from agentloop.dispatch.clock_watch import ClockSetBack
+from agentloop.dispatch.commands import Command, CommandContext
 from agentloop.errors import ToolError
+from agentloop.extension import Extension
 from agentloop.extensions.schedules import schedules
 from agentloop.extensions.schedules.schedules import Schedule
 from agentloop.extensions.schedules.timing import Timing
 from agentloop.storage.database import Database
+from agentloop.storage.workers import Worker
 from agentloop.text import clean
 from agentloop.tools.context import Context
+from agentloop.tools.policy import ToolGroup
+from agentloop.tools.tool import in_group
 
 _FURTHEST_MINUTES = 10 * 366 * 24 * 60
 
 
-class ScheduleTool:
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
+class ScheduleExtension(Extension):
+    name = "schedules"
 
+    def __init__(
+        self, db: Database, worker: Worker, allowed: LimitSettings, clock: Clock, may_fire: Callable[[], bool]
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._allowed = allowed
+        self._clock = clock
+        self._may_fire = may_fire
+        db.triggers.add(ClockSetBack, lambda tx, back: schedules.follow_clock(tx, allowed, back.reached, back.now))
+
+    def tools(self) -> list[Callable[..., object]]:
+        return [self.schedule]
+
+    def commands(self) -> list[Command]:
+        return [Command("schedule", "List or cancel this chat's schedules", self._command, arguments="[cancel N]")]
+
+    async def tick(self) -> None:
+        due = await self._db.read(schedules.due, self._worker, self._clock.now())
+        if due and self._may_fire():
+            await self._db.write(schedules.fire_due, self._worker, self._allowed, self._clock.now())
+
+    async def _command(self, ctx: CommandContext) -> str:
+        match ctx.arguments.lower().split():
+            case [] | ["list"]:
+                return await self._db.read(schedules.listing, ctx.session)
+            case ["cancel", number] if number.isdecimal():
+                return await self._db.write(schedules.cancel, ctx.session, int(number[:30]), ctx.person, ctx.role)
+        return "Use /schedule, or /schedule cancel NUMBER. To add one, ask for it in your own words."
+
+    @in_group(ToolGroup.BACKGROUND)
     async def schedule(
         self,
         ctx: Context,

@@ -1,5 +1,6 @@
 """Stored schedules, and their firing."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from agentloop.bus import chats, inbox
@@ -13,7 +14,8 @@ from agentloop.logs import log_failure
 from agentloop.platform import members
 from agentloop.sessions import limits
 from agentloop.sessions import session as sessions
-from agentloop.storage.database import Row, Tx
+from agentloop.sessions.erasures import PersonErased
+from agentloop.storage.database import Row, Triggers, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
 
@@ -36,8 +38,14 @@ class Schedule:
         return f"{self.id}: {self.timing.describe(self.next_at)}: {clip(' '.join(self.prompt.split()), 40)}"
 
 
+def add_triggers(triggers: Triggers) -> None:
+    demote = "UPDATE schedules SET role = 'member' WHERE person = ?"
+    triggers.add(sessions.OwnerDemoted, lambda tx, demoted: tx.execute(demote, demoted.person))
+    triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "schedules"))
+
+
 def add(tx: Tx, new: Schedule) -> Schedule:
-    if inbox.running_turn(tx, new.session).schedule_id is not None:
+    if inbox.running_turn(tx, new.session).is_unprompted:
         raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
     if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= _MOST_PER_PERSON:
         raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
@@ -109,7 +117,7 @@ def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None
             worker.keeper,
             "schedule",
             automatic=True,
-            schedule_id=each.id,
+            timer_id=each.id,
         )
         inbox.add(tx, entry)
 
@@ -125,6 +133,18 @@ def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
         remove(tx, schedule.id)
     else:
         tx.execute("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, schedule.id)
+
+
+def follow_clock(tx: Tx, allowed: LimitSettings, reached: float, now: float) -> None:
+    """One that is due later than its next repeat by the false clock was asked to start then, and stays."""
+    for each in map(from_row, tx.rows("SELECT * FROM schedules WHERE next_at > ?", now)):
+        limit = limits.exhausted(tx, allowed, each.person, reached)
+        with suppress(ToolError):  # A missing time zone is logged when it fires.
+            repeat = each.timing.after(each.next_at, limit.resets_at - 1 if limit else reached)
+            if repeat is not None and each.next_at <= repeat:
+                tx.execute(
+                    "UPDATE schedules SET next_at = ? WHERE id = ?", each.timing.after(each.next_at, now), each.id
+                )
 
 
 def from_row(row: Row) -> Schedule:

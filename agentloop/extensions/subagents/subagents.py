@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.inner import InnerBus
-from agentloop.bus.messages import Outcome, Reply
-from agentloop.clock import Clock
+from agentloop.bus.replies import ChildReplied
 from agentloop.errors import ToolError
+from agentloop.events import Outcome
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
+from agentloop.sessions.erasures import PersonErased
 from agentloop.sessions.session import CHILD_CHANNEL, Address
-from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.database import Row, Triggers, Tx
 from agentloop.storage.workers import Worker
-from agentloop.text import clean, clip
+from agentloop.text import clip
 from agentloop.tools.context import Context
 
 _MOST_UNFINISHED = 8
@@ -36,23 +36,12 @@ class Task:
     """`completed`, `cancelled`, `incomplete` or `failed`; None while it runs."""
 
 
-class SpawnTool:
-    def __init__(self, db: Database, worker: Worker, bus: InnerBus, clock: Clock) -> None:
-        self._db = db
-        self._worker = worker
-        self._bus = bus
-        self._clock = clock
-
-    async def spawn(self, ctx: Context, task: str) -> str:
-        """Hand a task to a background subagent. It sees nothing of this chat, so say all that it needs."""
-        if not task.strip():
-            raise ToolError("the task is empty.")
-        number, entry = await self._db.write(_start, ctx, clean(task), self._worker, self._clock.now())
-        self._bus.announce(entry)
-        return f"Task {number} has started. Its result will come as a later message; do not wait for it."
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(ChildReplied, _report_back)
+    triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "tasks"))
 
 
-def _start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple[int, Entry]:
+def start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple[int, Entry]:
     asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
     address = Address(CHILD_CHANNEL, uuid.uuid4().hex)
     entry = replace(_following(asking, address.key, task, worker, now), person=ctx.person)
@@ -69,21 +58,21 @@ def _start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple
     return number, inbox.add(tx, entry)
 
 
-def report_back(tx: Tx, entry: Entry, reply: Reply, worker: Worker, now: float) -> Entry:
+def _report_back(tx: Tx, child: ChildReplied) -> None:
     """Within the commit that ends a subagent's turn, which is why its result returns exactly once."""
+    entry, reply = child.entry, child.reply
     outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
     (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
     text = f"Task {row['id']} ({clip(row['task'], 60)}): {outcome}."
     text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
     # A cancelled task is noted in the transcript, and costs no model call.
     result = replace(
-        _following(entry, row["parent"], text, worker, now),
+        _following(entry, row["parent"], text, child.worker, child.now),
         name="subagent",
         automatic=True,
         stopped_by=entry.stopped_by,
     )
-    inbox.remove(tx, entry)
-    return inbox.add(tx, result)
+    inbox.add(tx, result)
 
 
 def unfinished(tx: Tx, parent: str) -> list[Task]:
@@ -108,7 +97,7 @@ def _following(entry: Entry, session: str, content: str, worker: Worker, now: fl
         received_at=now,
         worker=worker.id if worker.keeps_requests else worker.keeper,
         origin_id=entry.origin_id or entry.id,
-        schedule_id=entry.schedule_id,
+        timer_id=entry.timer_id,
     )
 
 

@@ -57,7 +57,7 @@ class Chat:
     async def say(self, text: str) -> None:
         """Returns once the message is stored. Its turn is followed here, whatever becomes of the page."""
         message = InboundMessage(CHAT.channel, _SENDER, CHAT.chat_id, text, role="owner")
-        is_command = self._parts.bus.kind_of(message) != "message"
+        is_command = self._parts.router.kind_of(text) != "message"
         self._tasks.start_soon(self._follow, await self._bus.request(message), text if is_command else None)
         self._draft.touch()
 

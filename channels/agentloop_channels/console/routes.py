@@ -28,7 +28,7 @@ def api_routes(parts: Parts, chat: Chat) -> list[web.RouteDef]:
         return await anyio.to_thread.run_sync(shown_message, await reading.message(parts, one.key, one.id))
 
     async def commands(_: asked.Asked) -> dict[str, str]:
-        return dict(parts.bus.consumer.commands)
+        return {name: each.summary for name, each in parts.router.commands.items()}
 
     async def correct_case(seen: asked.CaseCorrection) -> None:
         await knowledge.correct_case(parts, seen.id, seen.text, seen.generation)

@@ -2,7 +2,7 @@
 
 import aiohttp
 
-from agentloop.platform.channel import RefusedError
+from agentloop.errors import RefusedError
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE
 
 

@@ -13,8 +13,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from yarl import URL
 
 from agentloop import OutboundMessage
-from agentloop.errors import ConfigError
-from agentloop.platform.channel import ChatClosedError, PlatformError, RefusedError, SlowDownError
+from agentloop.errors import ChatClosedError, ConfigError, PlatformError, RefusedError, SlowDownError
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.messaging.web import new_session, read_file

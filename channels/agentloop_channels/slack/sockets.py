@@ -14,9 +14,8 @@ from anyio.abc import TaskGroup
 from loguru import logger
 from pydantic import ValidationError
 
-from agentloop.errors import AgentLoopError
-from agentloop.logs import log_failure
-from agentloop.platform.channel import PlatformError, cause
+from agentloop.errors import AgentLoopError, PlatformError
+from agentloop.logs import describe, log_failure
 from agentloop.platform.reception import Reception
 from agentloop_channels.slack.api import Api
 from agentloop_channels.slack.events import Envelope, Event, Press
@@ -105,7 +104,7 @@ class _Listener:
             elif envelope.type == "slash_commands":
                 acknowledgement["payload"] = {"text": _SLASH_COMMAND}
         except AgentLoopError as error:
-            logger.warning("A Slack envelope was left for Slack to send again: {}", cause(error))
+            logger.warning("A Slack envelope was left for Slack to send again: {}", describe(error))
             return
         except Exception as error:
             log_failure("A Slack envelope was passed over", error)

@@ -12,8 +12,7 @@ from telegram import error as errors
 from telegram.warnings import PTBUserWarning
 
 from agentloop import OutboundMessage
-from agentloop.errors import ConfigError
-from agentloop.platform.channel import ChatClosedError, ChatMovedError, PlatformError, RefusedError, SlowDownError
+from agentloop.errors import ChatClosedError, ChatMovedError, ConfigError, PlatformError, RefusedError, SlowDownError
 from agentloop.sessions.attachments import TOO_LARGE
 from agentloop.sessions.session import Address
 from agentloop_channels.messaging.web import read_file

@@ -11,9 +11,8 @@ from loguru import logger
 from pydantic import ValidationError
 
 from agentloop import InboundMessage
-from agentloop.errors import AgentLoopError, NotRunningError, StorageError
+from agentloop.errors import AgentLoopError, NotRunningError, PlatformError, StorageError
 from agentloop.logs import log_failure
-from agentloop.platform.channel import PlatformError
 from agentloop.platform.reception import Reception
 from agentloop_channels.telegram.api import Api
 from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read

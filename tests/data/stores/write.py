@@ -14,7 +14,7 @@ from pathlib import Path
 from agentloop import InboundMessage, Runtime
 from agentloop.platform import pairing
 from agentloop.storage.schema import FORMAT_VERSION
-from agentloop.storage.store import open_store
+from agentloop.store import open_store
 from agentloop.testing import Hold, MovableClock, ScriptedModel, call
 from tests.platforms import PNG, Telegram
 from tests.postgres import Postgres

@@ -1,0 +1,88 @@
+"""The one place that decides where a turn's events and its reply go: to a caller that waits, or else to the chat."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from agentloop.bus import inbox, outbox, receipts
+from agentloop.bus.callers import Callers
+from agentloop.bus.delivery import Delivery
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import OutboundMessage, Receipt
+from agentloop.bus.stops import UnsavedStops
+from agentloop.clock import Clock
+from agentloop.events import Reply, TurnEvent
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Address, Session
+from agentloop.storage.database import Tx
+from agentloop.storage.workers import Worker
+
+_BACKLOG = 5
+
+
+@dataclass(frozen=True, slots=True)
+class ChildReplied:
+    """Nobody reads a child session, so its reply is left to whatever started it."""
+
+    entry: Entry
+    session: Session
+    reply: Reply
+    worker: Worker
+    now: float
+
+
+class Replies:
+    def __init__(self, callers: Callers, delivery: Delivery, worker: Worker, clock: Clock) -> None:
+        self.callers = callers
+        self.delivery = delivery
+        self.unsaved_stops = UnsavedStops()
+        self.worker = worker
+        self._clock = clock
+
+    def emit(self, about: Receipt, event: TurnEvent) -> None:
+        if not self.callers.pass_on(about.id, event):
+            self.delivery.show(about, event)
+            if isinstance(event, Reply):
+                self.delivery.wake(about.address.key)
+
+    def complete(self, tx: Tx, entry: Entry, session: Session, reply: Reply) -> Entry | None:
+        """Within the commit that ends a turn or command: take the message out, and put its reply where it is due.
+
+        Returns the entry that is due next.
+        """
+        now, is_left = self._clock.now(), self._leave_for_other_worker(tx, entry, reply)
+        inbox.remove(tx, entry)
+        if session.parent:
+            tx.fire(ChildReplied(entry, session, reply, self.worker, now))
+            return inbox.head(tx, session.parent)
+        if entry.awaited and entry.receipt:
+            receipts.keep_reply(tx, entry, reply)
+        elif not (is_left or self.callers.wait_for(tx, entry) or self._floods(tx, entry, session)):
+            # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
+            sender = self.worker.id if self.delivery.shows_drafts(session.address.channel) else None
+            outbox.add_reply(tx, Receipt(entry.id, session.address), reply, now, entry.person, sender)
+        if session.is_temporary:
+            outbox.clear(tx, session.key)
+            sessions.delete(tx, session)
+        return None if entry.kind == "priority" else inbox.move_up(tx, session.key)
+
+    def answer_unstored(self, entry: Entry, address: Address, reply: Reply) -> None:
+        self.unsaved_stops.note_answer(entry.receipt, reply)
+        if not entry.awaited:
+            self.delivery.show(Receipt(0, address), reply)
+            self.delivery.send_unstored(OutboundMessage.to(address, reply.text, 0))
+
+    def answering(self, entry: Entry) -> AbstractContextManager[None]:
+        """Around all work on an entry."""
+        return nullcontext()
+
+    async def flush(self, entry: Entry) -> None:
+        """Before the last commit, so that no event arrives after the reply."""
+
+    def _leave_for_other_worker(self, tx: Tx, entry: Entry, reply: Reply) -> bool:
+        return False
+
+    def _floods(self, tx: Tx, entry: Entry, session: Session) -> bool:
+        """Priority commands have no limit, so a member's answers to them could bury a group's other replies."""
+        is_suspect = entry.kind == "priority" and entry.role != "owner"
+        on_platform = is_suspect and session.address.channel in self.delivery.platforms
+        return on_platform and outbox.waiting(tx, entry.session) >= _BACKLOG

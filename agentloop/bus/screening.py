@@ -1,0 +1,65 @@
+"""Passes people's text through the extensions' `on_message` before any of it is stored."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from agentloop.bus.delivery import Delivery
+from agentloop.bus.messages import InboundMessage, OutboundMessage
+from agentloop.config import Role
+from agentloop.errors import MessageRefusedError
+from agentloop.logs import log_failure
+from agentloop.sessions.session import Address
+from agentloop.sessions.transcript import Message
+from agentloop.text import clean
+from agentloop.tools.context import Context, Sender
+
+Guard = Callable[[Context, str], Awaitable[str]]
+
+
+class OutboxSender(Sender):
+    """For a context outside a turn."""
+
+    def __init__(self, delivery: Delivery, address: Address, person: str) -> None:
+        self._delivery = delivery
+        self._address = address
+        self._person = person
+
+    async def send(self, text: str) -> None:
+        await self._delivery.post(OutboundMessage.to(self._address, text), self._person)
+
+
+class Screen:
+    def __init__(self, guards: Sequence[Guard], delivery: Delivery, deps: Any) -> None:
+        self.guards = guards
+        self._delivery = delivery
+        self._deps = deps
+
+    def context(self, address: Address, person: str, role: Role, *, group: bool) -> Context:
+        sender = OutboxSender(self._delivery, address, person)
+        return Context(person, address.key, role, self._deps, sender, group=group)
+
+    async def text(self, context: Context, text: str) -> str:
+        """Raises MessageRefusedError, also for a guard that fails."""
+        for guard in self.guards if text.strip() else ():
+            try:
+                text = clean(await guard(context, text))
+            except MessageRefusedError as error:
+                raise error if str(error) else MessageRefusedError("The message was refused.") from None
+            except Exception as error:
+                log_failure("A check on a message failed", error)
+                cause = f"a check on it failed with {type(error).__name__}. The log says where."
+                raise MessageRefusedError(f"The message was not taken: {cause}") from None
+        return text
+
+    async def message(self, context: Context, message: InboundMessage, *, is_command: bool) -> InboundMessage:
+        """Of a command, only the arguments are passed, so that no guard can turn it into another."""
+        history = message.history and [await self._earlier(context, each) for each in message.history]
+        if not is_command:
+            return replace(message, content=await self.text(context, message.content), history=history)
+        name, arguments = (*message.content.split(maxsplit=1), "")[:2]
+        return replace(message, content=f"{name} {await self.text(context, arguments)}".strip(), history=history)
+
+    async def _earlier(self, context: Context, message: Message) -> Message:
+        calls = [replace(each, arguments=await self.text(context, each.arguments)) for each in message.tool_calls]
+        return replace(message, content=await self.text(context, message.content), tool_calls=tuple(calls))

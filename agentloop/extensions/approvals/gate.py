@@ -1,0 +1,128 @@
+"""Asks an owner about one call, and waits for the answer."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import anyio
+from loguru import logger
+
+from agentloop.bus import inbox, outbox
+from agentloop.bus.delivery import Delivery
+from agentloop.bus.inbox import Entry
+from agentloop.bus.messages import Button, OutboundMessage
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.events import Notice
+from agentloop.extensions.approvals import approvals
+from agentloop.extensions.approvals.approvals import Approval, CallKey
+from agentloop.mode import ProcessMode
+from agentloop.platform import members
+from agentloop.providers.model import ToolCall
+from agentloop.sessions import session as sessions
+from agentloop.sessions.session import Address, Session
+from agentloop.storage.database import Tx
+from agentloop.text import duration
+from agentloop.turn.journal import Journal
+from agentloop.turn.tool_calls import PendingCall
+
+_POLL_SECONDS = 0.1
+_MOST_OPEN = 5
+
+
+class ApprovalGate:
+    def __init__(self, delivery: Delivery, config: Config, mode: ProcessMode, clock: Clock) -> None:
+        self._delivery = delivery
+        self._configured = config.channels.keys()
+        self._seconds = config.agent.approval_minutes * 60
+        self._mode = mode
+        self._clock = clock
+
+    async def refusal(self, call: ToolCall, pending: PendingCall) -> str | None:
+        """Why the call may not run, or None once an owner has approved it."""
+        journal, delivery = pending.journal, self._delivery
+        key = CallKey(journal.entry.id, pending.message_id, pending.id)
+        # A turn that resumes at the start runs before its channel is attached, so the configuration counts too.
+        pushing = list({*delivery.pushing, *(delivery.platforms & self._configured)})
+        has_caller = await journal.has_caller()
+        approval = await journal.commit(lambda tx: self._ask(tx, journal, key, call, pushing, has_caller))
+        if isinstance(approval, str):
+            logger.warning("{} was {}", call.name, approval)
+            return approval
+        if has_caller and journal.entry.session in approval.shown_in:
+            journal.emit(Notice(self._request(approval, journal.receipt.address)))
+        for session in approval.shown_in:
+            delivery.wake(session)
+        async with pending.waiting():
+            # The answer may be given in another process.
+            while await journal.read(partial(_is_open, key=key, now=self._clock.now())):
+                await anyio.sleep(_POLL_SECONDS)
+        return await journal.commit(lambda tx: _verdict(tx, journal.entry, key))
+
+    def _ask(
+        self, tx: Tx, journal: Journal, key: CallKey, call: ToolCall, pushing: list[str], has_caller: bool
+    ) -> Approval | str:
+        """The open request, or why there is none."""
+        entry, now = journal.entry, self._clock.now()
+        chat = sessions.require(tx, journal.window.session.chat)
+        places, question = self._places(tx, entry, chat, pushing), _question(entry.person, chat.key, call)
+        if (approval := approvals.find(tx, key)) and approval.question != question:
+            # Since a restart, a wrapper makes another call of it than the one that the owner saw.
+            approvals.close(tx, key)
+            approval = None
+        if approval and (approval.approved is not None or not self._mode.unattended):
+            # A terminal that has been reopened no longer shows the request.
+            places = [chat.address] if self._mode.only_session in approval.shown_in else []
+        elif not places:
+            approvals.close(tx, key)
+            setting = f"tools.{entry.role}.{call.name}: allow"
+            return f"denied: it needs an owner's approval, and none can answer here. Set `{setting}` to permit it."
+        elif len(inbox.held_calls(tx, entry.id)) >= _MOST_OPEN:
+            return f"denied: {_MOST_OPEN} calls are waiting for approval already."
+        if approval is None:
+            shown_in = tuple(each.key for each in places)
+            approval = approvals.add(tx, key, Approval(chat.key, question, shown_in, now, now + self._seconds))
+        buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
+        for place in places:
+            if approval.approved is None and not (has_caller and place.key == entry.session):
+                request = replace(OutboundMessage.to(place, self._request(approval, place)), buttons=buttons)
+                outbox.add(tx, request, now, entry.person)
+        return approval
+
+    def _places(self, tx: Tx, entry: Entry, chat: Session, pushing: list[str]) -> list[Address]:
+        if self._mode.unattended:
+            return []
+        owners = members.owners_chats(tx, pushing)
+        served = chat.address.channel in pushing or chat.address.channel in self._delivery.outlets
+        watched = entry.awaited or self._mode.embedded or chat.address in owners or served
+        return [chat.address] if entry.role == "owner" and watched and not chat.is_temporary else owners
+
+    def _request(self, approval: Approval, place: Address) -> str:
+        sign = self._delivery.command_prefix(place.channel)
+        how = f"Answer {sign}approve {approval.id} or {sign}deny {approval.id} within {duration(self._seconds)}."
+        return f"Approval needed:\n{approval.question}\n{how}"
+
+
+def _verdict(tx: Tx, entry: Entry, key: CallKey) -> str | None:
+    approved = approvals.close(tx, key)
+    # A stop from another process is in the store before it reaches this turn.
+    if inbox.still_held(tx, entry).stopped_by:
+        return "cancelled."
+    if approved is None:
+        return "denied: the request for approval timed out."
+    return None if approved else "denied by an owner."
+
+
+def _is_open(tx: Tx, key: CallKey, now: float) -> bool:
+    approval = approvals.find(tx, key)
+    return approval is not None and approval.approved is None and now < approval.expires_at
+
+
+def _question(person: str, chat: str, call: ToolCall) -> str:
+    """Each part is one line with nothing invisible in it, so no argument can pose as something else."""
+    arguments = json.dumps(json.loads(call.arguments.strip() or "{}"), ensure_ascii=False)
+    return f"```\n{_visible(f'for {person} in {chat}')}\n{_visible(f'{call.name} {arguments}')}\n```"
+
+
+def _visible(text: str) -> str:
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)

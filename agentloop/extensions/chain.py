@@ -1,0 +1,83 @@
+"""The loaded extensions, as the plain functions that the core calls. The core knows nothing else of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentloop.bus.screening import Guard
+from agentloop.context.additions import PromptAddition
+from agentloop.dispatch.commands import CommandContext
+from agentloop.errors import ConfigError, StorageError
+from agentloop.extension import Extension, overriding
+from agentloop.logs import describe, log_failure
+from agentloop.text import clean
+from agentloop.turn.model_calls import ModelWrappers
+from agentloop.turn.prompts import PromptContext
+from agentloop.turn.tool_calls import ToolWrapper
+
+
+def named(extensions: Sequence[Extension]) -> list[Extension]:
+    """Give each a name of its own, since its events are kept under that."""
+    taken: set[str] = set()
+    for number, each in enumerate(extensions, 1):
+        if not isinstance(each, Extension):
+            raise ConfigError(f"{each!r} is not an extension. Pass an instance of a subclass of `Extension`.")
+        if each.name in taken:
+            raise ConfigError(f"Two extensions are named {each.name}.")
+        plain = type(each).__name__
+        each.name = each.name or (f"{plain} {number}" if plain in taken else plain)
+        taken.add(each.name)
+    return list(extensions)
+
+
+class ExtensionChain:
+    """A program's own come first and outermost, so an owner approves a call as it will really run."""
+
+    def __init__(self, own: Sequence[Extension], built_in: Sequence[Extension]) -> None:
+        self._built_in = built_in
+        self._all = [*own, *built_in]
+        self._adding = overriding([*built_in, *own], "add_to_prompt")
+        self._ticking = overriding(self._all, "tick")
+        self._trouble: dict[str, str] = {}
+        self.guards: list[Guard] = [each.on_message for each in overriding(self._all, "on_message")]
+        self.tool_wrappers: list[ToolWrapper] = [
+            each.wrap_tool_call for each in overriding(self._all, "wrap_tool_call")
+        ]
+        self.model_wrappers = ModelWrappers(
+            [each.wrap_model_call for each in overriding(self._all, "wrap_model_call")],
+            hold_streaming=any(each.holds_streaming for each in overriding(self._all, "wrap_model_call")),
+        )
+
+    async def additions(self, context: PromptContext) -> list[PromptAddition]:
+        """`/status` never queues, so it waits for no outside service to measure the prompt."""
+        found = []
+        for each in self._adding:
+            try:
+                added = await each.add_to_prompt(context) if context.entry or each in self._built_in else None
+                if isinstance(added, PromptAddition):
+                    found.append(replace(added, standing=clean(added.standing), this_turn=clean(added.this_turn)))
+                elif added:
+                    found.append(PromptAddition(each.name, this_turn=clean(added)))
+            except Exception as error:
+                if isinstance(error, StorageError) and each in self._built_in:
+                    raise
+                log_failure(f"add_to_prompt of the extension {each.name} failed", error)
+        return found
+
+    async def status_lines(self, context: CommandContext) -> list[str]:
+        lines = []
+        for each in overriding(self._all, "add_to_status"):
+            try:
+                lines.append(await each.add_to_status(context))
+            except Exception as error:
+                log_failure(f"add_to_status of the extension {each.name} failed", error)
+        return [str(line) for line in lines if line]
+
+    async def tick(self) -> None:
+        for each in self._ticking:
+            try:
+                await each.tick()
+                self._trouble.pop(each.name, None)
+            except Exception as error:
+                if describe(error) != self._trouble.get(each.name):
+                    log_failure(f"A tick of the extension {each.name} failed", error)
+                self._trouble[each.name] = describe(error)

@@ -1,0 +1,161 @@
+"""Events that extensions are owed. Each is stored in the commit that causes it, whichever process makes that."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from loguru import logger
+
+from agentloop.bus.expiry import KEEP_SECONDS, Expiring
+from agentloop.config import Role
+from agentloop.events import Outcome, Reply
+from agentloop.providers.model import Usage
+from agentloop.sessions import erasures, transcript
+from agentloop.sessions import session as sessions
+from agentloop.sessions.erasures import ErasureRecorded, PersonErased
+from agentloop.sessions.session import Address
+from agentloop.sessions.transcript import Message
+from agentloop.sessions.withdrawal import MessagesWithdrawn, SessionDeleted
+from agentloop.storage.database import Row, Triggers, Tx, marks
+from agentloop.turn.journal import TurnEnded
+
+EventKind = Literal["turn_ended", "messages_withdrawn", "person_erased"]
+"""The method of `Extension` that is called."""
+
+
+@dataclass(frozen=True, slots=True)
+class EndedTurn:
+    chat: Address
+    """Where people see it, which for a child session is its parent."""
+    person: str
+    role: Role
+    group: bool
+    reply: Reply
+    messages: Sequence[Message]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    id: int
+    kind: EventKind
+    session: str | None
+    attempts: int
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    extension: str
+    events: int
+    erasures: int
+
+
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(TurnEnded, _turn_ended)
+    triggers.add(MessagesWithdrawn, _withdrawn)
+    triggers.add(SessionDeleted, _withdrawn)
+    triggers.add(PersonErased, _person_erased)
+    triggers.add(ErasureRecorded, _erasure_recorded)
+    triggers.add(Expiring, _expire)
+
+
+def subscribe(tx: Tx, extension: str, kinds: Collection[EventKind]) -> None:
+    tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
+    tx.execute_many("INSERT INTO subscriptions (kind, extension) VALUES (?, ?)", [(each, extension) for each in kinds])
+
+
+def unsubscribe(tx: Tx, extension: str) -> int | None:
+    """Returns how many events it was still owed, or None if it is not known."""
+    was_known = tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
+    owed = tx.rows("SELECT * FROM extension_events WHERE extension = ?", extension)
+    for event in map(_event, owed):
+        remove(tx, event)
+    return len(owed) if was_known or owed else None
+
+
+def backlogs(tx: Tx) -> list[Backlog]:
+    count = "SELECT COUNT(*) FROM extension_events e WHERE e.extension = s.extension"
+    rows = tx.rows(
+        f"""SELECT extension, ({count}) AS events, ({count} AND e.kind = 'person_erased') AS erasures
+            FROM (SELECT DISTINCT extension FROM subscriptions) s ORDER BY 1"""
+    )
+    return [Backlog(row["extension"], row["events"], row["erasures"]) for row in rows]
+
+
+def due(tx: Tx, extension: str, now: float, longest_wait: float, limit: int) -> list[Event]:
+    """A wait that ends later than any can began before the clock was set back."""
+    sql = """SELECT id, kind, session, attempts FROM extension_events
+             WHERE extension = ? AND (retry_at <= ? OR retry_at > ?) ORDER BY id LIMIT ?"""
+    return [_event(row) for row in tx.rows(sql, extension, now, now + 2 * longest_wait, limit)]
+
+
+def read(tx: Tx, event: Event) -> EndedTurn | list[int] | list[str] | None:
+    """As things stand now: the turn, the messages' ids or the person's identities. None if it has gone."""
+    if (row := tx.row("SELECT * FROM extension_events WHERE id = ?", event.id)) is None:
+        return None
+    details = json.loads(row["details"])
+    if event.kind != "turn_ended":
+        return list(details)
+    chat, role, group, outcome, usage = details
+    session = sessions.find(tx, row["session"])
+    messages = transcript.between(tx, session.id, row["first_id"], row["last_id"]) if session else []
+    reply = Reply(row["reply"] or "", Outcome(outcome), Usage(**usage))
+    return EndedTurn(Address(**chat), row["person"], role, group, reply, messages)
+
+
+def remove(tx: Tx, event: Event) -> None:
+    if erasure_id := tx.value("DELETE FROM extension_events WHERE id = ? RETURNING erasure_id", event.id):
+        # The row named the person, so the erasure's rewrite of the store's files is due again.
+        erasures.owe_rewrite(tx, erasure_id)
+
+
+def postpone(tx: Tx, event: Event, until: float) -> None:
+    tx.execute("UPDATE extension_events SET attempts = attempts + 1, retry_at = ? WHERE id = ?", until, event.id)
+
+
+def _add(tx: Tx, kind: EventKind, now: float, details: object, **columns: object) -> None:
+    names = ["kind", "created_at", "details", *columns]
+    sql = f"INSERT INTO extension_events (extension, {', '.join(names)}) VALUES (?, {marks(names)})"
+    for row in tx.rows("SELECT extension FROM subscriptions WHERE kind = ?", kind):
+        tx.execute(sql, row["extension"], kind, now, json.dumps(details, default=asdict), *columns.values())
+
+
+def _turn_ended(tx: Tx, turn: TurnEnded) -> None:
+    session, reply, ids = turn.session, turn.reply, [each.id for each in turn.messages] or [0]
+    chat = sessions.require(tx, session.parent).address if session.parent else session.address
+    details = [chat, turn.entry.role, session.is_shared, reply.outcome, reply.usage]
+    person = turn.entry.on_behalf_of(session)
+    _add(
+        *(tx, "turn_ended", turn.now, details),
+        session=session.key,
+        person=person,
+        first_id=ids[0],
+        last_id=ids[-1],
+        reply=reply.text,
+    )
+
+
+def _withdrawn(tx: Tx, change: MessagesWithdrawn) -> None:
+    if ids := sorted(change.message_ids):
+        sql = "UPDATE extension_events SET reply = NULL WHERE session = ? AND first_id <= ? AND last_id >= ?"
+        tx.execute(sql, change.session.key, ids[-1], ids[0])
+        _add(tx, "messages_withdrawn", change.now, ids, session=change.session.key)
+
+
+def _person_erased(tx: Tx, erased: PersonErased) -> None:
+    tx.execute(f"DELETE FROM extension_events WHERE person IN ({marks(erased.identities)})", *erased.identities)
+
+
+def _erasure_recorded(tx: Tx, erased: ErasureRecorded) -> None:
+    _add(tx, "person_erased", erased.receipt.erased_at, list(erased.identities), erasure_id=erased.receipt.id)
+
+
+def _expire(tx: Tx, hour: Expiring) -> None:
+    """Withdrawals and erasures are kept until they are delivered, however long that takes."""
+    sql = "DELETE FROM extension_events WHERE kind = 'turn_ended' AND created_at < ?"
+    if dropped := tx.execute(sql, hour.now - KEEP_SECONDS):
+        logger.warning("Dropped {} ended turns that no extension took in 7 days. See `agentloop extensions`", dropped)
+
+
+def _event(row: Row) -> Event:
+    return Event(row["id"], row["kind"], row["session"], row["attempts"])

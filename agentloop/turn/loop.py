@@ -1,0 +1,84 @@
+"""One turn: the model and the tools, in alternation, until there is an answer. It stores and sends nothing itself."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import anyio
+
+from agentloop.events import Outcome, Reply, ToolFinished, ToolStarted, TurnEvent
+from agentloop.providers.model import ToolCall
+from agentloop.sessions.derived import Quote
+from agentloop.sessions.transcript import Message, open_calls
+from agentloop.text import counted
+from agentloop.tools.tool import ToolResult
+from agentloop.turn.repeats import is_repeating
+
+_MOST_CALLS = 64
+
+
+class TurnLog(Protocol):
+    @property
+    def own_messages(self) -> Sequence[Message]: ...
+
+    async def record(self, message: Message, quotes: Sequence[Quote] = ()) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One reply of the model."""
+
+    message: Message
+    calls: Sequence[ToolCall] = ()
+    """As the model wrote them. The message keeps only arguments that can be sent back to it."""
+    was_cut_off: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class TurnLoop:
+    log: TurnLog
+    before_step: Callable[[int], Awaitable[Reply | None]]
+    """Given the number of steps so far. A reply ends the turn."""
+    ask_model: Callable[[], Awaitable[Step]]
+    run_tool: Callable[[ToolCall], Awaitable[ToolResult]]
+    emit: Callable[[TurnEvent], None]
+    max_steps: int
+
+    async def run(self) -> tuple[Reply, Message | None]:
+        """The reply, and the model's answer if it gave one. The answer is left for the caller to record."""
+        if left_open := [call for _, call in open_calls(self.log.own_messages)]:  # As in a turn that resumes.
+            await self._run_calls(left_open)
+        while True:
+            steps = sum(message.role == "assistant" for message in self.log.own_messages)
+            if reply := self._reason_to_stop(steps) or await self.before_step(steps):
+                return reply, None
+            step = await self.ask_model()
+            if not step.calls:
+                outcome = Outcome.TRUNCATED if step.was_cut_off else Outcome.ANSWERED
+                return Reply(step.message.content, outcome), step.message
+            await self.log.record(step.message)
+            await self._run_calls(step.calls, was_cut_off=step.was_cut_off)
+
+    def _reason_to_stop(self, steps: int) -> Reply | None:
+        if is_repeating(self.log.own_messages):
+            text = "I stopped, because I kept repeating the same tool call with the same result."
+            return Reply(text, Outcome.REPEATING)
+        if steps >= self.max_steps:
+            text = f"I reached the limit of {counted(self.max_steps, 'step')} (max_steps) before finishing."
+            return Reply(f"{text} Ask me to continue.", Outcome.STEP_LIMIT)
+        return None
+
+    async def _run_calls(self, calls: Sequence[ToolCall], *, was_cut_off: bool = False) -> None:
+        async with anyio.create_task_group() as tasks:
+            for number, call in enumerate(calls, 1):
+                obstacle = f"one reply can make {_MOST_CALLS} calls" if number > _MOST_CALLS else None
+                if was_cut_off and number == len(calls):
+                    obstacle = "the call was cut off by the limit on output"
+                tasks.start_soon(self._answer, call, obstacle)
+
+    async def _answer(self, call: ToolCall, obstacle: str | None) -> None:
+        self.emit(ToolStarted(call.name, call.arguments))
+        result = ToolResult.error(f"{obstacle}, so this one did not run.") if obstacle else await self.run_tool(call)
+        message = Message("tool", result.text, name=call.name, tool_call_id=call.id, succeeded=not result.failed)
+        await self.log.record(message, result.quotes)
+        self.emit(ToolFinished(call.name, result.failed))

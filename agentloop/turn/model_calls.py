@@ -1,0 +1,140 @@
+"""A turn's calls to its model: through the wrappers, streamed, and asked again where a smaller request may pass."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from agentloop.context.fidelity import valid_arguments
+from agentloop.context.signatures import fingerprint
+from agentloop.errors import ConfigError, MessageRefusedError, ModelError, PromptTooLongError
+from agentloop.events import TextDelta, TextReset, TurnEvent
+from agentloop.logs import log_failure
+from agentloop.providers.chain import Listener, ModelChain, storable
+from agentloop.providers.model import LLMResponse, ModelRequest
+from agentloop.sessions.transcript import Message
+from agentloop.text import clean
+from agentloop.tools.context import Context
+from agentloop.turn.budget import ContextBudget
+from agentloop.turn.journal import Journal
+from agentloop.turn.loop import Step
+from agentloop.turn.uploads import Uploads
+
+_MOST_REFUSALS = 6
+
+CallModel = Callable[[ModelRequest], Awaitable[LLMResponse]]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelWrappers:
+    outermost_first: Sequence[Callable[[Context, ModelRequest, CallModel], Awaitable[LLMResponse]]] = ()
+    hold_streaming: bool = False
+
+
+class ModelCalls:
+    def __init__(
+        self,
+        journal: Journal,
+        model: ModelChain,
+        budget: ContextBudget,
+        uploads: Uploads,
+        wrappers: ModelWrappers,
+        context: Callable[[], Context],
+        show: Callable[[TurnEvent], None],
+    ) -> None:
+        self._journal = journal
+        self._model = model
+        self._budget = budget
+        self._uploads = uploads
+        self._wrappers = wrappers
+        self._context = context
+        self._show = show
+        self._shown: list[str] = []
+        self.last_request: ModelRequest | None = None
+        self.prompt_tokens = 0
+
+    @property
+    def unfinished_text(self) -> str:
+        """What has been shown of a reply that is still being written."""
+        return clean("".join(self._shown))
+
+    async def ask(self) -> Step:
+        request, response = await self._first_accepted()
+        self._shown.clear()
+        self.last_request = request
+        self.prompt_tokens = max(request.tokens, response.usage.input_tokens if response.usage else 0)
+        return Step(self._as_message(request, response), response.tool_calls, response.finish_reason == "length")
+
+    async def _first_accepted(self) -> tuple[ModelRequest, LLMResponse]:
+        tokens = self._model.prompt_budget
+        request = await self._budget.request(tokens)
+        for _ in range(_MOST_REFUSALS):
+            try:
+                return request, await self._complete(request)
+            except PromptTooLongError:
+                refused = request.tokens
+                tokens = min(self._model.prompt_budget, refused // 2)
+                request = await self._budget.request(tokens)
+                if request.tokens >= refused:
+                    raise
+            except ModelError as error:
+                if not (request.images and await self._uploads.withdraw_images(error)):
+                    raise
+                request = await self._budget.request(tokens)
+        return request, await self._complete(request)
+
+    async def _complete(self, request: ModelRequest) -> LLMResponse:
+        request = await self._uploads.with_images(request) if request.images else request
+        if not self._wrappers.outermost_first:
+            return await self._call(request)
+        try:
+            response = await self._through(0, request)
+        except Exception:
+            self._reset()
+            raise
+        if self.unfinished_text != response.content:
+            self._reset()
+            self._stream(response.content)
+        return response
+
+    async def _through(self, depth: int, request: ModelRequest) -> LLMResponse:
+        if depth == len(self._wrappers.outermost_first):
+            return await self._call(request)
+        wrapper = self._wrappers.outermost_first[depth]
+        try:
+            response = storable(
+                await wrapper(self._context(), request, partial(self._through, depth + 1)), self._model.first
+            )
+        except (ModelError, ConfigError, MessageRefusedError):
+            raise
+        except Exception as error:
+            log_failure("A wrapped model call failed", error)
+            raise MessageRefusedError(f"The turn was stopped by {type(error).__name__}. The log says where.") from None
+        if not (response.content.strip() or response.tool_calls):
+            raise MessageRefusedError("An extension left nothing of the model's reply.")
+        return response
+
+    async def _call(self, request: ModelRequest) -> LLMResponse:
+        self._reset()  # A wrapper may ask more than once.
+        count = self._journal.count_call
+        listener = Listener(count) if self._wrappers.hold_streaming else Listener(count, self._stream, self._reset)
+        return await self._model.complete(request, listener)
+
+    def _as_message(self, request: ModelRequest, response: LLMResponse) -> Message:
+        state = response.state
+        if state and state.signed:
+            state = replace(state, prefix=fingerprint(request))
+        if state and not response.tool_calls and not any(each.tool_calls for each in self._journal.own_messages):
+            # Providers want plain reasoning back only from turns that called tools; elsewhere it is paid for twice.
+            state = replace(state, reasoning={})
+        calls = tuple(replace(call, arguments=valid_arguments(call.arguments)) for call in response.tool_calls)
+        return Message("assistant", response.content, tool_calls=calls, state=state)
+
+    def _stream(self, text: str) -> None:
+        if text:
+            self._shown.append(text)
+            self._show(TextDelta(text))
+
+    def _reset(self) -> None:
+        if self._shown:
+            self._shown.clear()
+            self._show(TextReset())
