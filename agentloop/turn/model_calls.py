@@ -123,8 +123,9 @@ class ModelCalls:
         state = response.state
         if state and state.signed:
             state = replace(state, prefix=fingerprint(request))
-        if state and not response.tool_calls and not any(each.tool_calls for each in self._journal.own_messages):
-            # Providers want plain reasoning back only from turns that called tools; elsewhere it is paid for twice.
+        called_tools = response.tool_calls or any(each.tool_calls for each in self._journal.own_messages)
+        if state and not state.keeps_reasoning and not called_tools:
+            # Most providers want plain reasoning back only from turns that called tools; elsewhere it is paid twice.
             state = replace(state, reasoning={})
         calls = tuple(replace(call, arguments=valid_arguments(call.arguments)) for call in response.tool_calls)
         return Message("assistant", response.content, tool_calls=calls, state=state)
