@@ -13,7 +13,7 @@ from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_ta
 from agentloop.config import Config
 from agentloop.errors import ConfigError, ModelError, ToolError, TurnError
 from agentloop.extensions.experience import trials
-from agentloop.extensions.experience.trials import Estimate, Task
+from agentloop.extensions.experience.trials import Estimate, TrialTask
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink, ToolCall, Usage
 from agentloop.providers.pool import build_model
 from agentloop.runtime import Runtime
@@ -26,7 +26,7 @@ _DELEGATE = "Delegate: "
 
 @dataclass(slots=True)
 class Attempt:
-    task: Task
+    task: TrialTask
     entered: str | None = None
     steps: int = 0
     tokens: int = 0
@@ -122,7 +122,7 @@ async def _run(config: Config, count: int) -> tuple[list[Attempt], list[Attempt]
     return without, helped
 
 
-async def _attempt(real: Model, task: Task, *, after: Task | None) -> Attempt:
+async def _attempt(real: Model, task: TrialTask, *, after: TrialTask | None) -> Attempt:
     """With `after`, experience is on, and a subagent does that task first, in another session."""
     metered = _Metered(real, Attempt(after or task))
 

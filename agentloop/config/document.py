@@ -21,7 +21,7 @@ _TYPED_SCALARS = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", 
 
 
 @dataclass
-class Document:
+class ConfigDocument:
     source: str
     data: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -35,8 +35,8 @@ class Document:
         return ConfigError(f"{self.place(path)}: {problem}")
 
 
-def read_document(path: Path) -> Document:
-    document = Document(str(path))
+def read_document(path: Path) -> ConfigDocument:
+    document = ConfigDocument(str(path))
     try:
         text = decode_file(path.read_bytes())
     except OSError as error:
@@ -66,7 +66,7 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def _value(loader: yaml.SafeLoader, node: yaml.Node, path: KeyPath, document: Document) -> Any:
+def _value(loader: yaml.SafeLoader, node: yaml.Node, path: KeyPath, document: ConfigDocument) -> Any:
     if len(path) > _DEEPEST:
         raise document.fault(path[:1], "this is nested too deeply, or refers to itself")
     if isinstance(node, yaml.MappingNode):
@@ -84,7 +84,9 @@ def _value(loader: yaml.SafeLoader, node: yaml.Node, path: KeyPath, document: Do
     return clean(_VARIABLE.sub(lambda match: _variable(match, path, document), node.value))
 
 
-def _mapping(loader: yaml.SafeLoader, node: yaml.MappingNode, path: KeyPath, document: Document) -> dict[str, Any]:
+def _mapping(
+    loader: yaml.SafeLoader, node: yaml.MappingNode, path: KeyPath, document: ConfigDocument
+) -> dict[str, Any]:
     own = [str(key.value) for key, _ in node.value if key.tag != _MERGE]
     loader.flatten_mapping(node)
     mapping = {}
@@ -99,7 +101,7 @@ def _mapping(loader: yaml.SafeLoader, node: yaml.MappingNode, path: KeyPath, doc
     return mapping
 
 
-def _variable(match: re.Match[str], path: KeyPath, document: Document) -> str:
+def _variable(match: re.Match[str], path: KeyPath, document: ConfigDocument) -> str:
     escaped, name = match.groups()
     if escaped:
         return f"${{{name}}}"

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
-from agentloop.config.document import Document, KeyPath
+from agentloop.config.document import ConfigDocument, KeyPath
 from agentloop.config.schema import Section
 from agentloop.errors import ConfigError
 
@@ -23,7 +23,7 @@ _WORDING = {
 }
 
 
-def checked(section: type[S], data: object, document: Document, at: KeyPath = ()) -> S:
+def checked(section: type[S], data: object, document: ConfigDocument, at: KeyPath = ()) -> S:
     try:
         return section.model_validate(data)
     except ValidationError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import platformdirs
 
-from agentloop.config.document import Document, read_document
+from agentloop.config.document import ConfigDocument, read_document
 from agentloop.config.faults import checked, nearest
 from agentloop.config.schema import Config, Section
 
@@ -27,7 +27,7 @@ def find_config(path: str | Path | None = None) -> Path | None:
 
 
 def load_config(path: Path | None, channels: ChannelSections) -> Config:
-    document = read_document(path) if path else Document("the default configuration")
+    document = read_document(path) if path else ConfigDocument("the default configuration")
     if name := os.environ.get("AGENTLOOP_MODEL", "").strip():
         model = document.data.get("model")
         if isinstance(model, dict) and model.get("name") is None:
@@ -39,13 +39,15 @@ def load_config(path: Path | None, channels: ChannelSections) -> Config:
 
 def with_settings(config: Config, settings: Mapping[str, Any], channels: ChannelSections) -> Config:
     """`config` with some top-level keys replaced, checked as a file's would be."""
-    document = Document("the settings", {key: getattr(config, key) for key in config.model_fields_set} | {**settings})
+    document = ConfigDocument(
+        "the settings", {key: getattr(config, key) for key in config.model_fields_set} | {**settings}
+    )
     changed = checked(Config, document.data, document)
     updates = {key: getattr(changed, key) for key in changed.model_fields_set}
     return config.model_copy(update=updates | {"channels": _channel_settings(changed, channels, document)})
 
 
-def _channel_settings(config: Config, channels: ChannelSections, document: Document) -> dict[str, Section]:
+def _channel_settings(config: Config, channels: ChannelSections, document: ConfigDocument) -> dict[str, Section]:
     sections = {}
     for name, values in config.channels.items():
         if name not in channels:

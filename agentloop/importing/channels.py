@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from agentloop.importing.settings import Channel, Record
-from agentloop.importing.source import Source, parse_json
+from agentloop.importing.settings import ChannelSection, Record
+from agentloop.importing.source import ImportSource, parse_json
 from agentloop.platform.members import ANYONE
 
 
@@ -15,7 +15,7 @@ class _Pairings(Record):
     approved: dict[str, list[str] | None] = Field(default_factory=dict)
 
 
-def channel_sections(source: Source, owners: Sequence[str]) -> dict[str, dict[str, Any]]:
+def channel_sections(source: ImportSource, owners: Sequence[str]) -> dict[str, dict[str, Any]]:
     channels, api, paired = source.settings.channels, source.settings.api, _paired(source)
     sections: dict[str, dict[str, Any]] = {}
     if channels.telegram.enabled:
@@ -35,13 +35,13 @@ def channel_sections(source: Source, owners: Sequence[str]) -> dict[str, dict[st
     return sections
 
 
-def _paired(source: Source) -> dict[str, list[str] | None]:
+def _paired(source: ImportSource) -> dict[str, list[str] | None]:
     with source.attempt(path := source.folder / "pairing.json"):
         return _Pairings.model_validate(parse_json(source.text(path) or "{}")).approved
     return {}
 
 
-def _telegram(source: Source, paired: Sequence[str]) -> dict[str, Any]:
+def _telegram(source: ImportSource, paired: Sequence[str]) -> dict[str, Any]:
     telegram = source.settings.channels.telegram
     if telegram.mode != "polling":
         source.report.leave("channels.telegram.mode", "the bot polls, and takes no webhook")
@@ -50,7 +50,7 @@ def _telegram(source: Source, paired: Sequence[str]) -> dict[str, Any]:
     return {"token": telegram.token, "allow_from": _ids(source, "telegram", listed, r"[0-9]+|\*")}
 
 
-def _slack(source: Source, paired: Sequence[str]) -> dict[str, Any]:
+def _slack(source: ImportSource, paired: Sequence[str]) -> dict[str, Any]:
     """nanobot has one rule for direct chats and one for channels. Here one list of people holds for both."""
     slack, listed = source.settings.channels.slack, []
     if not slack.dm.enabled:
@@ -70,7 +70,7 @@ def _named(entries: Iterable[str]) -> list[str]:
     return [each for each in entries if each != ANYONE]
 
 
-def _ids(source: Source, channel: str, listed: Sequence[str], form: str) -> list[str]:
+def _ids(source: ImportSource, channel: str, listed: Sequence[str], form: str) -> list[str]:
     ids = []
     for each in dict.fromkeys(listed):
         if re.fullmatch(rf"{form}|\$\{{\w+\}}", each):
@@ -82,7 +82,7 @@ def _ids(source: Source, channel: str, listed: Sequence[str], form: str) -> list
     return ids
 
 
-def _report_differences(source: Source, name: str, channel: Channel) -> None:
+def _report_differences(source: ImportSource, name: str, channel: ChannelSection) -> None:
     if channel.group_policy == "open":
         source.report.leave(f"channels.{name}.groupPolicy", "in a group, the bot answers only when it is addressed")
     if channel.proxy:

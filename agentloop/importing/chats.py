@@ -14,7 +14,7 @@ _GENERAL_TOPIC = "1"
 
 
 @dataclass(frozen=True, slots=True)
-class Chat:
+class ImportedChat:
     """With no person and no group, the key does not tell. Its first sender then settles that."""
 
     address: Address
@@ -37,7 +37,7 @@ def is_housekeeping(key: str) -> bool:
     return key == "heartbeat" or key.startswith(("cron:", "dream:"))
 
 
-def chat_of(key: str) -> Chat:
+def chat_of(key: str) -> ImportedChat:
     """Raises ValueError for a key that no session can have."""
     try:
         # nanobot's terminal takes a bare name as a key.
@@ -46,14 +46,18 @@ def chat_of(key: str) -> Chat:
         raise ValueError(f"{key!r} cannot be a session's key") from None
     match address.channel:
         case "cli":
-            return Chat(address, OWNER)
+            return ImportedChat(address, OWNER)
         case "api":
-            return Chat(Address("http", address.chat_id), f"http:{address.chat_id}")
+            return ImportedChat(Address("http", address.chat_id), f"http:{address.chat_id}")
         case "telegram":
             chat, _, topic = address.chat_id.partition(":topic:")
             address = Address("telegram", chat, None if topic in ("", _GENERAL_TOPIC) else topic)
-            return Chat(address, is_group=True) if chat.startswith("-") else Chat(address, f"telegram:{chat}")
+            return (
+                ImportedChat(address, is_group=True)
+                if chat.startswith("-")
+                else ImportedChat(address, f"telegram:{chat}")
+            )
         case "slack":
             chat, _, thread = address.chat_id.partition(":")
-            return Chat(Address("slack", chat, thread or None), is_group=chat.startswith(("C", "G")))
-    return Chat(address)
+            return ImportedChat(Address("slack", chat, thread or None), is_group=chat.startswith(("C", "G")))
+    return ImportedChat(address)

@@ -15,8 +15,8 @@ from agentloop.config import Config, Section, default_config_path
 from agentloop.config.schema import McpServerSettings, ModelSettings
 from agentloop.importing.channels import channel_sections
 from agentloop.importing.models import model_section
-from agentloop.importing.report import Report
-from agentloop.importing.source import Source
+from agentloop.importing.report import ImportReport
+from agentloop.importing.source import ImportSource
 from agentloop.importing.target import Target
 from agentloop.importing.tool_settings import mcp_section, policy_section, report_missing_tools, shell_section
 from agentloop.text import decode_file
@@ -41,7 +41,7 @@ def written_path(config: Config) -> Path:
     return current.with_name(f"{current.stem.removesuffix('.nanobot')}.nanobot.yaml")
 
 
-async def carry_configuration(source: Source, target: Target, owners: Sequence[str]) -> None:
+async def carry_configuration(source: ImportSource, target: Target, owners: Sequence[str]) -> None:
     earlier_notes = len(target.report.notes)
     carried, path = _carried(source, owners), written_path(target.config)
     merged = _laid_over(current := _current(target.config), carried, target.report)
@@ -57,7 +57,7 @@ async def carry_configuration(source: Source, target: Target, owners: Sequence[s
         target.report.note(f"The configuration loads only where these are set: {', '.join(unset)}.")
 
 
-def _carried(source: Source, owners: Sequence[str]) -> Values:
+def _carried(source: ImportSource, owners: Sequence[str]) -> Values:
     agent, carried = source.settings.agents.defaults, Values()
     with source.attempt("The model"):
         carried["model"] = _checked(ModelSettings, model_section(source))
@@ -99,7 +99,7 @@ def _current(config: Config) -> Values:
     return (config.source and yaml.load(decode_file(config.source.read_bytes()), _Loader)) or {}
 
 
-def _laid_over(current: Values, carried: Values, report: Report, within: str = "") -> Values:
+def _laid_over(current: Values, carried: Values, report: ImportReport, within: str = "") -> Values:
     """A model or a server is replaced whole, so that no key goes to another's address. Rules and people are kept."""
     merged = dict(current)
     for name, value in carried.items():

@@ -7,10 +7,10 @@ from pathlib import Path
 from agentloop.admin.archive import is_in_use
 from agentloop.compaction import marks
 from agentloop.compaction.marks import Plan, Reason
-from agentloop.importing.chats import CHANNELS, Chat, chat_of, is_housekeeping
+from agentloop.importing.chats import CHANNELS, ImportedChat, chat_of, is_housekeeping
 from agentloop.importing.report import NotCarriedError
 from agentloop.importing.session_file import Header, History, lines_of, read_header, read_history
-from agentloop.importing.source import Source, read
+from agentloop.importing.source import ImportSource, read
 from agentloop.importing.target import Target
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
@@ -23,7 +23,7 @@ _EXCERPT_TOKENS = 1000
 _REMOVED = Message("user", "Earlier messages were removed when they were summarised.", name="nanobot", automatic=True)
 
 
-async def carry_sessions(source: Source, target: Target, files: Iterable[Path]) -> None:
+async def carry_sessions(source: ImportSource, target: Target, files: Iterable[Path]) -> None:
     read_from: dict[str, Path] = {}
     for path in files:
         with source.attempt(path):
@@ -36,7 +36,7 @@ async def carry_sessions(source: Source, target: Target, files: Iterable[Path]) 
             await _carry(target, chat, header, _history(source, path, header, lines), path.stat().st_mtime)
 
 
-def _history(source: Source, path: Path, header: Header, lines: Sequence[tuple[int, str]]) -> History:
+def _history(source: ImportSource, path: Path, header: Header, lines: Sequence[tuple[int, str]]) -> History:
     history = read_history(
         header, lines, lambda number, why: source.report.leave(f"{source.name(path)}, line {number}", why)
     )
@@ -46,7 +46,7 @@ def _history(source: Source, path: Path, header: Header, lines: Sequence[tuple[i
     return replace(history, archived=[_REMOVED]) if header.summary and not history.archived else history
 
 
-async def _carry(target: Target, chat: Chat, header: Header, history: History, saved_at: float) -> None:
+async def _carry(target: Target, chat: ImportedChat, header: Header, history: History, saved_at: float) -> None:
     key, now = chat.address.key, target.clock.now()
     messages = transcript.dated([*history.archived, *history.live], saved_at)
     if not messages:

@@ -8,10 +8,10 @@ from agentloop.extensions.memory.gate import has_credential
 from agentloop.extensions.schedules import schedules
 from agentloop.extensions.schedules.schedules import Schedule
 from agentloop.extensions.schedules.timing import Timing
-from agentloop.importing.chats import CHANNELS, OWNER, Chat, chat_of
-from agentloop.importing.cron_file import Job, Payload, read_jobs
+from agentloop.importing.chats import CHANNELS, OWNER, ImportedChat, chat_of
+from agentloop.importing.cron_file import CronJob, Payload, read_jobs
 from agentloop.importing.report import NotCarriedError
-from agentloop.importing.source import Source
+from agentloop.importing.source import ImportSource
 from agentloop.importing.target import Target
 from agentloop.importing.templates import own_text
 from agentloop.storage.database import Tx
@@ -20,7 +20,7 @@ from agentloop.text import clean, clean_id
 _SHORTEST_SECONDS = 60
 
 
-async def carry_jobs(source: Source, target: Target, owners: Collection[str]) -> None:
+async def carry_jobs(source: ImportSource, target: Target, owners: Collection[str]) -> None:
     for job in read_jobs(source):
         name = "" if has_credential(f"{job.name}\n{job.payload.message}") else f" ({job.name})"
         with source.attempt(f"The cron job {job.id}{name}"):
@@ -29,14 +29,14 @@ async def carry_jobs(source: Source, target: Target, owners: Collection[str]) ->
         target.report.leave(source.name(heartbeat), "there is no heartbeat. Ask the agent to schedule these tasks")
 
 
-async def _carry(job: Job, target: Target, owners: Collection[str]) -> None:
+async def _carry(job: CronJob, target: Target, owners: Collection[str]) -> None:
     if job.payload.kind != "agent_turn":
         raise NotCarriedError("it is nanobot's own housekeeping")
     if not job.enabled or not job.payload.message.strip():
         raise NotCarriedError("it has no message" if job.enabled else "it is disabled")
     chat, now = _chat(job.payload), target.clock.now()
     person = _creator(job.payload, chat)
-    chat = chat if chat.is_group else Chat(chat.address, person)
+    chat = chat if chat.is_group else ImportedChat(chat.address, person)
     role: Role = "owner" if person in (OWNER, *owners) else "member"
     schedule = Schedule(chat.address.key, person, role, clean(job.payload.message), *_timing(job, now))
 
@@ -50,7 +50,7 @@ async def _carry(job: Job, target: Target, owners: Collection[str]) -> None:
             target.report.note(f"The cron job {job.id} now runs once a minute, the shortest interval.")
 
 
-def _chat(payload: Payload) -> Chat:
+def _chat(payload: Payload) -> ImportedChat:
     channel, chat_id = payload.origin_channel or payload.channel, payload.origin_chat_id or payload.to
     # The key has the thread, if there is one. The API gives every session the same chat id.
     if payload.session_key and not payload.session_key.startswith(("cron:", "unified:")):
@@ -64,7 +64,7 @@ def _chat(payload: Payload) -> Chat:
     return chat
 
 
-def _creator(payload: Payload, chat: Chat) -> str:
+def _creator(payload: Payload, chat: ImportedChat) -> str:
     if chat.person:
         return chat.person
     if sender := payload.origin_metadata.sender or payload.channel_meta.sender:
@@ -72,7 +72,7 @@ def _creator(payload: Payload, chat: Chat) -> str:
     raise NotCarriedError("it does not say who made it, and a schedule runs with its maker's rights")
 
 
-def _timing(job: Job, now: float) -> tuple[Timing, float]:
+def _timing(job: CronJob, now: float) -> tuple[Timing, float]:
     """With its next time. What was missed is not made up for."""
     when = job.schedule
     try:

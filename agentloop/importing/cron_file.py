@@ -7,7 +7,7 @@ from pydantic import Field
 
 from agentloop.importing.session_file import record_of
 from agentloop.importing.settings import Record
-from agentloop.importing.source import Source, parse_json
+from agentloop.importing.source import ImportSource, parse_json
 
 _Milliseconds = Annotated[int, Field(ge=0, lt=10**14)]
 
@@ -53,7 +53,7 @@ class State(Record):
     next_run_at_ms: _Milliseconds = 0
 
 
-class Job(Record):
+class CronJob(Record):
     id: str
     name: str = ""
     enabled: bool = True
@@ -71,16 +71,16 @@ class _Action(Record):
     params: dict[str, Any]
 
 
-def read_jobs(source: Source) -> list[Job]:
+def read_jobs(source: ImportSource) -> list[CronJob]:
     """Those of `jobs.json`, with the changes in `action.jsonl`, which were made while no gateway ran."""
     folder = source.workspace / "cron"
     # Older releases keep the file outside the workspace.
     stored = (folder if os.path.lexists(folder / "jobs.json") else source.folder / "cron") / "jobs.json"
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, CronJob] = {}
     with source.attempt(stored):
         for number, record in enumerate(_Store.model_validate(parse_json(source.text(stored) or "{}")).jobs, 1):
             with source.attempt(f"{source.name(stored)}, job {number}"):
-                job = Job.model_validate(record)
+                job = CronJob.model_validate(record)
                 jobs[job.id] = job
     for number, line in enumerate(source.text(log := folder / "action.jsonl").split("\n"), 1):
         if not line.strip():
@@ -90,6 +90,6 @@ def read_jobs(source: Source) -> list[Job]:
             if change.action == "del":
                 jobs.pop(str(change.params.get("job_id")), None)
             else:
-                job = Job.model_validate(change.params)
+                job = CronJob.model_validate(change.params)
                 jobs[job.id] = job
     return list(jobs.values())

@@ -10,7 +10,7 @@ from agentloop.extensions.memory.gate import FactType, has_credential
 from agentloop.importing.chats import OWNER, chat_of, is_housekeeping
 from agentloop.importing.report import NotCarriedError
 from agentloop.importing.session_file import record_of
-from agentloop.importing.source import Source
+from agentloop.importing.source import ImportSource
 from agentloop.importing.statements import statements
 from agentloop.importing.target import Target
 from agentloop.importing.templates import own_text
@@ -23,7 +23,7 @@ _LONGEST_FACT_TOKENS = 1000
 _HISTORY = "nanobot-history.md"
 
 
-async def carry_facts(source: Source, target: Target) -> None:
+async def carry_facts(source: ImportSource, target: Target) -> None:
     notes = [each for each in source.entries(source.workspace / "memory") if each.suffix == ".md"]
     for path in (each for each in notes if each.name != "HISTORY.md"):
         await _carry_file(source, target, path, FactType.explicit)
@@ -43,7 +43,7 @@ async def link_owners(target: Target, owners: Sequence[str]) -> None:
         target.report.note("What was imported before stays as it is, so its schedules keep the rights that they had.")
 
 
-async def carry_persona(source: Source, target: Target) -> None:
+async def carry_persona(source: ImportSource, target: Target) -> None:
     texts = {name: own_text(source.text(source.workspace / name)) for name in ("SOUL.md", "AGENTS.md")}
     if not (written := {name: text for name, text in texts.items() if text}):
         return
@@ -53,7 +53,7 @@ async def carry_persona(source: Source, target: Target) -> None:
             target.report.note(f"What was added to {names} goes to {path}. As in nanobot, every chat sees it.")
 
 
-async def carry_history(source: Source, target: Target, owners: Collection[str]) -> None:
+async def carry_history(source: ImportSource, target: Target, owners: Collection[str]) -> None:
     """nanobot's log of earlier summaries becomes a file that only owners' tools can search."""
     log = source.workspace / "memory" / "history.jsonl"
     entries, of_others = source.text(log.with_name("HISTORY.md")).strip().split("\n\n"), 0
@@ -78,7 +78,7 @@ async def carry_history(source: Source, target: Target, owners: Collection[str])
                 target.report.note(f"nanobot's log of earlier summaries goes to {path}.")
 
 
-async def _carry_file(source: Source, target: Target, path: Path, kind: FactType) -> None:
+async def _carry_file(source: ImportSource, target: Target, path: Path, kind: FactType) -> None:
     def store(tx: Tx, fact: Fact) -> None:
         facts.add(tx, scope.of_person(tx, OWNER, target.config.project), fact, now, check_at=None)
 

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from agentloop.importing.report import NotCarriedError
 from agentloop.importing.settings import Preset, Provider, Settings
-from agentloop.importing.source import Source
+from agentloop.importing.source import ImportSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ _SIGNED_IN = ("openai_codex", "xai_grok", "github_copilot")
 _NOT_CARRIED = ("extra_headers", "extra_body", "extra_query", "proxy", "region", "profile")
 
 
-def model_section(source: Source) -> dict[str, Any]:
+def model_section(source: ImportSource) -> dict[str, Any]:
     """Raises NotCarriedError."""
     settings, used = source.settings, set[str]()
     agent = settings.agents.defaults
@@ -80,7 +80,7 @@ def _providers(settings: Settings) -> dict[str, Provider]:
     return {to_snake(name): provider for name, provider in settings.providers.items()}
 
 
-def _model(source: Source, preset: Preset, used: set[str]) -> dict[str, Any]:
+def _model(source: ImportSource, preset: Preset, used: set[str]) -> dict[str, Any]:
     providers = _providers(source.settings)
     name = _detect(preset.model, providers) if preset.provider == "auto" else to_snake(preset.provider)
     if name in _SIGNED_IN:

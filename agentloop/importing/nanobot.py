@@ -11,9 +11,9 @@ from agentloop.importing.chats import OWNER
 from agentloop.importing.configuration import carry_configuration, written_path
 from agentloop.importing.conversations import carry_sessions
 from agentloop.importing.cron import carry_jobs
-from agentloop.importing.report import Report
+from agentloop.importing.report import ImportReport
 from agentloop.importing.skills import carry_skills
-from agentloop.importing.source import Source, open_source
+from agentloop.importing.source import ImportSource, open_source
 from agentloop.importing.target import open_target
 from agentloop.tools.folder import owners_folder
 
@@ -26,10 +26,10 @@ async def import_nanobot(
     owners: Sequence[str] = (),
     dry_run: bool = False,
     progress: Callable[[Sequence[Path]], Iterable[Path]] = iter,
-) -> Report:
+) -> ImportReport:
     """`owners` are the owner's own ids on other channels. `progress` passes the session files on as they are needed."""
     owners = sorted({people.checked(each) for each in owners} - {OWNER})
-    source = open_source(folder, workspace, report := Report())
+    source = open_source(folder, workspace, report := ImportReport())
     _check_apart(source, config)
     async with open_target(config, report, dry_run=dry_run) as target:
         await carry_sessions(source, target, progress(source.session_files()))
@@ -43,7 +43,7 @@ async def import_nanobot(
     return report
 
 
-def _check_apart(source: Source, config: Config) -> None:
+def _check_apart(source: ImportSource, config: Config) -> None:
     written = {
         "`data_dir`": config.data_dir.resolve(),
         "`workspace`": owners_folder(config).root,

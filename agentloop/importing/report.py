@@ -15,7 +15,7 @@ class NotCarriedError(Exception):
 
 
 @dataclass(slots=True)
-class Report:
+class ImportReport:
     added: Counter[Kind] = field(default_factory=Counter)
     imported_before: Counter[Kind] = field(default_factory=Counter)
     not_carried: list[str] = field(default_factory=list)

@@ -61,14 +61,14 @@ class Provider(Record):
     profile: str = ""
 
 
-class Channel(Record):
+class ChannelSection(Record):
     enabled: bool = False
     allow_from: list[str] = []
     group_policy: str = "mention"
     proxy: str = ""
 
 
-class Telegram(Channel):
+class Telegram(ChannelSection):
     token: str = ""
     mode: str = "polling"
 
@@ -78,7 +78,7 @@ class SlackDirect(Switch):
     allow_from: list[str] = []
 
 
-class Slack(Channel):
+class Slack(ChannelSection):
     bot_token: str = ""
     app_token: str = ""
     dm: SlackDirect = SlackDirect()
@@ -96,13 +96,13 @@ class Channels(Record):
         return [name for name, section in others.items() if isinstance(section, dict) and section.get("enabled")]
 
 
-class Api(Record):
+class ApiSection(Record):
     host: str = "127.0.0.1"
     port: int = 8900
     api_key: str = ""
 
 
-class McpServer(Record):
+class McpSection(Record):
     type: str = ""
     auth: str = ""
     command: str = ""
@@ -131,7 +131,7 @@ class Tools(Record):
     web: Web = Web()
     file: Switch = Switch()
     image_generation: Switch = Switch(enabled=False)
-    mcp_servers: dict[str, McpServer] = {}
+    mcp_servers: dict[str, McpSection] = {}
     ssrf_whitelist: list[str] = []
 
 
@@ -140,5 +140,5 @@ class Settings(Record):
     model_presets: dict[str, Preset] = {}
     providers: dict[str, Provider] = {}
     channels: Channels = Channels()
-    api: Api | None = None
+    api: ApiSection | None = None
     tools: Tools = Tools()

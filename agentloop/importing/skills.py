@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentloop.importing.report import NotCarriedError
-from agentloop.importing.source import Source, read
-from agentloop.importing.target import File, Target
+from agentloop.importing.source import ImportSource, read
+from agentloop.importing.target import PlannedFile, Target
 from agentloop.text import decode_file
 from agentloop.tools.folder import owners_folder
 from agentloop.tools.skills import Library, read_skill
@@ -17,7 +17,7 @@ _INSTRUCTIONS = Path("SKILL.md")
 _CLUTTER = (".git", "__pycache__")
 
 
-async def carry_skills(source: Source, target: Target) -> None:
+async def carry_skills(source: ImportSource, target: Target) -> None:
     workspace = owners_folder(target.config)
     taken = {name: skill.folder.name for name, skill in Library(workspace).skill_set().skills.items()}
     for folder in source.entries(source.workspace / "skills"):
@@ -26,7 +26,7 @@ async def carry_skills(source: Source, target: Target) -> None:
         with source.attempt(folder):
             if folder.name in source.settings.agents.defaults.disabled_skills:
                 raise NotCarriedError("it is disabled")
-            instructions = _with_front_matter(File(_INSTRUCTIONS, read(folder / _INSTRUCTIONS)))
+            instructions = _with_front_matter(PlannedFile(_INSTRUCTIONS, read(folder / _INSTRUCTIONS)))
             name = read_skill(decode_file(instructions.data), folder).name
             if taken.setdefault(name, folder.name) != folder.name:
                 raise NotCarriedError(f"another skill is named {name}")
@@ -34,7 +34,7 @@ async def carry_skills(source: Source, target: Target) -> None:
             await target.add_files("skills", folder.name, workspace.root / "skills" / folder.name, files)
 
 
-def _with_front_matter(file: File) -> File:
+def _with_front_matter(file: PlannedFile) -> PlannedFile:
     """nanobot takes a skill without any. Its first line then describes it."""
     text = decode_file(file.data).lstrip()
     if text.startswith("---"):
@@ -43,10 +43,10 @@ def _with_front_matter(file: File) -> File:
     return replace(file, data=f"---\ndescription: {description}\n---\n{text}".encode())
 
 
-def _files(source: Source, skill: Path, folder: Path) -> Iterator[File]:
+def _files(source: ImportSource, skill: Path, folder: Path) -> Iterator[PlannedFile]:
     for path in (each for each in source.entries(folder) if each.name not in _CLUTTER):
         if path.is_dir():
             yield from _files(source, skill, path)
             continue
         with source.attempt(path):
-            yield File(path.relative_to(skill), read(path), bool(path.stat().st_mode & stat.S_IXUSR))
+            yield PlannedFile(path.relative_to(skill), read(path), bool(path.stat().st_mode & stat.S_IXUSR))

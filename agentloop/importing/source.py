@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from agentloop.errors import ConfigError
-from agentloop.importing.report import NotCarriedError, Report, cause
+from agentloop.importing.report import ImportReport, NotCarriedError, cause
 from agentloop.importing.settings import Settings
 from agentloop.text import decode_file
 
@@ -16,11 +16,11 @@ _CONFIG = "config.json"
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ImportSource:
     folder: Path
     workspace: Path
     settings: Settings
-    report: Report
+    report: ImportReport
 
     def name(self, path: Path) -> str:
         return (path.relative_to(self.folder) if path.is_relative_to(self.folder) else path).as_posix()
@@ -57,7 +57,7 @@ class Source:
         return [path for path in dict.fromkeys((*found, *shared)) if path.suffix == ".jsonl"]
 
 
-def open_source(folder: Path, workspace: Path | None, report: Report) -> Source:
+def open_source(folder: Path, workspace: Path | None, report: ImportReport) -> ImportSource:
     folder = folder.expanduser().resolve()
     if not (path := folder / _CONFIG).is_file():
         raise ConfigError(f"There is no {path}. Name nanobot's own folder, which is usually ~/.nanobot.")
@@ -74,7 +74,7 @@ def open_source(folder: Path, workspace: Path | None, report: Report) -> Source:
         raise ConfigError(f"{found} is a link, and links are not followed. Name the folder itself with --workspace.")
     elif not found.is_relative_to(folder):
         report.note(f"nanobot's workspace was read from {found}.")
-    return Source(folder, found or folder / "workspace", settings, report)
+    return ImportSource(folder, found or folder / "workspace", settings, report)
 
 
 def read(path: Path) -> bytes:

@@ -14,7 +14,7 @@ _DEEPEST_HEADING = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Statement:
+class ImportedFact:
     line: int
     text: str
 
@@ -33,7 +33,7 @@ class _Block:
         return self.depth <= _DEEPEST_HEADING
 
 
-def statements(markdown: str) -> Iterator[Statement]:
+def statements(markdown: str) -> Iterator[ImportedFact]:
     """Each item or paragraph, after the headings and items that it stands under."""
     above: list[_Block] = []
     blocks = list(_blocks(_COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), markdown)))
@@ -49,7 +49,7 @@ def statements(markdown: str) -> Iterator[Statement]:
         if (box := _BOX.match(text)) and is_template(f"- [ ] {box[2]}"):
             # A choice that was ticked means nothing without its question.
             context, text = [each.text for each in above[-1:]], box[2]
-        yield Statement(block.line, ": ".join([*(each.rstrip(":.") for each in context), text]).replace("**", ""))
+        yield ImportedFact(block.line, ": ".join([*(each.rstrip(":.") for each in context), text]).replace("**", ""))
 
 
 def _blocks(markdown: str) -> Iterator[_Block]:

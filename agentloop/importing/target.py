@@ -12,8 +12,8 @@ import anyio
 
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.extensions.memory.intake import Intake
-from agentloop.importing.report import Kind, NotCarriedError, Report
+from agentloop.extensions.memory.intake import MemoryBacklog
+from agentloop.importing.report import ImportReport, Kind, NotCarriedError
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.drafts import draft_folder
 from agentloop.storage.sqlite import STORE_FILE
@@ -25,7 +25,7 @@ Obstacle = Callable[[Tx], str | None]
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class PlannedFile:
     name: Path
     data: bytes
     is_program: bool = False
@@ -41,7 +41,7 @@ class Target:
     """None in a dry run that finds no store."""
     dry_run: bool
     clock: Clock
-    report: Report
+    report: ImportReport
 
     async def add(
         self, kind: Kind, identity: str, store: Callable[[Tx], object], obstacle: Obstacle | None = None
@@ -64,9 +64,9 @@ class Target:
         (self.report.added if outcome else self.report.imported_before)[kind] += 1
         return outcome
 
-    async def add_files(self, kind: Kind, identity: str, path: Path, content: bytes | list[File]) -> bool:
+    async def add_files(self, kind: Kind, identity: str, path: Path, content: bytes | list[PlannedFile]) -> bool:
         """A file, or a folder of them. It appears whole or not at all, and replaces nothing."""
-        files = [File(Path(), content)] if isinstance(content, bytes) else content
+        files = [PlannedFile(Path(), content)] if isinstance(content, bytes) else content
         is_marked = await self.db.read(_is_marked, kind, identity) if self.db else False
         if not is_marked:
             self._put(path, files)
@@ -74,11 +74,11 @@ class Target:
 
     def put_file(self, path: Path, content: bytes) -> bool:
         """With no mark, so deleting it has it written again. Returns whether it is new."""
-        is_new = self._put(path, [File(Path(), content)])
+        is_new = self._put(path, [PlannedFile(Path(), content)])
         (self.report.added if is_new else self.report.imported_before)["files"] += 1
         return is_new
 
-    def _put(self, path: Path, files: list[File]) -> bool:
+    def _put(self, path: Path, files: list[PlannedFile]) -> bool:
         if not os.path.lexists(path):
             if not self.dry_run:
                 _place(path, files)
@@ -93,11 +93,11 @@ class Target:
 
     async def index(self, key: str) -> None:
         if self.db and not self.dry_run:
-            await Intake(self.db, Worker(only_session=key), self.config, self.clock).catch_up()
+            await MemoryBacklog(self.db, Worker(only_session=key), self.config, self.clock).catch_up()
 
 
 @asynccontextmanager
-async def open_target(config: Config, report: Report, *, dry_run: bool) -> AsyncIterator[Target]:
+async def open_target(config: Config, report: ImportReport, *, dry_run: bool) -> AsyncIterator[Target]:
     if dry_run and await anyio.to_thread.run_sync(_has_no_store, config):
         yield Target(config, None, dry_run, Clock(), report)
         return
@@ -123,7 +123,7 @@ def _is_marked(tx: Tx, kind: Kind, identity: str) -> bool:
     return tx.row("SELECT mark FROM imported WHERE mark = ?", _mark(kind, identity)) is not None
 
 
-def _place(path: Path, files: list[File]) -> None:
+def _place(path: Path, files: list[PlannedFile]) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with draft_folder(path.parent) as scratch:
         staged = scratch / path.name

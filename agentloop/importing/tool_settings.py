@@ -5,13 +5,13 @@ from typing import Any
 
 from agentloop.config.schema import Verdict
 from agentloop.importing.report import NotCarriedError
-from agentloop.importing.settings import McpServer
-from agentloop.importing.source import Source
+from agentloop.importing.settings import McpSection
+from agentloop.importing.source import ImportSource
 
 _FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search_files")
 
 
-def mcp_section(server: McpServer) -> dict[str, Any]:
+def mcp_section(server: McpSection) -> dict[str, Any]:
     if server.auth:
         raise NotCarriedError("its sign-in cannot be taken over")
     if server.type == "sse" or (not server.type and server.url.rstrip("/").endswith("/sse")):
@@ -23,7 +23,7 @@ def mcp_section(server: McpServer) -> dict[str, Any]:
     return server.model_dump(include=fields, exclude_defaults=True) | {"timeout_seconds": server.tool_timeout}
 
 
-def policy_section(source: Source) -> dict[str, dict[str, Verdict]]:
+def policy_section(source: ImportSource) -> dict[str, dict[str, Verdict]]:
     tools = source.settings.tools
     switches = ((tools.exec, ("shell",)), (tools.web, ("web_fetch",)), (tools.file, _FILE_TOOLS))
     denied: dict[str, Verdict] = {name: "deny" for switch, names in switches if not switch.enabled for name in names}
@@ -37,13 +37,13 @@ def policy_section(source: Source) -> dict[str, dict[str, Verdict]]:
     return {"owner": denied | chosen, "member": denied} if denied else {}
 
 
-def shell_section(source: Source) -> dict[str, Any]:
+def shell_section(source: ImportSource) -> dict[str, Any]:
     shell = source.settings.tools.exec
     section: dict[str, Any] = {"timeout_seconds": shell.timeout} if shell.timeout else {}
     return section | ({"sandbox": "required"} if shell.sandbox else {})
 
 
-def report_missing_tools(source: Source) -> None:
+def report_missing_tools(source: ImportSource) -> None:
     tools = source.settings.tools
     if tools.exec.allow_patterns or tools.exec.deny_patterns:
         source.report.leave("The patterns of tools.exec", "by default, an owner is asked before each command instead")

@@ -20,7 +20,7 @@ _UNFINISHED = " …"
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class PostedDraft:
     entry_id: int
     chat_id: str
     handle: str
@@ -93,7 +93,7 @@ class Drafts:
             if each.due_at <= now and (each.changed or (not each.shown and each.typing_until <= now))
         ]
 
-    async def make_way(self, session: str, reply_to: int | None) -> Draft | None:
+    async def make_way(self, session: str, reply_to: int | None) -> PostedDraft | None:
         """The draft that a reply replaces. Any other goes, so that the chat stays in order."""
         draft = await self._db.read(_find, session)
         if draft is None or draft.entry_id == reply_to:
@@ -127,14 +127,14 @@ class Drafts:
                 await channel.edit(handle := draft.handle, message)
             else:
                 handle = await channel.post(message)
-            if (shown := Draft(about.id, address.chat_id, handle, has_text)) != draft:
+            if (shown := PostedDraft(about.id, address.chat_id, handle, has_text)) != draft:
                 await write_until_stored(self._db, lambda tx: _save(tx, session, shown))
             progress.shown = text
         elif not progress.shown and progress.typing_until <= now:
             progress.typing_until, progress.due_at = now + _TYPING_SECONDS, now + _FIRST_LOOK_SECONDS
             await channel.show_typing(address)
 
-    async def put(self, draft: Draft | None, message: OutboundMessage) -> None:
+    async def put(self, draft: PostedDraft | None, message: OutboundMessage) -> None:
         """Show a reply in its draft's place, or as a new message if the draft cannot be edited."""
         if draft and draft.chat_id == message.chat_id:
             with suppress(RefusedError):
@@ -143,7 +143,7 @@ class Drafts:
             await self._delete(draft)
         await self._channel.post(message)
 
-    async def _delete(self, draft: Draft) -> None:
+    async def _delete(self, draft: PostedDraft) -> None:
         with suppress(RefusedError):
             await self._channel.delete(draft.handle, Address(self._channel.name, draft.chat_id))
 
@@ -157,18 +157,18 @@ def forget(tx: Tx, session: str) -> None:
     tx.execute("DELETE FROM drafts WHERE session = ?", session)
 
 
-def _find(tx: Tx, session: str) -> Draft | None:
+def _find(tx: Tx, session: str) -> PostedDraft | None:
     row = tx.row("SELECT * FROM drafts WHERE session = ?", session)
-    return Draft(row["entry_id"], row["chat_id"], row["handle"], bool(row["has_text"])) if row else None
+    return PostedDraft(row["entry_id"], row["chat_id"], row["handle"], bool(row["has_text"])) if row else None
 
 
-def _save(tx: Tx, session: str, draft: Draft) -> None:
+def _save(tx: Tx, session: str, draft: PostedDraft) -> None:
     forget(tx, session)
     sql = "INSERT INTO drafts (session, entry_id, chat_id, handle, has_text) VALUES (?, ?, ?, ?, ?)"
     tx.execute(sql, session, draft.entry_id, draft.chat_id, draft.handle, int(draft.has_text))
 
 
-def _is_abandoned(tx: Tx, session: str, draft: Draft) -> bool:
+def _is_abandoned(tx: Tx, session: str, draft: PostedDraft) -> bool:
     """Its turn has ended with no reply."""
     return not (inbox.holds(tx, draft.entry_id) or outbox.has_reply(tx, session, draft.entry_id))
 

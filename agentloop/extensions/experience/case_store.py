@@ -10,9 +10,9 @@ from agentloop.config.schema import SharingSettings
 from agentloop.errors import ExperienceError
 from agentloop.extensions.experience import banks, cases, offers, patterns
 from agentloop.extensions.experience.cases import Case, Viewer
-from agentloop.extensions.experience.offers import Offer
+from agentloop.extensions.experience.offers import CaseOffer
 from agentloop.extensions.experience.patterns import Pattern
-from agentloop.extensions.experience.steps import Plan, Step, check_step
+from agentloop.extensions.experience.steps import CasePlan, CaseStep, check_step
 from agentloop.sessions import session as sessions
 from agentloop.sessions.erasures import Erasure
 from agentloop.storage.database import Database, Tx
@@ -37,21 +37,21 @@ class CaseStore:
     async def patterns(self) -> list[Pattern]:
         return await self.db.read(lambda tx: patterns.seen_by(tx, self._viewer(tx)))
 
-    async def show(self, case_id: int) -> tuple[Case, Offer | None]:
+    async def show(self, case_id: int) -> tuple[Case, CaseOffer | None]:
         return await self._on(case_id, lambda step, case: (case, offers.confirmed(step.tx, case)))
 
     async def correct(self, case_id: int, approach: str, *, generation: int | None = None) -> Case:
         """Returns the case that supersedes it. With no `generation`, it is the case as it now stands."""
 
-        def correct(step: Step, case: Case) -> Case:
-            plan = Plan(case.objective, approach, case.applies_to, case.confidence)
+        def correct(step: CaseStep, case: Case) -> Case:
+            plan = CasePlan(case.objective, approach, case.applies_to, case.confidence)
             return step.correct(case, case.generation if generation is None else generation, plan)
 
         self._require_enabled()
         return await self._on(case_id, correct)
 
     async def delete(self, case_id: int, *, generation: int | None = None) -> Erasure:
-        def delete(step: Step, case: Case) -> Erasure:
+        def delete(step: CaseStep, case: Case) -> Erasure:
             if generation is not None:
                 check_step(case, generation, [case.status])
             return step.delete(case)
@@ -99,20 +99,20 @@ class CaseStore:
         if not self.config.experience.enabled:
             raise ExperienceError("disabled", "experience is off. `experience: {enabled: true}` turns it on.")
 
-    async def _on(self, case_id: int, work: Callable[[Step, Case], T]) -> T:
+    async def _on(self, case_id: int, work: Callable[[CaseStep, Case], T]) -> T:
         def run(tx: Tx) -> T:
-            step = Step(tx, self._viewer(tx), self.clock.now())
+            step = CaseStep(tx, self._viewer(tx), self.clock.now())
             return work(step, cases.require(tx, step.viewer, case_id))
 
         return await self.db.write(run)
 
 
-def case_record(case: Case, offer: Offer | None) -> dict[str, Any]:
+def case_record(case: Case, offer: CaseOffer | None) -> dict[str, Any]:
     terms = offer and asdict(offer) | {"confirmed_at": iso(offer.confirmed_at)}
     return asdict(case) | {"updated_at": iso(case.updated_at), "offer": terms}
 
 
-def case_text(case: Case, offer: Offer | None) -> str:
+def case_text(case: Case, offer: CaseOffer | None) -> str:
     details = {
         "Objective": case.objective,
         "Approach": case.approach,

@@ -44,7 +44,7 @@ class Viewer:
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class ToolEvidence:
     """The result of a call that the runtime recorded as succeeded."""
 
     message_id: int
@@ -68,7 +68,7 @@ class Case:
     generation: int
     updated_at: float
     sources: tuple[int, ...]
-    receipts: tuple[Receipt, ...]
+    receipts: tuple[ToolEvidence, ...]
     supersedes: int | None
 
 
@@ -102,6 +102,6 @@ def _case(tx: Tx, row: Row) -> Case:
         generation=row["generation"],
         updated_at=row["updated_at"],
         sources=tuple(derived.sources_of(tx, TABLE, row["id"])),
-        receipts=tuple(Receipt(each["reference"], each["tool"]) for each in evidence if each["kind"] == "receipt"),
+        receipts=tuple(ToolEvidence(each["reference"], each["tool"]) for each in evidence if each["kind"] == "receipt"),
         supersedes=next((each["reference"] for each in evidence if each["kind"] == "supersedes"), None),
     )

@@ -12,7 +12,7 @@ CODE_MINUTES = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class CaseOffer:
     intended_use: str
     attribution: str
     compensation: str
@@ -47,6 +47,6 @@ def withdraw(tx: Tx, case: Case) -> None:
     tx.execute("DELETE FROM offers WHERE case_id = ?", case.id)
 
 
-def confirmed(tx: Tx, case: Case) -> Offer | None:
+def confirmed(tx: Tx, case: Case) -> CaseOffer | None:
     row = tx.row("SELECT * FROM offers WHERE case_id = ? AND confirmed_at IS NOT NULL", case.id)
-    return Offer(row["intended_use"], row["attribution"], row["compensation"], row["confirmed_at"]) if row else None
+    return CaseOffer(row["intended_use"], row["attribution"], row["compensation"], row["confirmed_at"]) if row else None

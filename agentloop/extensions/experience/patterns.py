@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agentloop.errors import ExperienceError
 from agentloop.extensions.experience import cases, fields, relevance
 from agentloop.extensions.experience.cases import FINISHED, Viewer
-from agentloop.extensions.experience.steps import Step
+from agentloop.extensions.experience.steps import CaseStep
 from agentloop.extensions.memory.scope import owner_of
 from agentloop.sessions import derived
 from agentloop.sessions.session import Session
@@ -31,7 +31,7 @@ class Pattern:
         return len(self.cases) < _FEWEST_CASES
 
 
-def add(step: Step, chat: Session, new: Pattern) -> int:
+def add(step: CaseStep, chat: Session, new: Pattern) -> int:
     tx, viewer = step.tx, step.viewer
     fields.check_count("cases", len(new.cases))
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentloop.errors import ExperienceError
-from agentloop.extensions.experience.cases import Case, Receipt
+from agentloop.extensions.experience.cases import Case, ToolEvidence
 from agentloop.extensions.memory.intake import MEMORY_TOOLS
 from agentloop.storage.database import Row, Tx
 
@@ -12,7 +12,7 @@ NOT_WORK = (*MEMORY_TOOLS, "load_skill", "schedule", "spawn")
 _MOST_NAMED = 8
 
 
-def resolve(tx: Tx, case: Case, references: Sequence[str]) -> list[Receipt]:
+def resolve(tx: Tx, case: Case, references: Sequence[str]) -> list[ToolEvidence]:
     """A reference is a call's id, a result's handle, or a tool's name for its latest call."""
     results = _results_since_start(tx, case)
     good = [str(_receipt(row)) for row in results if _counts(row)][:_MOST_NAMED]
@@ -53,5 +53,5 @@ def _counts(row: Row) -> bool:
     return bool(row["succeeded"]) and row["name"] not in NOT_WORK
 
 
-def _receipt(row: Row) -> Receipt:
-    return Receipt(row["id"], row["name"])
+def _receipt(row: Row) -> ToolEvidence:
+    return ToolEvidence(row["id"], row["name"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agentloop.errors import ExperienceError
 from agentloop.extensions.experience import cases, fields, relevance
-from agentloop.extensions.experience.cases import FINISHED, Case, Receipt, Status, Viewer
+from agentloop.extensions.experience.cases import FINISHED, Case, Status, ToolEvidence, Viewer
 from agentloop.extensions.memory.scope import owner_of
 from agentloop.sessions import derived, erasures, withdrawal
 from agentloop.sessions import session as sessions
@@ -15,7 +15,7 @@ from agentloop.storage.database import Tx
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class CasePlan:
     objective: str
     approach: str
     applies_to: str
@@ -23,7 +23,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class CaseStep:
     """Who takes it, when, and on the strength of which messages."""
 
     tx: Tx
@@ -31,7 +31,7 @@ class Step:
     now: float
     sources: Sequence[int] = ()
 
-    def request(self, chat: Session, plan: Plan) -> Case:
+    def request(self, chat: Session, plan: CasePlan) -> Case:
         objective, applies_to = fields.text("objective", plan.objective), fields.text("applies_to", plan.applies_to)
         case_id = self.tx.value(
             """INSERT INTO cases (session_id, person, owner, objective, approach, applies_to, confidence, status,
@@ -47,7 +47,7 @@ class Step:
         return self._resting_on_sources(case.id)
 
     def finish(
-        self, case: Case, generation: int, receipts: Sequence[Receipt], outcome: str, approach: str = ""
+        self, case: Case, generation: int, receipts: Sequence[ToolEvidence], outcome: str, approach: str = ""
     ) -> Case:
         """With receipts it has succeeded, and without it has failed. `approach` is what was done in the end."""
         self._move(case, generation, ["running"], "succeeded" if receipts else "failed")
@@ -63,7 +63,7 @@ class Step:
         derived.rests_on(self.tx, cases.TABLE, case.id, [each.message_id for each in receipts])
         return self._resting_on_sources(case.id)
 
-    def correct(self, old: Case, generation: int, plan: Plan) -> Case:
+    def correct(self, old: Case, generation: int, plan: CasePlan) -> Case:
         """Returns the requested case that supersedes it, in this chat or else in the old one's."""
         has_successor = self.tx.row("SELECT id FROM evidence WHERE kind = 'supersedes' AND reference = ?", old.id)
         self._move(old, generation, FINISHED if has_successor else (*FINISHED, "corrected"), "corrected")

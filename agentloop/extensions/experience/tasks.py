@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from agentloop.events import Outcome, Reply
 from agentloop.extensions.experience import cases, fields, relevance
-from agentloop.extensions.experience.cases import Receipt, Viewer
+from agentloop.extensions.experience.cases import ToolEvidence, Viewer
 from agentloop.extensions.experience.receipts import NOT_WORK
-from agentloop.extensions.experience.steps import Plan, Step
+from agentloop.extensions.experience.steps import CasePlan, CaseStep
 from agentloop.extensions.memory.gate import has_credential
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript, withdrawal
@@ -30,8 +30,8 @@ def open_case(tx: Tx, subagent: Session, now: float) -> None:
     if reply is None or has_credential(task["task"]) or has_credential(objective):
         return
     asked = [each.id for each in transcript.turn_of(tx, chat.id, reply) if each.role == "user"]
-    step = Step(tx, Viewer.of(tx, task["person"], chat.key), now, [*asked, reply.id])
-    case = step.request(chat, Plan(objective, _NO_APPROACH, _APPLIES_TO, _CONFIDENCE))
+    step = CaseStep(tx, Viewer.of(tx, task["person"], chat.key), now, [*asked, reply.id])
+    case = step.request(chat, CasePlan(objective, _NO_APPROACH, _APPLIES_TO, _CONFIDENCE))
     step.start(case, case.generation)
     sql = "UPDATE cases SET subagent = ?, terms = ? WHERE id = ?"
     tx.execute(sql, subagent.key, relevance.packed(objective), case.id)
@@ -45,9 +45,9 @@ def close_case(tx: Tx, subagent: Session, reply: Reply, now: float) -> None:
     work = [each for each in messages if each.role == "tool" and each.name not in NOT_WORK]
     latest = {each.name: each.succeeded for each in work}
     is_proven = reply.outcome == Outcome.ANSWERED and bool(work) and all(latest.values())
-    receipts = [Receipt(each.id, each.name or "") for each in work if each.succeeded and is_proven]
+    receipts = [ToolEvidence(each.id, each.name or "") for each in work if each.succeeded and is_proven]
     outcome = "" if is_proven else _UNPROVEN if reply.outcome == Outcome.ANSWERED else f"It ended as {reply.outcome}."
-    step = Step(tx, Viewer.of(tx, row["person"], None), now, [each.id for each in messages])
+    step = CaseStep(tx, Viewer.of(tx, row["person"], None), now, [each.id for each in messages])
     case = cases.require(tx, step.viewer, row["id"])
     step.finish(case, case.generation, receipts[-_MOST_CALLS_TOLD:], outcome, _approach(messages, work))
     if reply.outcome == Outcome.STOPPED or reply.outcome.is_error:

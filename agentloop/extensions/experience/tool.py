@@ -10,7 +10,7 @@ from agentloop.errors import ExperienceError
 from agentloop.extensions.experience import cases, fields, patterns, receipts
 from agentloop.extensions.experience.cases import Case, Viewer
 from agentloop.extensions.experience.patterns import Pattern
-from agentloop.extensions.experience.steps import Plan, Step, check_step
+from agentloop.extensions.experience.steps import CasePlan, CaseStep, check_step
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.derived import Quote
@@ -55,18 +55,18 @@ class ExperienceTool:
         def take(tx: Tx) -> str | Recalled:
             inbox.running_turn(tx, ctx.session)
             chat = sessions.require(tx, ctx.session)
-            step = Step(tx, Viewer.of(tx, ctx.person, chat.key), self._clock.now(), _sources(tx, chat, sources))
+            step = CaseStep(tx, Viewer.of(tx, ctx.person, chat.key), self._clock.now(), _sources(tx, chat, sources))
             if action == "list":
                 return _open_cases(tx, step.viewer, chat)
             if action == "pattern":
                 new = Pattern(seen, applies_to, expected_effect, confidence, case_ids)
                 return f"Recorded pattern {patterns.add(step, chat, new)}."
             if action == "request" or (action == "start" and not id):
-                case = step.request(chat, Plan(objective, approach, applies_to, confidence))
+                case = step.request(chat, CasePlan(objective, approach, applies_to, confidence))
                 return _report(step.start(case, case.generation) if action == "start" else case)
             case = cases.require(tx, step.viewer, id)
             if action == "correct":
-                plan = Plan(objective or case.objective, approach, applies_to or case.applies_to, confidence)
+                plan = CasePlan(objective or case.objective, approach, applies_to or case.applies_to, confidence)
                 return f"Case {id} is corrected. {_report(step.correct(case, generation, plan))}"
             if case.session != chat.key:
                 raise ExperienceError("wrong_conversation", f"case {id} goes on only in its own conversation.")

@@ -32,7 +32,7 @@ class Form:
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class TrialTask:
     form: Form
     request: str
     expected: str
@@ -77,7 +77,7 @@ FORMS = (
 )  # fmt: skip
 
 
-def pairs(count: int) -> list[tuple[Task, Task]]:
+def pairs(count: int) -> list[tuple[TrialTask, TrialTask]]:
     """The same in every run. Pair `n` has form `n % len(FORMS)`, and no two have the same second task."""
     chance = random.Random(0)
     by_form = []
@@ -125,6 +125,6 @@ def _widest(one: Estimate, other: Estimate) -> Estimate:
     return Estimate(one.mean, min(one.low, other.low), max(one.high, other.high))
 
 
-def _task(form: Form, a: int, b: int) -> Task:
+def _task(form: Form, a: int, b: int) -> TrialTask:
     wording, expected = form.example(a, b)
-    return Task(form, f"Enter {wording} in the {form.name} form.", expected)
+    return TrialTask(form, f"Enter {wording} in the {form.name} form.", expected)

@@ -10,7 +10,7 @@ from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.extensions.memory import hits, search
 from agentloop.extensions.memory.hits import Hit
-from agentloop.extensions.memory.intake import Condition, Intake
+from agentloop.extensions.memory.intake import Condition, MemoryBacklog
 from agentloop.extensions.memory.scope import Scope, scope_of
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
@@ -21,7 +21,7 @@ _SPARE_FOR_SUPERSEDED = 10
 
 
 class Finder:
-    def __init__(self, db: Database, intake: Intake, config: Config, clock: Clock) -> None:
+    def __init__(self, db: Database, intake: MemoryBacklog, config: Config, clock: Clock) -> None:
         self._db = db
         self._intake = intake
         self._config = config

@@ -13,7 +13,7 @@ from agentloop.storage.database import Tx, marks
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class PersonalData:
     identities: tuple[str, ...]
     sessions: list[Session]
     """Their direct chats, and the subagents that they set off in groups."""
@@ -22,7 +22,7 @@ class Footprint:
     facts: list[Fact]
 
 
-def footprint_of(tx: Tx, person: str) -> Footprint:
+def footprint_of(tx: Tx, person: str) -> PersonalData:
     scope = of_person(tx, person, EVERY_PROJECT)
     theirs, identities = f"person IN ({marks(scope.people)})", scope.people
     own = [each for identity in identities for each in sessions.of_person(tx, identity)]
@@ -43,4 +43,4 @@ def footprint_of(tx: Tx, person: str) -> Footprint:
         if messages := [each for first in firsts for each in transcript.turn_of(tx, session.id, first)]:
             group_turns.append((session, messages))
     own += [sessions.require(tx, row["session"]) for row in tasks]
-    return Footprint(identities, own, group_turns, facts.belonging_to(tx, scope))
+    return PersonalData(identities, own, group_turns, facts.belonging_to(tx, scope))

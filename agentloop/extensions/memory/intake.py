@@ -39,7 +39,7 @@ class _News:
     flags: list[Flag] = field(default_factory=list)
 
 
-class Intake:
+class MemoryBacklog:
     def __init__(self, db: Database, worker: Worker, config: Config, clock: Clock) -> None:
         self._db = db
         self._ours: Condition = worker.scope("s.key")

@@ -10,7 +10,7 @@ from agentloop.extensions.memory import captures
 from agentloop.extensions.memory.chat_facts import ChatFacts
 from agentloop.extensions.memory.finder import Finder
 from agentloop.extensions.memory.flush import Flusher, FlushReport
-from agentloop.extensions.memory.intake import Intake
+from agentloop.extensions.memory.intake import MemoryBacklog
 from agentloop.providers.pool import ModelPool
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
@@ -27,7 +27,7 @@ class MemoryService:
         self.config = config
         self.clock = clock
         self.project = config.project
-        self.intake = Intake(db, worker, config, clock)
+        self.intake = MemoryBacklog(db, worker, config, clock)
         self.finder = Finder(db, self.intake, config, clock)
         self.flusher = Flusher(db, worker, config, clock, models)
         self.flushes_under_way = 0

@@ -25,7 +25,7 @@ _BY_OUTCOME = {
 }
 
 
-class Refusal(Exception):
+class RefusedRequest(Exception):
     def __init__(self, status: int, code: str, message: str, *, may_retry: bool = True) -> None:
         super().__init__(message)
         self.status = status
@@ -34,14 +34,14 @@ class Refusal(Exception):
         self.retry_after: float | None = None
 
     @classmethod
-    def of_error(cls, error: errors.AgentLoopError, *, may_retry: bool = True) -> "Refusal":
+    def of_error(cls, error: errors.AgentLoopError, *, may_retry: bool = True) -> "RefusedRequest":
         status, code = next((found for kind, found in _BY_ERROR.items() if isinstance(error, kind)), (500, "failed"))
         refusal = cls(status, code, str(error), may_retry=may_retry)
         refusal.retry_after = error.retry_after if isinstance(error, errors.RateLimitError) else None
         return refusal
 
     @classmethod
-    def of_reply(cls, reply: Reply) -> "Refusal":
+    def of_reply(cls, reply: Reply) -> "RefusedRequest":
         return cls(*_BY_OUTCOME.get(reply.outcome, (500, reply.outcome.value)), reply.text, may_retry=False)
 
     @property
@@ -59,5 +59,5 @@ class Refusal(Exception):
         return web.json_response(self.body, status=self.status, headers=headers)
 
 
-def bad_request(message: str) -> Refusal:
-    return Refusal(400, "invalid_request", message)
+def bad_request(message: str) -> RefusedRequest:
+    return RefusedRequest(400, "invalid_request", message)

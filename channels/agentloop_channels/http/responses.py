@@ -10,7 +10,7 @@ from aiohttp import web
 from agentloop import Notice, Outcome, Reply, TextDelta, TextReset, ToolStarted, TurnEvent
 from agentloop.bus.exchange import Exchange
 from agentloop.errors import AgentLoopError
-from agentloop_channels.http.refusals import Refusal
+from agentloop_channels.http.refusals import RefusedRequest
 
 MODEL = "agentloop"
 _KEEP_ALIVE_SECONDS = 15
@@ -21,9 +21,9 @@ async def whole(exchange: Exchange, may_retry: bool) -> web.Response:
     try:
         reply = await exchange.reply()
     except AgentLoopError as error:
-        raise Refusal.of_error(error, may_retry=may_retry) from None
+        raise RefusedRequest.of_error(error, may_retry=may_retry) from None
     if reply.outcome.is_error:
-        raise Refusal.of_reply(reply)
+        raise RefusedRequest.of_reply(reply)
     message = {"role": "assistant", "content": _whole_text(reply)}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
     return web.json_response({**_envelope(exchange, "chat.completion"), "choices": [choice], "usage": _usage(reply)})
@@ -45,12 +45,12 @@ async def streamed(request: web.Request, exchange: Exchange, include_usage: bool
         while not isinstance(event, Reply):
             event = await _next_event(exchange, response)
             if isinstance(event, Reply) and event.outcome.is_error:
-                await response.write(_event(Refusal.of_reply(event).body))
+                await response.write(_event(RefusedRequest.of_reply(event).body))
                 return response
             if addition := text.add(event):
                 await response.write(chunk({"content": addition}))
     except AgentLoopError as error:
-        await response.write(_event(Refusal.of_error(error).body))
+        await response.write(_event(RefusedRequest.of_error(error).body))
         return response
     usage = _event({**envelope, "choices": [], "usage": _usage(event)}) if include_usage else b""
     await response.write_eof(chunk({}, _finish_reason(event)) + usage + b"data: [DONE]\n\n")

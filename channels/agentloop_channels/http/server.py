@@ -13,7 +13,7 @@ from agentloop.logs import log_failure
 from agentloop.sessions.records import to_record
 from agentloop_channels.http import responses
 from agentloop_channels.http.access import check_access
-from agentloop_channels.http.refusals import Refusal, bad_request
+from agentloop_channels.http.refusals import RefusedRequest, bad_request
 from agentloop_channels.http.requests import CHANNEL, read_id, read_request
 from agentloop_channels.http.settings import HttpSettings
 from agentloop_channels.listening.hosts import origin
@@ -51,31 +51,33 @@ class _Api:
         try:
             check_access(request, self._settings)
             if (request.content_length or 0) > MAX_BODY_BYTES:
-                raise Refusal(413, "body_too_large", _TOO_LARGE)
+                raise RefusedRequest(413, "body_too_large", _TOO_LARGE)
             return await handler(request)
-        except Refusal as refusal:
+        except RefusedRequest as refusal:
             return refusal.response()
         except AgentLoopError as error:
-            return Refusal.of_error(error).response()
+            return RefusedRequest.of_error(error).response()
         except web.HTTPRequestEntityTooLarge:
-            return Refusal(413, "body_too_large", _TOO_LARGE).response()
+            return RefusedRequest(413, "body_too_large", _TOO_LARGE).response()
         except web.HTTPException as error:
-            return Refusal(error.status, "no_such_route", f"{error.reason}: {request.method} {request.path}").response()
+            return RefusedRequest(
+                error.status, "no_such_route", f"{error.reason}: {request.method} {request.path}"
+            ).response()
         except web.RequestPayloadError:
             return bad_request("The request's body could not be read.").response()
         except ConnectionError:
             raise
         except Exception as error:
             log_failure("An HTTP request failed", error)
-            return Refusal(500, "failed", "The request failed. The log says where.", may_retry=False).response()
+            return RefusedRequest(500, "failed", "The request failed. The log says where.", may_retry=False).response()
 
     async def _health(self, request: web.Request) -> web.Response:
         if not self._bus.accepting:
-            raise Refusal(503, "shutting_down", "Shutting down.")
+            raise RefusedRequest(503, "shutting_down", "Shutting down.")
         try:
             await self._bus.check_health()
         except StorageError as error:
-            raise Refusal(503, "storage_failed", str(error)) from None
+            raise RefusedRequest(503, "storage_failed", str(error)) from None
         return web.json_response({"status": "ok"})
 
     async def _metrics(self, request: web.Request) -> web.Response:

@@ -12,7 +12,7 @@ from agentloop.sessions.session import Address
 from agentloop_channels.slack.settings import SlackSettings
 
 if TYPE_CHECKING:
-    from agentloop_channels.slack.api import Api
+    from agentloop_channels.slack.api import SlackApi
 
 _EDIT_SECONDS = 1.5  # All chats share 50 edits a minute, and each reply needs a last one.
 
@@ -29,10 +29,10 @@ class SlackChannel(PlatformChannel):
         self.settings = settings
 
     @cached_property
-    def _api(self) -> "Api":
-        from agentloop_channels.slack.api import Api
+    def _api(self) -> "SlackApi":
+        from agentloop_channels.slack.api import SlackApi
 
-        return Api(self.settings)
+        return SlackApi(self.settings)
 
     async def check(self) -> str:
         me = await self._api.identity()

@@ -17,7 +17,7 @@ from agentloop.errors import ChatClosedError, ConfigError, PlatformError, Refuse
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.messaging.web import new_session, read_file
-from agentloop_channels.slack.events import Event, Identity
+from agentloop_channels.slack.events import Identity, SlackEvent
 from agentloop_channels.slack.markup import escaped, mrkdwn
 from agentloop_channels.slack.settings import SlackSettings
 
@@ -36,7 +36,7 @@ _CLOSED = {"channel_not_found", "not_in_channel", "is_archived", "user_disabled"
 _PASSING = {"internal_error", "fatal_error", "service_unavailable", "request_timeout", "team_added_to_org"}
 
 
-class Api:
+class SlackApi:
     def __init__(self, settings: SlackSettings) -> None:
         self._settings = settings
         self._limited_until: dict[str, float] = {}
@@ -65,10 +65,10 @@ class Api:
             found = (await self._client.users_info(user=user))["user"]
         return str(found.get("profile", {}).get("display_name") or found.get("real_name") or found.get("name") or user)
 
-    async def thread(self, channel: str, root: str, limit: int) -> list[Event]:
+    async def thread(self, channel: str, root: str, limit: int) -> list[SlackEvent]:
         with _explained():
             answer = await self._client.conversations_replies(channel=channel, ts=root, limit=limit)
-        return [Event.model_validate(each) for each in answer["messages"]]
+        return [SlackEvent.model_validate(each) for each in answer["messages"]]
 
     async def post(self, message: OutboundMessage) -> str:
         chat, thread = message.chat_id, message.thread_id
@@ -107,7 +107,7 @@ class Api:
         with self._dispensable("chat.delete"), _explained():
             await self._client.chat_delete(channel=address.chat_id, ts=handle)
 
-    async def remove_buttons(self, channel: str, message: Event) -> None:
+    async def remove_buttons(self, channel: str, message: SlackEvent) -> None:
         with _explained():
             await self._client.chat_update(channel=channel, ts=message.ts, text=message.text, blocks=[], parse="none")
 

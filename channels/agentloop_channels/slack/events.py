@@ -13,7 +13,7 @@ class Identity(BaseModel):
     team: str = ""
 
 
-class File(BaseModel):
+class SlackFile(BaseModel):
     name: str | None = None
     mimetype: str = ""
     size: int = 0
@@ -31,7 +31,7 @@ class Shared(BaseModel):
     fallback: str = ""
 
 
-class Event(BaseModel):
+class SlackEvent(BaseModel):
     type: str = "message"
     subtype: str | None = None
     channel: str = ""
@@ -41,10 +41,10 @@ class Event(BaseModel):
     text: str = ""
     ts: str = ""
     thread_ts: str | None = None
-    files: list[File] = []
+    files: list[SlackFile] = []
     attachments: list[Shared] = []
-    message: "Event | None" = None
-    previous_message: "Event | None" = None
+    message: "SlackEvent | None" = None
+    previous_message: "SlackEvent | None" = None
 
     @property
     def is_direct(self) -> bool:
@@ -69,10 +69,10 @@ class Action(BaseModel):
     value: str = ""
 
 
-class Press(BaseModel):
+class BlockActions(BaseModel):
     user: Named
     channel: Named
-    message: Event
+    message: SlackEvent
     actions: list[Action]
 
 

@@ -11,8 +11,8 @@ from agentloop.platform.reception import Reception
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
 from agentloop.sessions.session import Address
 from agentloop_channels.messaging.quoting import quoted
-from agentloop_channels.slack.api import Api
-from agentloop_channels.slack.events import Event, File, Identity, Press
+from agentloop_channels.slack.api import SlackApi
+from agentloop_channels.slack.events import BlockActions, Identity, SlackEvent, SlackFile
 
 CHANNEL = "slack"
 _MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
@@ -22,14 +22,14 @@ _THREAD_READ = 100
 _THREAD_QUOTED = 15
 
 
-class Intake:
-    def __init__(self, api: Api, reception: Reception, me: Identity) -> None:
+class EventReader:
+    def __init__(self, api: SlackApi, reception: Reception, me: Identity) -> None:
         self._api = api
         self._reception = reception
         self.me = me
         self._names = {me.user_id: me.user or "you"}
 
-    async def take(self, event: Event, lookups_end: float) -> None:
+    async def take(self, event: SlackEvent, lookups_end: float) -> None:
         """Names and a thread's earlier messages are looked up only until `lookups_end`, as the envelope is waiting."""
         if event.subtype in ("message_changed", "message_deleted"):
             await self._revise(event)
@@ -40,7 +40,7 @@ class Intake:
         # In a thread that the app is part of, it is addressed unless someone else is.
         if not (event.is_direct or self.me.user_id in mentioned or (is_known and not mentioned)):
             return
-        earlier: list[Event] = []
+        earlier: list[SlackEvent] = []
         with anyio.CancelScope(deadline=lookups_end):
             await self._learn_names([event.user, *mentioned])
             if event.thread not in (None, event.ts) and not is_known:
@@ -49,7 +49,7 @@ class Intake:
         if (message := self._message(event, earlier)).content or message.attachments:
             await self._reception.receive(message)
 
-    async def take_press(self, press: Press) -> bool:
+    async def take_press(self, press: BlockActions) -> bool:
         """Whether it was an owner's."""
         if await self._reception.role_of(CHANNEL, press.user.id) != "owner":
             return False
@@ -68,7 +68,7 @@ class Intake:
             )
         return True
 
-    async def _revise(self, event: Event) -> None:
+    async def _revise(self, event: SlackEvent) -> None:
         """A link preview is a change with the same text. A deleted message with replies becomes a tombstone."""
         before, after = event.previous_message, event.message
         deleted = after is None or after.subtype == "tombstone"
@@ -77,7 +77,7 @@ class Intake:
             placed = subject.model_copy(update={"channel": event.channel, "channel_type": event.channel_type})
             await self._reception.revise(self._message(placed, []), deleted=deleted)
 
-    def _message(self, event: Event, earlier: list[Event]) -> InboundMessage:
+    def _message(self, event: SlackEvent, earlier: list[SlackEvent]) -> InboundMessage:
         text = self._own_words(event.text)
         quotes = [quoted(self._author(each), self._plain(each.text)) for each in earlier]
         quotes += [
@@ -119,7 +119,7 @@ class Intake:
 
         return _MARKUP.sub(spelled, text).replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
-    def _author(self, event: Event) -> str:
+    def _author(self, event: SlackEvent) -> str:
         return "You" if event.user == self.me.user_id else self._names.get(event.user, event.user or "A bot")
 
     async def _learn_names(self, users: list[str]) -> None:
@@ -130,7 +130,7 @@ class Intake:
                 with suppress(AgentLoopError):
                     self._names[user] = await self._api.name_of(user)
 
-    async def _start_of_thread(self, event: Event) -> list[Event]:
+    async def _start_of_thread(self, event: SlackEvent) -> list[SlackEvent]:
         if await self._reception.role_of(CHANNEL, event.user):
             with suppress(AgentLoopError):
                 found = await self._api.thread(event.channel, event.thread or "", _THREAD_READ)
@@ -139,7 +139,7 @@ class Intake:
         return []
 
 
-def _attachment(file: File) -> Attachment:
+def _attachment(file: SlackFile) -> Attachment:
     name, url = file.name or "file", file.url_private_download or file.url_private
     if file.mimetype.startswith(("audio/", "video/")):
         return Attachment(name, problem="only text, images and documents are supported")

@@ -17,9 +17,9 @@ from pydantic import ValidationError
 from agentloop.errors import AgentLoopError, PlatformError
 from agentloop.logs import describe, log_failure
 from agentloop.platform.reception import Reception
-from agentloop_channels.slack.api import Api
-from agentloop_channels.slack.events import Envelope, Event, Press
-from agentloop_channels.slack.intake import Intake
+from agentloop_channels.slack.api import SlackApi
+from agentloop_channels.slack.events import BlockActions, Envelope, SlackEvent
+from agentloop_channels.slack.intake import EventReader
 
 _HEARTBEAT_SECONDS = 20
 _LOOKUP_SECONDS = 1.5
@@ -28,10 +28,10 @@ _SHORTEST_LIFE_SECONDS = 1
 _SLASH_COMMAND = "Send commands as messages that start with an exclamation mark, such as !stop."
 
 
-async def listen(api: Api, reception: Reception, on_working: Callable[[], None]) -> None:
+async def listen(api: SlackApi, reception: Reception, on_working: Callable[[], None]) -> None:
     me = await api.identity()
     async with anyio.create_task_group() as tasks:
-        listener = _Listener(api, Intake(api, reception, me), tasks, on_working)
+        listener = _Listener(api, EventReader(api, reception, me), tasks, on_working)
         while True:
             opened = anyio.current_time()
             socket = _Socket(await _connect(api))
@@ -42,7 +42,7 @@ async def listen(api: Api, reception: Reception, on_working: Callable[[], None])
             await anyio.sleep_until(opened + _SHORTEST_LIFE_SECONDS)
 
 
-async def _connect(api: Api) -> aiohttp.ClientWebSocketResponse:
+async def _connect(api: SlackApi) -> aiohttp.ClientWebSocketResponse:
     try:
         return await api.session.ws_connect(await api.socket_url(), heartbeat=_HEARTBEAT_SECONDS)
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -64,7 +64,7 @@ class _Socket:
 
 
 class _Listener:
-    def __init__(self, api: Api, intake: Intake, tasks: TaskGroup, on_working: Callable[[], None]) -> None:
+    def __init__(self, api: SlackApi, intake: EventReader, tasks: TaskGroup, on_working: Callable[[], None]) -> None:
         self._api = api
         self._intake = intake
         self._tasks = tasks
@@ -97,9 +97,9 @@ class _Listener:
         acknowledgement: dict[str, object] = {"envelope_id": envelope.envelope_id}
         try:
             if envelope.type == "events_api":
-                await self._take_event(Event.model_validate(envelope.payload.get("event")), lookups_end)
+                await self._take_event(SlackEvent.model_validate(envelope.payload.get("event")), lookups_end)
             elif envelope.payload.get("type") == "block_actions":
-                press = Press.model_validate(envelope.payload)
+                press = BlockActions.model_validate(envelope.payload)
                 self._tasks.start_soon(self._answer_press, press, await self._intake.take_press(press))
             elif envelope.type == "slash_commands":
                 acknowledgement["payload"] = {"text": _SLASH_COMMAND}
@@ -111,12 +111,12 @@ class _Listener:
         with suppress(ConnectionError, aiohttp.ClientError):
             await socket.connection.send_json(acknowledgement)
 
-    async def _take_event(self, event: Event, lookups_end: float) -> None:
+    async def _take_event(self, event: SlackEvent, lookups_end: float) -> None:
         """Chats side by side, and each in the order of arrival."""
         async with self._chat_locks.setdefault(event.channel, anyio.Lock()):
             await self._intake.take(event, lookups_end)
 
-    async def _answer_press(self, press: Press, counted: bool) -> None:
+    async def _answer_press(self, press: BlockActions, counted: bool) -> None:
         with suppress(AgentLoopError):
             if counted:
                 await self._api.remove_buttons(press.channel.id, press.message)

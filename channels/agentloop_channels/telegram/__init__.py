@@ -12,7 +12,7 @@ from agentloop.sessions.session import Address
 from agentloop_channels.telegram.settings import TelegramSettings
 
 if TYPE_CHECKING:
-    from agentloop_channels.telegram.api import Api
+    from agentloop_channels.telegram.api import BotApi
 
 # Telegram takes about one message a second in a direct chat, and 20 a minute in a group.
 _EDIT_SECONDS_DIRECT = 1.2
@@ -31,10 +31,10 @@ class TelegramChannel(PlatformChannel):
         self.settings = settings
 
     @cached_property
-    def _api(self) -> "Api":
-        from agentloop_channels.telegram.api import Api
+    def _api(self) -> "BotApi":
+        from agentloop_channels.telegram.api import BotApi
 
-        return Api(self.settings)
+        return BotApi(self.settings)
 
     async def check(self) -> str:
         me = await self._api.identity()

@@ -18,7 +18,7 @@ from agentloop.sessions.session import Address
 from agentloop_channels.messaging.web import read_file
 from agentloop_channels.telegram.markup import Formatted, formatted
 from agentloop_channels.telegram.settings import TelegramSettings
-from agentloop_channels.telegram.transport import Transport
+from agentloop_channels.telegram.transport import BotTransport
 from agentloop_channels.telegram.updates import User
 
 T = TypeVar("T")
@@ -37,10 +37,10 @@ warnings.filterwarnings("ignore", r"Please use 'Bot\.getUpdates'", PTBUserWarnin
 warnings.filterwarnings("ignore", ".*attribute `retry_after` will be", PTBUserWarning)
 
 
-class Api:
+class BotApi:
     def __init__(self, settings: TelegramSettings) -> None:
         self._token = settings.token.get_secret_value()
-        self._transport = transport = Transport()
+        self._transport = transport = BotTransport()
         base = settings.api_base.rstrip("/")
         self._bot = telegram.Bot(
             self._token, f"{base}/bot", f"{base}/file/bot", request=transport, get_updates_request=transport

@@ -14,9 +14,9 @@ from agentloop import InboundMessage
 from agentloop.errors import AgentLoopError, NotRunningError, PlatformError, StorageError
 from agentloop.logs import log_failure
 from agentloop.platform.reception import Reception
-from agentloop_channels.telegram.api import Api
+from agentloop_channels.telegram.api import BotApi
 from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
-from agentloop_channels.telegram.updates import Message, Press, Update, User
+from agentloop_channels.telegram.updates import CallbackQuery, TelegramMessage, Update, User
 
 _POLL_SECONDS = 30
 _SHORTEST_POLL_SECONDS = 0.1
@@ -25,7 +25,7 @@ _STANDBY_SECONDS = 0.5
 _ALBUMS_REMEMBERED = 200
 
 
-async def poll(api: Api, reception: Reception, on_working: Callable[[], None]) -> None:
+async def poll(api: BotApi, reception: Reception, on_working: Callable[[], None]) -> None:
     me = await api.identity()
     try:
         await api.set_menu(reception.commands)
@@ -37,7 +37,7 @@ async def poll(api: Api, reception: Reception, on_working: Callable[[], None]) -
 
 
 class _Poller:
-    def __init__(self, api: Api, reception: Reception, me: User, courtesies: TaskGroup) -> None:
+    def __init__(self, api: BotApi, reception: Reception, me: User, courtesies: TaskGroup) -> None:
         self._api = api
         self._reception = reception
         self._me = me
@@ -45,7 +45,7 @@ class _Poller:
         self._waits_for_store = False
         self._albums: deque[str] = deque(maxlen=_ALBUMS_REMEMBERED)
         """Those that are meant for the bot. In a group, only one item of an album has the mention."""
-        self._unclaimed: deque[Message] = deque(maxlen=_ALBUMS_REMEMBERED)
+        self._unclaimed: deque[TelegramMessage] = deque(maxlen=_ALBUMS_REMEMBERED)
         """Items of other albums, whose mention may be yet to come."""
 
     async def run(self, on_working: Callable[[], None]) -> None:
@@ -115,7 +115,7 @@ class _Poller:
             # It would come again at once, and nothing behind it would ever be read.
             log_failure("A Telegram update was passed over", error)
 
-    async def _take_message(self, message: Message) -> None:
+    async def _take_message(self, message: TelegramMessage) -> None:
         if message.migrate_to_chat_id or message.migrate_from_chat_id:
             old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
             await self._reception.chat_moved(CHANNEL, str(old), str(new))
@@ -131,7 +131,7 @@ class _Poller:
         for inbound in filter(None, (read(each, self._me) for each in (*earlier, message))):
             await self._reception.receive(inbound)
 
-    async def _take_press(self, press: Press) -> None:
+    async def _take_press(self, press: CallbackQuery) -> None:
         is_owner = await self._reception.role_of(CHANNEL, str(press.sender.id)) == "owner"
         if is_owner and (under := press.message) and press.data.startswith("/"):
             await self._reception.receive(
@@ -147,7 +147,7 @@ class _Poller:
             )
         self._courtesies.start_soon(self._acknowledge, press, is_owner)
 
-    async def _acknowledge(self, press: Press, is_owner: bool) -> None:
+    async def _acknowledge(self, press: CallbackQuery, is_owner: bool) -> None:
         with suppress(AgentLoopError):
             await self._api.answer_press(press.id, None if is_owner else "Only an owner can answer this.")
             if is_owner and press.message:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from agentloop import InboundMessage
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
 from agentloop_channels.messaging.quoting import quoted
-from agentloop_channels.telegram.updates import File, Message, User
+from agentloop_channels.telegram.updates import TelegramFile, TelegramMessage, User
 
 CHANNEL = "telegram"
 _COMMAND = re.compile(r"/(\w+)(?:@(\w+))?(?=\s|$)")
@@ -29,7 +29,7 @@ _UNSUPPORTED = {
 _ONLY = "only text, images and documents are supported"
 
 
-def is_for_bot(message: Message, me: User, commands: Collection[str]) -> bool:
+def is_for_bot(message: TelegramMessage, me: User, commands: Collection[str]) -> bool:
     if message.sender_chat is None and (message.sender is None or message.sender.is_bot):
         return False
     if command := _COMMAND.match(message.text):
@@ -46,7 +46,7 @@ def is_for_bot(message: Message, me: User, commands: Collection[str]) -> bool:
     )
 
 
-def read(message: Message, me: User) -> InboundMessage | None:
+def read(message: TelegramMessage, me: User) -> InboundMessage | None:
     """None for a service message, which says nothing."""
     content = _content(message, me)
     attachments = _attachments(message, content)
@@ -73,7 +73,7 @@ def _mention(me: User) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)@{re.escape(me.username)}(?!\w)", re.IGNORECASE | re.ASCII)
 
 
-def _content(message: Message, me: User) -> str:
+def _content(message: TelegramMessage, me: User) -> str:
     text = message.text or message.caption
     if (mention := _mention(me).match(text)) and (rest := text[mention.end() :].lstrip(" ,:\n")):
         text = rest
@@ -94,7 +94,7 @@ def _content(message: Message, me: User) -> str:
     return f"{quoted('You' if is_own else (earlier and earlier.author) or 'Someone', words)}\n\n{text}"
 
 
-def _attachments(message: Message, content: str) -> list[Attachment]:
+def _attachments(message: TelegramMessage, content: str) -> list[Attachment]:
     others = message.model_extra or {}
     if kind := next((name for field, name in _UNSUPPORTED.items() if field in others), None):
         return [Attachment(kind, problem=_ONLY)]
@@ -108,6 +108,6 @@ def _attachments(message: Message, content: str) -> list[Attachment]:
     return []
 
 
-def _attachment(file: File, unnamed: str) -> Attachment:
+def _attachment(file: TelegramFile, unnamed: str) -> Attachment:
     problem = TOO_LARGE if file.file_size > LARGEST_ATTACHMENT_BYTES else ""
     return Attachment(file.file_name or unnamed, file.file_id, problem=problem)

@@ -11,7 +11,7 @@ from agentloop_channels.messaging.web import new_session
 _TIMEOUT_SECONDS = 120
 
 
-class Transport(BaseRequest):
+class BotTransport(BaseRequest):
     def __init__(self) -> None:
         self.session = new_session(_TIMEOUT_SECONDS)
 

@@ -20,13 +20,13 @@ class User(BaseModel):
         return f"{self.first_name} {self.last_name}".strip() or self.username
 
 
-class Chat(BaseModel):
+class TelegramChat(BaseModel):
     id: int
     type: str = "private"
     title: str = ""
 
 
-class File(BaseModel):
+class TelegramFile(BaseModel):
     file_id: str
     file_name: str = ""
     file_size: int = 0
@@ -38,35 +38,35 @@ class Entity(BaseModel):
     url: str = ""
 
 
-class Quote(BaseModel):
+class TextQuote(BaseModel):
     text: str
 
 
-class Place(BaseModel):
+class Location(BaseModel):
     latitude: float
     longitude: float
 
 
-class Message(BaseModel):
+class TelegramMessage(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     message_id: int
-    chat: Chat
+    chat: TelegramChat
     sender: User | None = Field(None, alias="from")
-    sender_chat: Chat | None = None
+    sender_chat: TelegramChat | None = None
     message_thread_id: int | None = None
     is_topic_message: bool = False
     text: str = ""
     caption: str = ""
     entities: list[Entity] = []
     caption_entities: list[Entity] = []
-    reply_to_message: "Message | None" = None
-    quote: Quote | None = None
+    reply_to_message: "TelegramMessage | None" = None
+    quote: TextQuote | None = None
     forward_origin: Any = None
     media_group_id: str | None = None
-    photo: list[File] = []
-    document: File | None = None
-    location: Place | None = None
+    photo: list[TelegramFile] = []
+    document: TelegramFile | None = None
+    location: Location | None = None
     forum_topic_created: Any = None
     migrate_to_chat_id: int | None = None
     migrate_from_chat_id: int | None = None
@@ -86,16 +86,16 @@ class Message(BaseModel):
         return self.sender_chat.title if self.sender_chat else self.sender.name if self.sender else ""
 
     @property
-    def replied_to(self) -> "Message | None":
+    def replied_to(self) -> "TelegramMessage | None":
         """Every message in a topic counts as a reply to the topic's opening, which is no reply."""
         earlier = self.reply_to_message
         return None if earlier is None or earlier.forum_topic_created is not None else earlier
 
 
-class Press(BaseModel):
+class CallbackQuery(BaseModel):
     id: str
     sender: User = Field(alias="from")
-    message: Message | None = None
+    message: TelegramMessage | None = None
     data: str = ""
 
 
@@ -104,12 +104,12 @@ class Standing(BaseModel):
 
 
 class Membership(BaseModel):
-    chat: Chat
+    chat: TelegramChat
     new_chat_member: Standing
 
 
 class Update(BaseModel):
-    message: Message | None = None
-    edited_message: Message | None = None
-    callback_query: Press | None = None
+    message: TelegramMessage | None = None
+    edited_message: TelegramMessage | None = None
+    callback_query: CallbackQuery | None = None
     my_chat_member: Membership | None = None

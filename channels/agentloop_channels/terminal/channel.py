@@ -24,7 +24,7 @@ from agentloop.errors import AgentLoopError
 from agentloop.storage.files import history_file, private_folder
 from agentloop.text import clip
 from agentloop_channels.terminal import rendering
-from agentloop_channels.terminal.screen import Screen
+from agentloop_channels.terminal.screen import TerminalScreen
 
 _LEAVE = ("/exit", "/quit")
 _ECHO_LINES = 12
@@ -42,7 +42,7 @@ class TerminalChannel(Channel):
         commands = {command.name: command.summary for command in agent.commands} | {"exit": "Leave the chat"}
         history = history_file(agent.config.data_dir, self._key)
         private_folder(history.parent)
-        self._screen = Screen(commands, history, self._on_line, self._on_interrupt)
+        self._screen = TerminalScreen(commands, history, self._on_line, self._on_interrupt)
         self._typed, self._to_publish = anyio.create_memory_object_stream[str](math.inf)
         self._changed = anyio.Event()
         self._busy = self._has_tasks = False

@@ -51,7 +51,7 @@ class _History(FileHistory):
             super().store_string(clean(string))
 
 
-class Screen:
+class TerminalScreen:
     def __init__(
         self,
         commands: Mapping[str, str],

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from agentloop.extensions.memory.search.entries import REACH, Entry
+from agentloop.extensions.memory.search.entries import REACH, IndexEntry
 from agentloop.extensions.memory.search.postings import Word
 from agentloop.storage.database import Row
 
@@ -28,7 +28,7 @@ class WordScores:
     phrases: set[int]
 
 
-def score_words(words: Sequence[Word], entries: Sequence[Entry], mean_length: float) -> WordScores:
+def score_words(words: Sequence[Word], entries: Sequence[IndexEntry], mean_length: float) -> WordScores:
     places = {entry.key: place for place, entry in enumerate(entries)}
     own, asked, with_loans, related, passage, sitting = ([0.0] * len(entries) for _ in range(6))
     for word in words:
@@ -58,7 +58,7 @@ def score_words(words: Sequence[Word], entries: Sequence[Entry], mean_length: fl
     )
 
 
-def _lent(scores: Mapping[int, float], entries: Sequence[Entry]) -> dict[int, float]:
+def _lent(scores: Mapping[int, float], entries: Sequence[IndexEntry]) -> dict[int, float]:
     """The best offer to each place, so that repeating a word nearby adds nothing."""
     lent: dict[int, float] = {}
     for place, score in scores.items():
@@ -68,7 +68,7 @@ def _lent(scores: Mapping[int, float], entries: Sequence[Entry]) -> dict[int, fl
     return lent
 
 
-def _pooled_uses(held: Mapping[int, Row], entries: Sequence[Entry]) -> tuple[dict[int, int], dict[int, int]]:
+def _pooled_uses(held: Mapping[int, Row], entries: Sequence[IndexEntry]) -> tuple[dict[int, int], dict[int, int]]:
     """A word's uses in the passage around each place, and in each sitting."""
     passages: defaultdict[int, int] = defaultdict(int)
     sittings: defaultdict[int, int] = defaultdict(int)

@@ -35,15 +35,15 @@ _RELATIVE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class DateRange:
     start: float
     end: float
 
 
-def periods_in(folded: str, now: datetime) -> tuple[Period, ...]:
+def periods_in(folded: str, now: datetime) -> tuple[DateRange, ...]:
     """In the time zone of `now`. A date without a year stands for that date in each recent year."""
     spans = list(_written_dates(folded, now)) or [_relative(found, now) for found in _RELATIVE.finditer(folded)]
-    return tuple(Period(start.timestamp(), end.timestamp()) for start, end in spans[:_MOST_PERIODS])
+    return tuple(DateRange(start.timestamp(), end.timestamp()) for start, end in spans[:_MOST_PERIODS])
 
 
 def _written_dates(folded: str, now: datetime) -> Iterator[tuple[datetime, datetime]]:

@@ -45,7 +45,7 @@ class Document:
 
 
 @dataclass(slots=True)
-class Usage:
+class WordUse:
     uses: int
     place: int
     asked: bool
@@ -54,7 +54,7 @@ class Usage:
 @dataclass(frozen=True, slots=True)
 class Analysed:
     document: Document
-    terms: dict[int, Usage]
+    terms: dict[int, WordUse]
     length: int
     traits: int
 
@@ -62,7 +62,7 @@ class Analysed:
 def analyse(document: Document) -> Analysed:
     text = _both_ends(document.text)
     folded = _both_ends(fold(text))
-    terms: dict[int, Usage] = {}
+    terms: dict[int, WordUse] = {}
     place = 0
     for sentence in _SENTENCE_GAP.split(folded):
         asked = sentence.endswith(_QUESTION_MARKS)
@@ -71,13 +71,13 @@ def analyse(document: Document) -> Analysed:
                 usage.uses += 1
                 usage.asked &= asked
             else:
-                terms[term] = Usage(1, place, asked)
+                terms[term] = WordUse(1, place, asked)
             place += advances
     if len(terms) > _MOST_TERMS:
         in_order = list(terms.items())
         terms = dict(in_order[: _MOST_TERMS // 2] + in_order[-_MOST_TERMS // 2 :])
     for term in name_terms(fold((document.speaker or "")[:_LONGEST_NAME])):
-        terms[term] = Usage(1, 0, asked=False)
+        terms[term] = WordUse(1, 0, asked=False)
     return Analysed(document, terms, place, _traits(text, folded))
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from agentloop.extensions.memory.search.dates import Period
+from agentloop.extensions.memory.search.dates import DateRange
 from agentloop.extensions.memory.search.documents import Kind
-from agentloop.extensions.memory.search.scope import Scope, rows_for
+from agentloop.extensions.memory.search.scope import SearchScope, rows_for
 from agentloop.storage.database import Row, Tx
 
 REACH = 4
@@ -23,7 +23,7 @@ _AROUND = f"""
 
 
 @dataclass(slots=True)
-class Entry:
+class IndexEntry:
     key: int
     kind: Kind
     id: int
@@ -39,11 +39,11 @@ class Entry:
     opens_sitting: bool = False
 
 
-def load_with_neighbours(tx: Tx, keys: Sequence[int]) -> list[Entry]:
+def load_with_neighbours(tx: Tx, keys: Sequence[int]) -> list[IndexEntry]:
     """In the order of their conversations. An entry's index in the list is its place."""
     stretches, openers = _stretches(tx, keys)
     details = {row["id"]: row for row in rows_for(tx, _DETAILS, [key for stretch in stretches for key in stretch])}
-    entries: list[Entry] = []
+    entries: list[IndexEntry] = []
     for stretch in stretches:
         rows = [details[key] for key in stretch if key in details]
         places = range(len(entries), len(entries) + len(rows))
@@ -56,7 +56,7 @@ def load_with_neighbours(tx: Tx, keys: Sequence[int]) -> list[Entry]:
     return entries
 
 
-def written_in(tx: Tx, scope: Scope, periods: Sequence[Period]) -> set[int]:
+def written_in(tx: Tx, scope: SearchScope, periods: Sequence[DateRange]) -> set[int]:
     sql = """SELECT id FROM search_documents WHERE space = ? AND written_at >= ? AND written_at < ?
              ORDER BY written_at DESC LIMIT ?"""
     keys: set[int] = set()
@@ -86,8 +86,8 @@ def _stretches(tx: Tx, keys: Sequence[int]) -> tuple[list[list[int]], set[int]]:
     return stretches, openers
 
 
-def _entry(row: Row, stretch: range) -> Entry:
-    return Entry(
+def _entry(row: Row, stretch: range) -> IndexEntry:
+    return IndexEntry(
         row["id"],
         row["kind"],
         row["source_id"],
@@ -100,7 +100,7 @@ def _entry(row: Row, stretch: range) -> Entry:
     )
 
 
-def _same_sitting(earlier: Entry, later: Entry) -> bool:
+def _same_sitting(earlier: IndexEntry, later: IndexEntry) -> bool:
     return (
         earlier.kind == later.kind == "message"
         and earlier.session_id is not None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from agentloop.extensions.memory.search.query import Query, QueryTerm
-from agentloop.extensions.memory.search.scope import Scope, rows_for
+from agentloop.extensions.memory.search.scope import SearchScope, rows_for
 from agentloop.extensions.memory.search.terms import family
 from agentloop.storage.database import Row, Tx, marks
 from agentloop.text import fair_share
@@ -44,7 +44,7 @@ class Postings:
     """In the order that the query names them."""
 
 
-def look_up(tx: Tx, scope: Scope, query: Query) -> Postings:
+def look_up(tx: Tx, scope: SearchScope, query: Query) -> Postings:
     terms = [*(term.term for term in query.terms), *(name.said_by for name in query.names)]
     counts = {term: _count(tx, scope, term, _MOST_COUNTED // len(terms)) for term in terms}
     share = fair_share(list(counts.values()), _MOST_READ)
@@ -62,7 +62,7 @@ def look_up(tx: Tx, scope: Scope, query: Query) -> Postings:
     )
 
 
-def complete(tx: Tx, scope: Scope, postings: Postings, documents: Collection[int]) -> None:
+def complete(tx: Tx, scope: SearchScope, postings: Postings, documents: Collection[int]) -> None:
     """Read what was left out about `documents`, so that an old one gets credit for common terms too."""
     for holders in (*(word.holders for word in postings.words), *postings.speakers):
         if len(holders.found) < holders.count:
@@ -73,7 +73,7 @@ def complete(tx: Tx, scope: Scope, postings: Postings, documents: Collection[int
             )
 
 
-def _count(tx: Tx, scope: Scope, term: int, most: int) -> int:
+def _count(tx: Tx, scope: SearchScope, term: int, most: int) -> int:
     """Up to `most` in each space: past that, a term is simply common."""
     total = 0
     for space in scope.spaces:
@@ -86,12 +86,12 @@ def _count(tx: Tx, scope: Scope, term: int, most: int) -> int:
     return total
 
 
-def _newest(tx: Tx, scope: Scope, term: int, most: int) -> dict[int, Row]:
+def _newest(tx: Tx, scope: SearchScope, term: int, most: int) -> dict[int, Row]:
     sql = f"{_COLUMNS} WHERE space = ? AND term = ? ORDER BY document DESC LIMIT ?"
     return {row["document"]: row for space in scope.spaces for row in tx.rows(sql, space, term, most)}
 
 
-def _word(tx: Tx, scope: Scope, term: QueryTerm, holders: Holders, is_name: bool, most_relatives: int) -> Word:
+def _word(tx: Tx, scope: SearchScope, term: QueryTerm, holders: Holders, is_name: bool, most_relatives: int) -> Word:
     # A speaker's name is mostly written by the others, to address them.
     weight = term.weight * (_NAME_WEIGHT if is_name else 1)
     relatives = frozenset(row["document"] for row in _relatives(tx, scope, term.term, most_relatives))
@@ -105,7 +105,7 @@ def _word(tx: Tx, scope: Scope, term: QueryTerm, holders: Holders, is_name: bool
     )
 
 
-def _relatives(tx: Tx, scope: Scope, term: int, most: int) -> Sequence[Row]:
+def _relatives(tx: Tx, scope: SearchScope, term: int, most: int) -> Sequence[Row]:
     first, last = family(term)
     part = "SELECT document FROM search_postings WHERE space = ? AND term"
     sql = f"{part} >= ? AND term < ? UNION ALL {part} > ? AND term <= ? LIMIT ?"

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from agentloop.extensions.memory.search.dates import Period, periods_in
+from agentloop.extensions.memory.search.dates import DateRange, periods_in
 from agentloop.extensions.memory.search.english import STOP_WORDS
 from agentloop.extensions.memory.search.terms import fold, name_terms, tokens
 
@@ -40,7 +40,7 @@ class Vector:
 class Query:
     terms: tuple[QueryTerm, ...]
     names: tuple[Name, ...]
-    periods: tuple[Period, ...]
+    periods: tuple[DateRange, ...]
     asks_when: bool
     vector: Vector | None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentloop.extensions.memory.search import vectors
 from agentloop.extensions.memory.search.bm25 import score_words
 from agentloop.extensions.memory.search.documents import Kind
-from agentloop.extensions.memory.search.entries import Entry, load_with_neighbours, written_in
+from agentloop.extensions.memory.search.entries import IndexEntry, load_with_neighbours, written_in
 from agentloop.extensions.memory.search.postings import Postings, complete, look_up
 from agentloop.extensions.memory.search.query import Query
 from agentloop.extensions.memory.search.scope import open_scope
@@ -119,7 +119,7 @@ def _rare_holders(postings: Postings) -> set[int]:
     return {key for w in postings.words if w.essential and w.holders.count <= _RARE for key in w.holders.found}
 
 
-def _exact(postings: Postings, entries: Sequence[Entry], matches: Sequence[float], rare: set[int]) -> set[int]:
+def _exact(postings: Postings, entries: Sequence[IndexEntry], matches: Sequence[float], rare: set[int]) -> set[int]:
     """The few documents that hold all of the query's words, or else the best match, if it holds a rare one."""
     essential = [word.holders.found for word in postings.words if word.essential and word.holders.count]
     if not essential or not entries:

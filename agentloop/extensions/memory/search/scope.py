@@ -10,7 +10,7 @@ _KEYS_PER_STATEMENT = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class SearchScope:
     spaces: tuple[int, ...]
     documents: int
     mean_length: float
@@ -20,13 +20,15 @@ class Scope:
         return math.log(1 + (max(0, self.documents - holders) + 0.5) / (holders + 0.5))
 
 
-def open_scope(tx: Tx, names: Collection[str]) -> Scope | None:
+def open_scope(tx: Tx, names: Collection[str]) -> SearchScope | None:
     """None when the spaces hold nothing."""
     rows = list(rows_for(tx, "SELECT id, documents, length FROM search_spaces WHERE name", sorted(set(names))))
     if not rows:
         return None
     documents = sum(row["documents"] for row in rows)
-    return Scope(tuple(row["id"] for row in rows), documents, max(1, sum(row["length"] for row in rows) / documents))
+    return SearchScope(
+        tuple(row["id"] for row in rows), documents, max(1, sum(row["length"] for row in rows) / documents)
+    )
 
 
 def rows_for(tx: Tx, sql: str, keys: Sequence[object], *values: object) -> Iterator[Row]:

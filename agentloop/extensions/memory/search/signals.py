@@ -6,9 +6,9 @@ from operator import mul
 from typing import NamedTuple
 
 from agentloop.extensions.memory.search.bm25 import WordScores
-from agentloop.extensions.memory.search.dates import Period
+from agentloop.extensions.memory.search.dates import DateRange
 from agentloop.extensions.memory.search.documents import Trait
-from agentloop.extensions.memory.search.entries import Entry
+from agentloop.extensions.memory.search.entries import IndexEntry
 from agentloop.extensions.memory.search.postings import Holders, Postings
 from agentloop.extensions.memory.search.query import Query
 
@@ -46,7 +46,11 @@ class Signals(NamedTuple):
 
 
 def weigh(
-    query: Query, postings: Postings, entries: Sequence[Entry], words: WordScores, similarities: Mapping[int, float]
+    query: Query,
+    postings: Postings,
+    entries: Sequence[IndexEntry],
+    words: WordScores,
+    similarities: Mapping[int, float],
 ) -> list[Signals]:
     meaning = _with_guesses(entries, words.own, similarities)
     sitting_meaning: dict[int, float] = {}
@@ -75,7 +79,9 @@ def weigh(
     ]
 
 
-def _with_guesses(entries: Sequence[Entry], matches: Sequence[float], similarities: Mapping[int, float]) -> list[float]:
+def _with_guesses(
+    entries: Sequence[IndexEntry], matches: Sequence[float], similarities: Mapping[int, float]
+) -> list[float]:
     """A document that has no vector yet is taken to be as close in meaning as it is in words."""
     known = [similarities[entry.key] for entry in entries if entry.key in similarities] or [0]
     usual, best = sum(known) / len(known), max(known)
@@ -85,7 +91,7 @@ def _with_guesses(entries: Sequence[Entry], matches: Sequence[float], similariti
     ]
 
 
-def _speaker(entry: Entry, speakers: Sequence[Holders]) -> float:
+def _speaker(entry: IndexEntry, speakers: Sequence[Holders]) -> float:
     """Of two people in a query, the first is more often its subject. Facts and summaries speak for everyone."""
     for order, speaker in enumerate(speakers):
         if entry.key in speaker.found or entry.kind != "message":
@@ -93,7 +99,7 @@ def _speaker(entry: Entry, speakers: Sequence[Holders]) -> float:
     return 0
 
 
-def _date(entry: Entry, periods: Sequence[Period]) -> float:
+def _date(entry: IndexEntry, periods: Sequence[DateRange]) -> float:
     """What happened on a day is often told in the days after it."""
     late = entry.written_at - max((p.end for p in periods if p.start <= entry.written_at), default=-math.inf)
     return 1 if late < 0 else 0.5 * (late < _TOLD_WITHIN_SECONDS)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from agentloop.extensions.memory.search.documents import Kind
 from agentloop.extensions.memory.search.query import Vector
-from agentloop.extensions.memory.search.scope import Scope, open_scope, rows_for
+from agentloop.extensions.memory.search.scope import SearchScope, open_scope, rows_for
 from agentloop.storage.database import Row, Tx
 
 _MOST_COMPARED = 10_000
@@ -48,7 +48,7 @@ def store_vectors(tx: Tx, embedded: Iterable[tuple[Unembedded, Vector]]) -> None
             )
 
 
-def newest_similarities(tx: Tx, scope: Scope, query: Vector) -> dict[int, float]:
+def newest_similarities(tx: Tx, scope: SearchScope, query: Vector) -> dict[int, float]:
     # The limit comes before the model's filter, so that documents without vectors cannot lengthen the scan.
     newest = "SELECT id FROM search_documents WHERE space = ? ORDER BY written_at DESC LIMIT ?"
     sql = f"{_OF_MODEL} AND d.id IN ({newest})"
