@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -108,3 +109,63 @@ async def test_what_a_person_typed_is_no_mask(start, options, posted):
     model = ScriptedModel(call("post", body={"tags": ["[secret]"]}), "Done.")
     await (await start(model, **options)).ask("Tag it [secret]", role="owner")
     assert (results(model.requests[-1]), posted) == (["posted"], [{"tags": ["[secret]"]}])
+
+
+@pytest.mark.parametrize("mask", ["[secret]", "[literal-secret]"])
+@pytest.mark.parametrize("was_read", [False, True])
+async def test_no_spelling_of_the_mask_replaces_a_key(start, options, workspace, mask, was_read):
+    (workspace / ".env").write_text(before := f"[secret]\n{ENV}")
+    agent = await start(model := ScriptedModel(), **options)
+    await use(agent, model, call("read_file", path=".env") if was_read else call("list_files"))
+    for each in [
+        call("write_file", path=".env", content=f'TIDES_API_KEY="{mask}"\nA=1\n'),
+        call("edit_file", path=".env", old_text="=tide", new_text=f"={mask}"),
+        call("shell", command=f"echo 'TIDES_API_KEY={mask}' > .env"),
+    ]:
+        assert "nothing was done" in (await use(agent, model, each))[0]
+    assert (workspace / ".env").read_text() == before
+
+
+async def test_the_characters_are_no_mask_until_a_secret_is_masked(start, options, workspace, posted):
+    (workspace / "a.py").write_text("x = cache[secret]\n")
+    agent = await start(model := ScriptedModel("Sure."), **options)
+    await agent.ask("Our labels are [public] and [secret]", role="owner")
+    await use(agent, model, call("read_file", path="a.py"))
+    post, search = call("post", body={"tags": ["[secret]"]}), call("search_files", text="cache[secret]")
+    assert await use(agent, model, post, search) == ["posted", "a.py:1: x = cache[secret]"]
+    await use(agent, model, call("search_files", text="TIDES"))
+    assert "nothing was done" in (await use(agent, model, post))[0]
+
+
+async def test_with_no_secrets_a_command_may_hold_the_characters(start, options, monkeypatch):
+    for name in [name for name in os.environ if name.endswith("_API_KEY")]:
+        monkeypatch.delenv(name)
+    agent = await start(model := ScriptedModel(), **options)
+    for _ in range(2):
+        assert await use(agent, model, call("shell", command="printf '[secret]'")) == ["[secret]"]
+
+
+async def test_a_mask_is_refused_in_the_turn_that_showed_it_and_where_it_is_recalled(start, options, posted):
+    post = call("post", body={"tags": ["[secret]"]})
+    model = ScriptedModel(call("read_file", path=".env"), post, "The tides line is TIDES_API_KEY=[secret]")
+    agent = await start(model, memory={"capture": "off"}, **options)
+    await agent.ask("Look", role="owner", session="a", person="ann")
+    await agent.settle()
+    model.steps.extend([call("recall", query="tides line"), post, "Done."])
+    await agent.ask("Again", role="owner", session="b", person="ann")
+    assert ("[secret]" in results(model.requests[-2])[0], posted) == (True, [])
+
+
+async def test_a_subagents_report_carries_the_mask(start, options, posted):
+    steps = call("spawn", task="Read it"), call("read_file", path=".env"), call("post", body={"tags": ["[secret]"]})
+
+    def answer(request):
+        last = request.messages[-1]
+        if last.role == "tool":
+            return "It says TIDES_API_KEY=[secret]" if "TIDES" in last.content else "Ok."
+        return steps[2 if "TIDES" in last.content else 1 if "Read it" in last.content else 0]
+
+    agent = await start(model := ScriptedModel(default=answer), memory={"capture": "off"}, **options)
+    await agent.ask("Go", role="owner")
+    await agent.settle()
+    assert ("nothing was done" in results(model.requests[-1])[-1], posted) == (True, [])

@@ -57,6 +57,8 @@ class Session:
     parent: str | None
     """For a child session, such as a subagent's, the key of the session that it works for."""
     is_owners: bool
+    saw_mask: bool = False
+    """A secret has been masked in what its model was shown."""
 
     @property
     def chat(self) -> str:
@@ -157,6 +159,15 @@ def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
             tx.fire(OwnerDemoted(session.person))
 
 
+def note_mask(tx: Tx, session: Session) -> None:
+    """A child's report can carry the mask to its parent."""
+    tx.execute("UPDATE sessions SET saw_mask = 1 WHERE key IN (?, ?)", session.key, session.chat)
+
+
+def any_saw_mask(tx: Tx) -> bool:
+    return tx.row("SELECT 1 FROM sessions WHERE saw_mask = 1 LIMIT 1") is not None
+
+
 def of_owners(tx: Tx, channel: str) -> list[Session]:
     """The direct chats in which an owner spoke last, the most recently active last."""
     sql = "SELECT * FROM sessions WHERE is_owners = 1 AND channel = ? ORDER BY last_active"
@@ -226,4 +237,5 @@ def _session(row: Row) -> Session:
         cleared_tokens=row["cleared_tokens"],
         parent=row["parent"],
         is_owners=bool(row["is_owners"]),
+        saw_mask=bool(row["saw_mask"]),
     )

@@ -35,8 +35,8 @@ class Context:
     """Other people see the answer too."""
     messages: Sequence[Message] = field(default=(), repr=False)
     """The turn's stored messages so far, each with its `id`."""
-    saw_mask: bool = field(default=True, repr=False)
-    """Whether the model may have been shown the mask of a secret before it made this call."""
+    saw_mask: bool = field(default=False, repr=False)
+    """Whether a secret has been masked in what this session's model was shown."""
 
     @property
     def text(self) -> str:

@@ -60,11 +60,11 @@ class FileTools:
         """Create or replace a file in the workspace."""
         folder, old = self._folder(ctx), ""
         with self._changing:
-            if masks.count(content):
-                with suppress(ToolError):
-                    old = _text(folder.read(path), path)
-            data = masks.restored(content, old, self._secrets.mask, saw_mask=ctx.saw_mask).encode()
-            folder.write(path, data)
+            with suppress(ToolError):
+                old = _text(folder.read(path), path)
+            new = masks.restored(content, old, self._secrets.mask, saw_mask=ctx.saw_mask)
+            self._keep_secrets(old, new, path)
+            folder.write(path, data := new.encode())
         return f"Wrote {counted(len(data), 'byte')} to {path}."
 
     def edit_file(self, ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
@@ -98,7 +98,8 @@ class FileTools:
                     f"{path} is not Unicode, and old_text may match half of a character in it. "
                     "Give more of it, or convert the file to UTF-8 first."
                 )
-            folder.write(path, text.replace(old_text, new_text).encode(encoding))
+            self._keep_secrets(text, new := text.replace(old_text, new_text), path)
+            folder.write(path, new.encode(encoding))
         return f"Made {counted(found, 'replacement')} in {path}."
 
     def list_files(self, ctx: Context, path: str = ".", glob: str | None = None) -> str:
@@ -120,9 +121,13 @@ class FileTools:
                 with suppress(ToolError):
                     for number, line in enumerate(_lines(_text(folder.read(name), name)), 1):
                         if text.casefold() in line.casefold():
-                            yield f"{name}:{number}: {clip(self._secrets.mask(line.strip()), 60)}"
+                            yield f"{name}:{number}: {clip(self._secrets.mask(line.strip(), ctx.session), 60)}"
 
         return _listing(matches(), _MOST_MATCHES, "Nothing was found.")
+
+    def _keep_secrets(self, old: str, new: str, path: str) -> None:
+        if self._secrets.any_lost(old, new) and masks.added(old, new):
+            raise masks.refusal(f"{path} would lose a secret, and its new text", "add them in a call of their own")
 
     def _folder(self, ctx: Context) -> Folder:
         return working_folder(self._config, ctx.person, ctx.role)

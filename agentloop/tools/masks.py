@@ -13,11 +13,11 @@ _MASK = re.compile(r"(\[|%5[Bb])secret(\\*\]|%5[Dd])")
 _ESCAPED = re.compile(r"(\[|%5[Bb])literal-(secret(?:\\*\]|%5[Dd]))")
 
 
-def refusal(where: str) -> ToolError:
+def refusal(where: str, way_out: str = f"write {_LITERAL}, and the tool gets them") -> ToolError:
     return ToolError(
         f"nothing was done, because {where} holds {MASK}, which stands in results for a secret that you cannot see. "
         "Leave the secret where it is, for instance by editing only the text around it. "
-        f"If you mean those very characters, write {_LITERAL}, and the tool gets them."
+        f"If you mean those very characters, {way_out}."
     )
 
 
@@ -27,6 +27,17 @@ def count(text: str) -> int:
 
 def unescaped(text: str) -> str:
     return _ESCAPED.sub(r"\1\2", text)
+
+
+def added(old: str, new: str) -> bool:
+    """Whether `new` has a line with a mask that `old` lacks."""
+    return any(map(count, set(new.splitlines()) - set(old.splitlines())))
+
+
+def check_command(arguments: str) -> None:
+    """Nobody can tell which file a command will change, so it takes the mask in no spelling."""
+    if count(unescaped(arguments)):
+        raise refusal("the command", "put them in a file with write_file, and let the command use that file")
 
 
 def outgoing(arguments: str, *, saw_mask: bool, exempt: Container[str]) -> str:

@@ -98,6 +98,8 @@ class ToolRegistry:
             problem = "denied: this sender may not use the tool" if call.name in self._all() else "unknown tool"
             return ToolResult.error(f"{problem} {call.name!r}. Available: {', '.join(usable) or 'none'}.")
         try:
+            if tool.group == ToolGroup.SHELL and (self.secrets or context.saw_mask):
+                masks.check_command(call.arguments)
             arguments = masks.outgoing(call.arguments, saw_mask=context.saw_mask, exempt=tool.unmasks)
             call = replace(call, arguments=arguments)
             if not approved and (must_ask or self._policy.verdict(context.role, call.name, tool.group) == "ask"):
@@ -108,7 +110,7 @@ class ToolRegistry:
             result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
         except ToolError as error:
             result = ToolResult.error(str(error))
-        return replace(result, text=self.secrets.mask(result.text))
+        return replace(result, text=self.secrets.mask(result.text, session.key))
 
     def _all(self) -> dict[str, Tool | McpTool]:
         remote = {tool.spec.name: tool for server in self.servers for tool in server.tools}

@@ -27,6 +27,8 @@ class Secrets:
         found = {*_within(config), *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))}
         found |= {value.split()[-1] for value in found if value.lower().startswith(("bearer ", "basic "))}
         self._longest_first: list[str] = []
+        self.masked_for: set[str] = set()
+        """The sessions for which `mask` has replaced something, until their turns have stored that."""
         self.add(*found - _PLACEHOLDERS)
 
     def add(self, *found: str) -> None:
@@ -35,10 +37,20 @@ class Secrets:
         }
         self._longest_first = sorted({*self._longest_first, *spellings}, key=len, reverse=True)
 
-    def mask(self, text: str) -> str:
+    def __bool__(self) -> bool:
+        return bool(self._longest_first)
+
+    def mask(self, text: str, session: str | None = None) -> str:
+        """`session` is the key of the session whose model will read the text."""
+        masked = text
         for secret in self._longest_first:
-            text = text.replace(secret, MASK)
-        return text
+            masked = masked.replace(secret, MASK)
+        if session and masked != text:
+            self.masked_for.add(session)
+        return masked
+
+    def any_lost(self, old: str, new: str) -> bool:
+        return any(new.count(secret) < old.count(secret) for secret in self._longest_first)
 
 
 def _within(value: object, name: str = "") -> Iterator[str]:

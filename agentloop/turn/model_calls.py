@@ -49,7 +49,6 @@ class ModelCalls:
         self._context = context
         self._show = show
         self._shown: list[str] = []
-        self.last_request: ModelRequest | None = None
         self.prompt_tokens = 0
 
     @property
@@ -60,7 +59,6 @@ class ModelCalls:
     async def ask(self) -> Step:
         request, response = await self._first_accepted()
         self._shown.clear()
-        self.last_request = request
         self.prompt_tokens = max(request.tokens, response.usage.input_tokens if response.usage else 0)
         return Step(self._as_message(request, response), response.tool_calls, response.finish_reason == "length")
 

@@ -22,7 +22,6 @@ from agentloop.metrics import Metrics
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.text import clean, clip
-from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.registry import ToolRegistry
 from agentloop.turn.budget import ContextBudget
@@ -152,14 +151,13 @@ class _Turn:
             self._set_aside = why
 
     def _context(self) -> Context:
-        journal, request = self._journal, self._model_calls.last_request
+        journal = self._journal
         session, messages = journal.window.session, journal.own_messages
-        typed = "\n".join(each.content for each in messages if each.role == "user" and not each.automatic)
         return Context(
             *(journal.person, session.key, journal.entry.role, self._runner.deps, self._sender),
             group=session.is_shared,
             messages=messages,
-            saw_mask=request is None or masks.count(request.text) > masks.count(typed),
+            saw_mask=session.saw_mask,
         )
 
     def _show_text(self, event: TurnEvent) -> None:

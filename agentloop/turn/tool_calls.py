@@ -8,7 +8,9 @@ from agentloop.bus import inbox
 from agentloop.errors import MessageRefusedError, ToolError
 from agentloop.logs import log_failure
 from agentloop.providers.model import ToolCall
+from agentloop.sessions import session as sessions
 from agentloop.text import clean
+from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.registry import NeedsApproval, ToolRegistry
 from agentloop.tools.tool import ToolResult
@@ -72,13 +74,26 @@ class ToolCalls:
         if pending.was_held:
             # The tool may have gone since, and then nothing has let the call go.
             await journal.commit(lambda tx: inbox.release_call(tx, journal.entry.id, call.id))
+        await self._note_mask(result)
         return result
+
+    async def _note_mask(self, result: ToolResult) -> None:
+        """Before the result is stored, so that no restart finds a mask without the note."""
+        journal, masked_for = self._journal, self._tools.secrets.masked_for
+        session = journal.window.session
+        is_recalled = result.quotes and masks.count(result.text) and await journal.read(sessions.any_saw_mask)
+        if not (is_recalled or session.key in masked_for):
+            return
+        if not session.saw_mask:
+            await journal.commit(lambda tx: sessions.note_mask(tx, session))
+            journal.window = replace(journal.window, session=replace(journal.window.session, saw_mask=True))
+        masked_for.discard(session.key)
 
     async def _through(self, wrappers: Sequence[ToolWrapper], call: ToolCall, pending: PendingCall) -> ToolResult:
         """A wrapper's failure becomes a result too, so that the wrappers around it see all that may be stored."""
         if not wrappers:
             return await self._execute(call, pending)
-        inner = ToolResult("")
+        inner, key = ToolResult(""), self._journal.window.session.key
 
         async def proceed(changed: ToolCall) -> str:
             nonlocal inner
@@ -88,9 +103,9 @@ class ToolCalls:
 
         try:
             text = await wrappers[0](self._context(), call, proceed)
-            result = inner if text == inner.text else replace(inner, text=self._tools.secrets.mask(clean(text)))
+            result = inner if text == inner.text else replace(inner, text=self._tools.secrets.mask(clean(text), key))
         except (ToolError, MessageRefusedError) as error:
-            result = ToolResult.error(self._tools.secrets.mask(str(error)))
+            result = ToolResult.error(self._tools.secrets.mask(str(error), key))
         except Exception as error:
             # Its message may quote the very text that the wrapper was to keep back.
             log_failure(f"A wrapper of {call.name} failed", error)

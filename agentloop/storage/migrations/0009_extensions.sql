@@ -32,3 +32,5 @@ CREATE INDEX extension_events_by_session ON extension_events (session);
 CREATE TABLE owed_rewrites (                      -- erasures whose traces may still be in the store's files
     erasure_id BIGINT PRIMARY KEY
 );
+
+ALTER TABLE sessions ADD COLUMN saw_mask INTEGER NOT NULL DEFAULT 0;  -- a secret was masked for its model
