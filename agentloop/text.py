@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 BYTES_PER_TOKEN = 3.5
-WINDOWS = "cp1252"
-_UNICODE = ("utf_8", "utf_16", "utf_32")
+_WINDOWS = "cp1252"
+_DAMAGE = re.compile("\ufffd+")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _BINARY = re.compile("[\x00-\x06\x0e-\x19]")
@@ -35,27 +35,41 @@ def printable(text: str) -> str:
     return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
-def encoding_of(data: bytes, candidates: Sequence[str] = (*_UNICODE, WINDOWS)) -> str:
-    """The codec of a file, byte order included. UTF-8 where none fits."""
-    from charset_normalizer import from_bytes
+def encoding_of(data: bytes) -> str:
+    """The form of Unicode that a file is in if it is Unicode at all, byte order included."""
+    from charset_normalizer.utils import identify_sig_or_bom
 
-    # Offered for every file, UTF-16 with no byte order mark would be chosen for `café` and `€5`.
-    if b"\0\0" in (data[0:3:2], data[1:4:2]) and data[:2] != b"\0\0":
-        candidates = ["utf_16_le" if data[0] else "utf_16_be"]
-    # With no sample to score, the first encoding that fits wins. Scores take odd but valid UTF-8 for Windows-1252.
-    match = from_bytes(data, cp_isolation=[*candidates], steps=1, chunk_size=0, preemptive_behaviour=False).best()
-    name = match.encoding if match else "utf_8"
-    return name + ("_le" if data[0] == 0xFF else "_be") if name in ("utf_16", "utf_32") else name
+    # The library's guess from the content refuses a file with one bad byte, and takes `café` for UTF-16.
+    if (marked := identify_sig_or_bom(data)[0]) in ("utf_16", "utf_32"):
+        return marked + ("_le" if data[0] == 0xFF else "_be")
+    return "utf_16_le" if data[1:4:2] == b"\0\0" else "utf_16_be" if data[0:3:2] == b"\0\0" else "utf_8"
+
+
+def is_unicode(data: bytes) -> bool:
+    """Beyond doubt: damaged UTF-8 counts if it has its mark, or more sound non-ASCII characters than faults."""
+    try:
+        decode(data)
+    except UnicodeError:
+        sound, text = _sound_characters(data), data.decode(errors="replace")
+        return encoding_of(data) == "utf_8" and (text[0] == "\ufeff" or sound > text.count("\ufffd"))
+    return True
+
+
+def _sound_characters(data: bytes) -> int:
+    return len(data.decode(errors="ignore")) - len(data.decode("ascii", "ignore"))
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
     """For what must be Unicode."""
-    return data.decode(encoding_of(data, _UNICODE), errors).removeprefix("\ufeff")
+    return data.decode(encoding_of(data), errors).removeprefix("\ufeff")
 
 
 def decode_any(data: bytes) -> str:
-    """Unicode or Windows-1252. Bytes that fit neither become U+FFFD."""
-    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff")
+    """Unicode, with U+FFFD for damage. It is Windows-1252 if UTF-8 fails in more places than it fits."""
+    text = decode(data, "replace")
+    if encoding_of(data) != "utf_8" or is_unicode(data) or _sound_characters(data) >= len(_DAMAGE.findall(text)):
+        return text
+    return data.decode(_WINDOWS, "replace")
 
 
 def decode_file(data: bytes) -> str:
@@ -68,8 +82,8 @@ def decode_file(data: bytes) -> str:
 
 
 def text_of_file(data: bytes) -> str | None:
-    """`decode_any`, with plain line ends, or None if it is not text."""
-    text = decode_any(data)
+    """The text of a file that someone sent, with plain line ends, or None if it is not text."""
+    text = decode(data, "replace") if is_unicode(data) else data.decode(_WINDOWS, "replace")
     return None if data.startswith(b"%PDF-") or _BINARY.search(text) else re.sub("\r\n?", "\n", text)
 
 

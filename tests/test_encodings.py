@@ -1,6 +1,7 @@
 import pytest
 
 from agentloop.testing import ScriptedModel, call
+from agentloop.text import text_of_file
 from tests.support import use
 
 TEXTS = [
@@ -80,3 +81,35 @@ async def test_a_transcripts_fence_or_comment_is_named(cli, first):
     lines = f'{first}\n{{"role": "user", "content": "hi"}}\n'.encode()
     refused = await cli("sessions", "import", "cli:a", "-", stdin=lines, code=1)
     assert "line 1: not valid JSON: remove this comment or Markdown fence" in refused.err
+
+
+async def test_damage_to_unicode_spoils_only_the_bad_bytes(on):
+    for data, text in [
+        ("Привет мир\n".encode() + b"\xff\n", "Привет мир\n\ufffd\n"),
+        ("café 日".encode()[:-1], "café \ufffd"),
+        ("café ".encode() + b"\xff\xfe", "café \ufffd\ufffd"),
+        (b"\xef\xbb\xbfa \xe9 \xe9", "a \ufffd \ufffd"),
+        *(("\ufeffcafé x".encode(each)[:-1], "café \ufffd") for each in MARKED[1:]),
+    ]:
+        assert (await on(data, "read_file"))[0] == text
+
+
+async def test_damaged_utf_8_is_searched_and_edited_and_cut_utf_16_is_left_alone(on):
+    damaged, cut = "Привет мир\n".encode() + b"\xff\n", "ab".encode("utf-16")[:-1]
+    assert "1: Привет мир" in (await on(damaged, "search_files", text="привет"))[0]
+    assert (await on(damaged, "edit_file", old_text="Привет", new_text="Пока"))[1] == "Пока мир\n".encode() + b"\xff\n"
+    result, after = await on(cut, "edit_file", old_text="a", new_text="xy")
+    assert ("damaged UTF-16" in result, after) == (True, cut)
+
+
+def test_an_attachment_is_windows_1252_unless_it_is_clearly_unicode():
+    files = [b"caf\xe9 \x81", "„Fuß“".encode("cp1252"), "Привет".encode() + b"\xff"]
+    assert [text_of_file(each) for each in files] == ["café \ufffd", "„Fuß“", "Привет\ufffd"]
+
+
+async def test_a_file_that_is_not_unicode_is_not_written_back_as_mojibake(on):
+    shown, before = await on("你好世界\nTODO".encode("gbk"), "read_file")
+    result, after = await on(before, "write_file", content=f"{shown}\nmore")
+    assert ("is not Unicode" in result, after) == (True, before)
+    assert (await on(before, "write_file", content="plain"))[1] == b"plain"
+    assert (await on("é".encode("utf-16"), "write_file", content="è"))[1] == "è".encode()

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from agentloop.config import Config
 from agentloop.errors import ToolError
-from agentloop.text import WINDOWS, clip, counted, decode_any, encoding_of
+from agentloop.text import clip, counted, decode_any, encoding_of, is_unicode
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.folder import LARGEST_FILE_BYTES, Folder, working_folder
@@ -58,11 +58,14 @@ class FileTools:
 
     def write_file(self, ctx: Context, path: str, content: str) -> str:
         """Create or replace a file in the workspace."""
-        folder, old = self._folder(ctx), ""
+        folder, old, encoding = self._folder(ctx), "", ""
         with self._changing:
             with suppress(ToolError):
-                old = _text(folder.read(path), path)
+                old = _text(data := folder.read(path), path)
+                encoding = _editable(data, path)[1]
             new = masks.restored(content, old, self._secrets.mask, saw_mask=ctx.saw_mask)
+            if encoding == _BYTES and not new.isascii():
+                raise _not_unicode(path, "content")
             self._keep_secrets(old, new, path)
             folder.write(path, data := new.encode())
         return f"Wrote {counted(len(data), 'byte')} to {path}."
@@ -74,10 +77,7 @@ class FileTools:
             data = folder.read(path)
             text, encoding = _editable(data, path)
             if encoding == _BYTES and not (old_text + new_text).isascii():
-                raise ToolError(
-                    f"{path} is not Unicode and its encoding cannot be known, so old_text and new_text must be ASCII. "
-                    "For other text, convert the file to UTF-8 first."
-                )
+                raise _not_unicode(path, "old_text and new_text")
             if ctx.saw_mask and masks.count(new_text) > masks.count(old_text):
                 raise masks.refusal("`new_text`")
             old_text, new_text = old_text if old_text in text else masks.unescaped(old_text), masks.unescaped(new_text)
@@ -99,7 +99,7 @@ class FileTools:
                     "Give more of it, or convert the file to UTF-8 first."
                 )
             self._keep_secrets(text, new := text.replace(old_text, new_text), path)
-            folder.write(path, new.encode(encoding))
+            folder.write(path, new.encode(encoding, "surrogateescape"))
         return f"Made {counted(found, 'replacement')} in {path}."
 
     def list_files(self, ctx: Context, path: str = ".", glob: str | None = None) -> str:
@@ -142,10 +142,19 @@ def _text(data: bytes, path: str) -> str:
 def _editable(data: bytes, path: str) -> tuple[str, str]:
     """Text, with any byte order mark, and the codec that turns it back into the same bytes."""
     _text(data, path)
-    if (encoding := encoding_of(data)) != WINDOWS:
-        with suppress(UnicodeError):
-            return data.decode(encoding), encoding
+    encoding = encoding_of(data)
+    if is_unicode(data):
+        return data.decode(encoding, "surrogateescape"), encoding
+    if encoding != "utf_8":
+        raise ToolError(f"{path} is damaged UTF-16 or UTF-32, which cannot be edited. Convert it to UTF-8 first.")
     return data.decode(_BYTES), _BYTES
+
+
+def _not_unicode(path: str, arguments: str) -> ToolError:
+    return ToolError(
+        f"{path} is not Unicode and its encoding cannot be known, so {arguments} must be ASCII. "
+        "For other text, convert the file to UTF-8 first."
+    )
 
 
 def _may_split_a_character(data: bytes, text: str) -> bool:
