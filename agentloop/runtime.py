@@ -10,7 +10,7 @@ from typing import Any, Self
 import anyio
 
 from agentloop import plugins
-from agentloop.admin.archive import Archive
+from agentloop.admin import Admin, Archive, Memory
 from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
@@ -25,7 +25,6 @@ from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRun
 from agentloop.events import Outcome, Reply, TurnEvent
 from agentloop.extension import Extension
 from agentloop.extensions.chain import named
-from agentloop.extensions.memory.memory import Memory
 from agentloop.mode import ProcessMode
 from agentloop.providers.model import Model
 from agentloop.sessions.session import Address
@@ -98,12 +97,16 @@ class Runtime:
         return self._engine.consolidator
 
     @property
+    def admin(self) -> Admin:
+        return self._engine.admin
+
+    @property
     def sessions(self) -> Archive:
-        return Archive(self._engine.db, self._engine.config.data_dir, self._clock, self._engine.screen)
+        return self.admin.sessions
 
     @property
     def memory(self) -> Memory:
-        return Memory(self._engine.memory)
+        return self.admin.memory
 
     @property
     def commands(self) -> list[Command]:

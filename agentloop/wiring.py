@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
-from agentloop.admin import OperatorChannel
-from agentloop.admin.parts import Parts
+from agentloop import admin
 from agentloop.background import Background
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.callers import Callers
@@ -178,6 +177,7 @@ class Engine:
             obey_unstored=self.loop.stop_without_writing,
         )
         self.bus = MessageBus(self._intake, replies, db, clock, metrics)
+        self.admin = self._build_admin()
         self._cluster: ClusterWorker | None = None
 
     def _built_in(self, mode: ProcessMode) -> list[Extension]:
@@ -192,6 +192,27 @@ class Engine:
             ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock), db, clock),
         ]
         return [each for each in every if each.name not in config.disabled_extensions]
+
+    def _build_admin(self) -> admin.Admin:
+        config, db, clock = self.config, self.db, self.clock
+        return admin.Admin(
+            sessions=admin.Archive(db, config.data_dir, clock, self.screen),
+            directory=admin.Directory(db, clock),
+            transcripts=admin.Transcripts(db, config.compaction.carry_digest),
+            details=admin.SessionReports(db, self.status),
+            next_prompt=admin.PromptPreviews(db, clock, self.models, self.tools, self.prompts),
+            usage=admin.UsageReports(db, clock),
+            memory=admin.Memory(self.memory),
+            facts=admin.Facts(db, config.project, clock, self.screen),
+            cases=admin.Cases(db, config, clock, self.screen),
+            people=admin.People(db),
+            pairing=admin.Pairing(db, config, clock),
+            schedules=admin.Schedules(db),
+            approvals=admin.WaitingCalls(db, clock),
+            chat=admin.OperatorChat(db, self.worker, self.router),
+            tokens=admin.AccessTokens(config.data_dir, self.tools.secrets),
+            disabled_extensions=config.disabled_extensions,
+        )
 
     def _build_replies(self) -> Replies:
         if self.config.database_url is None:
@@ -229,18 +250,8 @@ class Engine:
         if isinstance(channel, PlatformChannel):
             channel.reception = Reception(self.db, self.worker, self.clock, self._intake, self._delivery, summaries)
             outlet = PlatformOutlet(channel, self.db, self.clock)
-        if isinstance(channel, OperatorChannel):
-            channel.parts = Parts(
-                self.config,
-                self.clock,
-                self.db,
-                self.worker,
-                self.models,
-                self.tools,
-                self.prompts,
-                self.status,
-                self.router,
-            )
+        if isinstance(channel, admin.AdminChannel):
+            channel.admin = self.admin
         with self._delivery.attached(outlet):
             yield
 

@@ -13,7 +13,7 @@ OWN_CHAT = {"session": "console:default", "person": "owner", "role": "owner"}
 
 class Console:
     def __init__(self, agent, channel, stack):
-        self.agent, self.link, self.db = agent, channel.link, channel.parts.db
+        self.agent, self.link, self.db = agent, channel.link, agent._engine.db
         self.url, self.token = channel.link.split("/#token=")
         self.http = aiohttp.ClientSession(self.url)
         stack.push_async_callback(self.http.close)

@@ -11,7 +11,7 @@ from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.compaction import coverage
 from agentloop.compaction.consolidator import Compaction, Consolidator
-from agentloop.config import Config, Role
+from agentloop.config import Config
 from agentloop.dispatch.recovery import registered_worker, release_dead_workers
 from agentloop.errors import SessionError
 from agentloop.extensions.memory import captures
@@ -113,11 +113,8 @@ class Archive:
             raise SessionError("The text is empty. Delete the message instead.")
         if self._screen and self._screen.guards:
             session = await self._db.read(sessions.require, clean_id(key))
-            person = (await self._db.read(edits.required, session, message_id)).person or session.person or ""
-            role: Role = "owner" if session.is_owners else "member"
-            text = await self._screen.text(
-                self._screen.context(session.address, person, role, group=session.is_shared), clean(text)
-            )
+            person = (await self._db.read(edits.required, session, message_id)).person
+            text = await self._screen.correction(self._db, session.key, person, text)
         now = self._clock.now()
         await self._db.write(edit)
 

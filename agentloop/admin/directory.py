@@ -1,28 +1,24 @@
-"""The list of sessions, and its search."""
+"""Lists across all sessions: the sessions themselves, and the messages that were set aside."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agentloop.admin.paging import FETCHED, Page, containing, page_of
-from agentloop.admin.parts import Parts
+from agentloop.admin.paging import FETCHED, NO_CURSOR, Page, number_in, page_of
+from agentloop.clock import Clock
+from agentloop.errors import AgentLoopError
 from agentloop.extensions.memory import search
-from agentloop.storage.database import Row, Tx
+from agentloop.extensions.memory.search.postings import sessions_holding
+from agentloop.sessions.transcript import SetAside
+from agentloop.storage.database import Database, Row, Tx, containing
+from agentloop.text import clean
 
 _PREVIEW_CHARACTERS = 200
-_MOST_WORDS = 8
-_HOLDING_TERM = "SELECT document FROM search_postings WHERE term = ? AND space IN (SELECT id FROM search_spaces)"
+_QUOTED_CHARACTERS = 600
 
 
 @dataclass(frozen=True, slots=True)
-class Position:
-    """A place in the list, which is ordered by activity."""
-
-    last_active: float
-    id: int
-
-
-@dataclass(frozen=True, slots=True)
-class Listed:
+class ListedSession:
     key: str
     person: str | None
     is_group: bool
@@ -34,45 +30,69 @@ class Listed:
     match_id: int | None
 
 
-async def listing(parts: Parts, query: str, before: Position | None) -> Page[Listed]:
-    """The most recently active first. `query` is part of a key or a person, or words that one message holds."""
-    now = datetime.fromtimestamp(parts.clock.now(), UTC)
-    terms = [each.term for each in search.parse_query(query, now).terms[:_MOST_WORDS]]
-    return await parts.db.read(_listing, query, terms, before)
+@dataclass(frozen=True, slots=True)
+class SetAsideMessage:
+    id: int
+    session: str
+    person: str | None
+    text: str
+    sent_at: float | None
+    why: SetAside
 
 
-def _listing(tx: Tx, query: str, terms: list[int], before: Position | None) -> Page[Listed]:
+class Directory:
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+
+    async def search(self, query: str = "", cursor: str | None = None) -> Page[ListedSession]:
+        """The most recently active first. `query` is part of a key or a person, or words that one message holds."""
+        return await self._db.read(_search, clean(query).strip(), cursor, self._clock.now())
+
+    async def set_aside(self, cursor: str | None = None) -> Page[SetAsideMessage]:
+        """The newest first. A schedule's turn that had nothing to say is set aside too, but is no fault."""
+        sql = f"""SELECT m.id, m.person, m.sent_at, m.set_aside, SUBSTR(m.content, 1, {_QUOTED_CHARACTERS}) AS text,
+                  s.key FROM messages m JOIN sessions s ON s.id = m.session_id
+                  WHERE m.set_aside <> 'silent' AND m.role = 'user' AND m.id < ? ORDER BY m.id DESC LIMIT ?"""
+        found = [
+            SetAsideMessage(row["id"], row["key"], row["person"], row["text"], row["sent_at"], row["set_aside"])
+            for row in await self._db.read(lambda tx: tx.rows(sql, number_in(cursor), FETCHED))
+        ]
+        return page_of(found, lambda each: each.id)
+
+
+def _search(tx: Tx, query: str, cursor: str | None, now: float) -> Page[ListedSession]:
     conditions = ["s.is_temporary = 0 AND s.parent IS NULL AND s.turns > 0"]
-    source, match_id, values = "sessions s", "NULL", list[object]()
+    source, match_id = "sessions s", "NULL"
+    hits, terms = sessions_holding(search.parse_query(query, datetime.fromtimestamp(now, UTC)))
+    values = list[object](terms)
     if terms:
-        source += f""" LEFT JOIN (
-            SELECT session_id, MAX(CASE kind WHEN 'message' THEN source_id END) AS message_id FROM search_documents
-            WHERE id IN ({" INTERSECT ".join([_HOLDING_TERM] * len(terms))}) GROUP BY session_id
-        ) hit ON hit.session_id = s.id"""
-        match_id = "hit.message_id"
-        values += terms
+        source, match_id = f"sessions s LEFT JOIN ({hits}) hit ON hit.session_id = s.id", "hit.message_id"
     if query:
         named, patterns = containing(query, "s.key", "s.person")
         conditions.append(f"({named} OR {match_id} IS NOT NULL)")
         values += patterns
-    if before:
+    if cursor is not None:
+        if not (position := re.fullmatch(r"(-?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)_(.*)", cursor)):
+            raise AgentLoopError(NO_CURSOR)
         conditions.append("(s.last_active, s.id) < (?, ?)")
-        values += [before.last_active, before.id]
+        values += [float(position[1]), number_in(position[2])]
     rows = tx.rows(
         f"""SELECT s.*, {match_id} AS match_id FROM {source} WHERE {" AND ".join(conditions)}
             ORDER BY s.last_active DESC, s.id DESC LIMIT ?""",
         *(*values, FETCHED),
     )
-    return page_of(rows, lambda row: _listed(tx, row), lambda row: f"{row['last_active']!r}_{row['id']}")
+    page = page_of([*rows], lambda row: f"{float(row['last_active'])!r}_{row['id']}")
+    return Page([_listed(tx, row) for row in page.items], page.next)
 
 
-def _listed(tx: Tx, row: Row) -> Listed:
+def _listed(tx: Tx, row: Row) -> ListedSession:
     start = f"SELECT SUBSTR(content, 1, {_PREVIEW_CHARACTERS}) FROM messages"
     if row["match_id"]:
         preview = tx.value(f"{start} WHERE id = ?", row["match_id"])
     else:
         preview = tx.value(f"{start} WHERE session_id = ? AND role = 'user' ORDER BY id DESC LIMIT 1", row["id"])
-    return Listed(
+    return ListedSession(
         key=row["key"],
         person=row["person"],
         is_group=bool(row["is_group"]),

@@ -1,12 +1,15 @@
 """Lists that are read a page at a time."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from agentloop.storage.database import Row
+from agentloop.errors import AgentLoopError
+from agentloop.sessions.transcript import END
 
 T = TypeVar("T")
+NO_CURSOR = "That is not a cursor. Pass the `next` of the page before."
 PAGE = 30
 FETCHED = PAGE + 1
 """One row more than a page shows whether another follows."""
@@ -16,22 +19,15 @@ FETCHED = PAGE + 1
 class Page(Generic[T]):
     items: list[T]
     next: str | None
-    """The cursor of the following page."""
+    """The cursor of the following page, or None on the last."""
 
 
-def page_of(
-    rows: Sequence[Row], item: Callable[[Row], T], cursor: Callable[[Row], object] = lambda row: row["id"]
-) -> Page[T]:
-    return Page([item(row) for row in rows[:PAGE]], str(cursor(rows[PAGE - 1])) if len(rows) > PAGE else None)
+def page_of(items: list[T], cursor: Callable[[T], object]) -> Page[T]:
+    return Page(items[:PAGE], str(cursor(items[PAGE - 1])) if len(items) > PAGE else None)
 
 
-def page_at(items: list[T], skipped: int) -> Page[T]:
-    """For a list whose cursor is a count."""
-    return Page(items[:PAGE], str(skipped + PAGE) if len(items) > PAGE else None)
-
-
-def containing(text: str, *columns: str) -> tuple[str, list[str]]:
-    """A condition, and its values, that one of the columns holds `text` in any case."""
-    pattern = "%" + text.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
-    condition = " OR ".join(f"LOWER({column}) LIKE LOWER(?) ESCAPE '!'" for column in columns)
-    return f"({condition})", [pattern] * len(columns)
+def number_in(cursor: str | None, first: int = END) -> int:
+    """An id to read back from, or a count of items to skip."""
+    if cursor is not None and not (re.fullmatch("[0-9]{1,19}", cursor) and int(cursor) <= END):
+        raise AgentLoopError(NO_CURSOR)
+    return first if cursor is None else int(cursor)

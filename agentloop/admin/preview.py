@@ -3,34 +3,38 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from agentloop.admin.parts import Parts
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
+from agentloop.clock import Clock
 from agentloop.config import Role
 from agentloop.context.breakdown import Share, breakdown
 from agentloop.context.digest import carried_digest, digest_limit, digest_text
 from agentloop.context.fidelity import at_level
 from agentloop.context.prompt import CONTEXT_END, CONTEXT_START, PromptBuilder
 from agentloop.providers.model import ChatMessage, MessageRole, ToolCall, ToolSpec
+from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window, load_window
-from agentloop.text import clean, estimate_tokens
+from agentloop.storage.database import Database
+from agentloop.text import clean, clean_id, estimate_tokens
+from agentloop.tools.registry import ToolRegistry
 from agentloop.turn.journal import as_message
+from agentloop.turn.prompts import Prompts
 
 _SOMEONE = "someone"
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class PromptPart:
     part: str
     text: str
     tokens: int
 
 
 @dataclass(frozen=True, slots=True)
-class Sent:
+class PromptMessage:
     role: MessageRole
-    passages: list[Passage]
+    passages: list[PromptPart]
     """Joined, they are the message's content."""
     tool_calls: tuple[ToolCall, ...]
     tool_call_id: str | None
@@ -40,13 +44,13 @@ class Sent:
 
 
 @dataclass(frozen=True, slots=True)
-class Preview:
+class NextPrompt:
     model: str
     role: Role
     tokens: int
     budget: int
     shares: list[Share]
-    messages: list[Sent]
+    messages: list[PromptMessage]
     tools: Sequence[ToolSpec]
     fits: bool
     """Otherwise the turn would first make room, and send less than this."""
@@ -54,30 +58,47 @@ class Preview:
     """Earlier messages have yet to be answered, and will add to it."""
 
 
-async def next_prompt(parts: Parts, key: str, text: str = "", role: Role | None = None) -> Preview:
-    """If `text` were sent now. Without any, an ellipsis stands in for it."""
-    await parts.tools.ready()
-    window, waiting = await parts.db.read(lambda tx: (load_window(tx, key), inbox.waiting(tx, key)))
-    session, now = window.session, parts.clock.now()
-    model = parts.models.for_session(session.model)
-    entry = _entry(session, clean(text), role or ("owner" if session.is_owners else "member"), now)
-    # The turn's own block rides on the newest user message, so there must be one even while nothing is typed.
-    asking = as_message(replace(entry, content=entry.content if entry.content.strip() else "…"), turn=0)
-    window = replace(window, messages=[*window.messages, asking])
-    additions = await parts.prompts.additions(window, entry, model.prompt_budget)
-    prompts = replace(parts.prompts.builder(entry.role, session), additions=additions)
-    request = prompts.build(window, model, now)
-    tokens, shares = breakdown(prompts, window, model, now)
-    system, *history = request.messages
-    levels = {text: each.level for each in window.messages if each.level and (text := at_level(each).content)}
-    messages = [_sent(system, _passages(system.content, _system_parts(prompts, window, model.prompt_budget)), 0)]
-    for each in history:
-        level = max((level for text, level in levels.items() if text in each.content), default=0)
-        messages.append(_sent(each, _passages(each.content, _turn_parts(each), "History"), level))
-    fits = tokens <= model.prompt_budget and not window.overfull
-    return Preview(
-        model.first.name, entry.role, tokens, model.prompt_budget, shares, messages, request.tools, fits, waiting > 0
-    )
+class PromptPreviews:
+    def __init__(self, db: Database, clock: Clock, models: ModelPool, tools: ToolRegistry, prompts: Prompts) -> None:
+        self._db = db
+        self._clock = clock
+        self._models = models
+        self._tools = tools
+        self._prompts = prompts
+
+    async def of(self, key: str, text: str = "", role: Role | None = None) -> NextPrompt:
+        """If `text` were sent now. Without any, an ellipsis stands in for it."""
+        await self._tools.ready()
+        key = clean_id(key)
+        window, waiting = await self._db.read(lambda tx: (load_window(tx, key), inbox.waiting(tx, key)))
+        session, now = window.session, self._clock.now()
+        model = self._models.for_session(session.model)
+        entry = _entry(session, clean(text), role or ("owner" if session.is_owners else "member"), now)
+        # The turn's own block rides on the newest user message, so there must be one even while nothing is typed.
+        asking = as_message(replace(entry, content=entry.content if entry.content.strip() else "…"), turn=0)
+        window = replace(window, messages=[*window.messages, asking])
+        additions = await self._prompts.additions(window, entry, model.prompt_budget)
+        prompts = replace(self._prompts.builder(entry.role, session), additions=additions)
+        request = prompts.build(window, model, now)
+        tokens, shares = breakdown(prompts, window, model, now)
+        system, *history = request.messages
+        levels = {text: each.level for each in window.messages if each.level and (text := at_level(each).content)}
+        messages = [_message(system, _passages(system.content, _system_parts(prompts, window, model.prompt_budget)), 0)]
+        for each in history:
+            level = max((level for text, level in levels.items() if text in each.content), default=0)
+            messages.append(_message(each, _passages(each.content, _turn_parts(each), "History"), level))
+        fits = tokens <= model.prompt_budget and not window.overfull
+        return NextPrompt(
+            model.first.name,
+            entry.role,
+            tokens,
+            model.prompt_budget,
+            shares,
+            messages,
+            request.tools,
+            fits,
+            waiting > 0,
+        )
 
 
 def _entry(session: Session, text: str, role: Role, now: float) -> Entry:
@@ -100,18 +121,18 @@ def _turn_parts(message: ChatMessage) -> Iterator[tuple[str, str]]:
         yield "This turn only", block + end
 
 
-def _passages(content: str, candidates: Iterator[tuple[str, str]], rest: str = "Instructions") -> list[Passage]:
+def _passages(content: str, candidates: Iterator[tuple[str, str]], rest: str = "Instructions") -> list[PromptPart]:
     """Cut `content` into the named parts that it starts with, so that the labels can never change the text."""
     passages = []
     for part, text in candidates:
         if text.strip() and content.startswith(text):
             taken = len(text) + 2 * content.startswith("\n\n", len(text))
-            passages.append(Passage(part, content[:taken], estimate_tokens(text)))
+            passages.append(PromptPart(part, content[:taken], estimate_tokens(text)))
             content = content[taken:]
-    return [*passages, Passage(rest, content, estimate_tokens(content))] if content else passages
+    return [*passages, PromptPart(rest, content, estimate_tokens(content))] if content else passages
 
 
-def _sent(message: ChatMessage, passages: list[Passage], level: int) -> Sent:
-    return Sent(
+def _message(message: ChatMessage, passages: list[PromptPart], level: int) -> PromptMessage:
+    return PromptMessage(
         message.role, passages, message.tool_calls, message.tool_call_id, len(message.images), level, message.tokens
     )

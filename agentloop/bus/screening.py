@@ -9,8 +9,10 @@ from agentloop.bus.messages import InboundMessage, OutboundMessage
 from agentloop.config import Role
 from agentloop.errors import MessageRefusedError
 from agentloop.logs import log_failure
+from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Database
 from agentloop.text import clean
 from agentloop.tools.context import Context, Sender
 
@@ -51,6 +53,14 @@ class Screen:
                 cause = f"a check on it failed with {type(error).__name__}. The log says where."
                 raise MessageRefusedError(f"The message was not taken: {cause}") from None
         return text
+
+    async def correction(self, db: Database, key: str, person: str | None, text: str) -> str:
+        """For what an operator puts in place of something that `person` said in a session."""
+        session = await db.read(sessions.find, key)
+        role: Role = "owner" if session and session.is_owners else "member"
+        person, group = person or (session and session.person) or "", bool(session and session.is_shared)
+        address = session.address if session else Address.of_key(key)
+        return await self.text(self.context(address, person, role, group=group), clean(text))
 
     async def message(self, context: Context, message: InboundMessage, *, is_command: bool) -> InboundMessage:
         """Of a command, only the arguments are passed, so that no guard can turn it into another."""

@@ -8,14 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
+from agentloop.admin import Hit, Memory
+from agentloop.admin.erasure import subject_of
+from agentloop.admin.export import fact_record
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
 from agentloop.cli.store import with_memory
 from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
-from agentloop.extensions.memory.erasure import subject_of
-from agentloop.extensions.memory.export import fact_record
-from agentloop.extensions.memory.hits import Hit
-from agentloop.extensions.memory.memory import Memory
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.text import clean, iso
 

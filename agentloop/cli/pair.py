@@ -1,17 +1,19 @@
 """`agentloop pair …`."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from agentloop.admin import Member, Pairing, PairingRequest
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
-from agentloop.cli.store import in_store, with_store
-from agentloop.config import Config
-from agentloop.platform import members, pairing
-from agentloop.platform.channel import AccessSettings
-from agentloop.storage.database import Database
+from agentloop.cli.store import with_store
+from agentloop.clock import Clock
+from agentloop.platform.members import ANYONE
+from agentloop.storage.database import T
 from agentloop.text import duration, iso
 
 app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at once.", no_args_is_help=True)
@@ -20,32 +22,25 @@ app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at 
 @app.command("list")
 def list_(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the requests that wait, and everyone who is let in."""
-    now = time.time()
 
-    async def read(db: Database, config: Config) -> tuple[list[pairing.Request], list[members.Member], list[str]]:
-        # The store has what the last start let in, and the configuration what the next one will.
-        opened = set(await db.read(members.open_channels))
-        for name, settings in config.channels.items():
-            if isinstance(settings, AccessSettings) and members.ANYONE in settings.allow_from:
-                opened.add(name)
-        return await db.read(pairing.waiting, now), await db.read(members.everyone), sorted(opened)
+    async def read(pairing: Pairing) -> tuple[list[PairingRequest], list[Member]]:
+        pages = [await pairing.members()]
+        while cursor := pages[-1].next:
+            pages.append(await pairing.members(cursor))
+        return await pairing.requests(), [each for page in pages for each in page.items]
 
-    requests, known, open_to_all = with_store(config_path, read)
+    now, (requests, known) = time.time(), _with_pairing(config_path, read)
     if as_json:
         waiting = [
             {"person": each.person, "name": each.name, "code": each.code, "expires_at": iso(each.expires_at)}
             for each in requests
         ]
-        say_json([*waiting, *map(asdict, [*map(members.anyone_on, open_to_all), *known])])
+        say_json([*waiting, *map(asdict, known)])
         return
     rows = [
         (each.person, each.name or "", f"code {each.code}, for {duration(each.expires_at - now)}") for each in requests
     ]
-    rows += [(members.anyone_on(each).person, "", "anyone is let in, as a member") for each in open_to_all]
-    rows += [
-        (each.person, each.name or "", f"{each.role}, {'paired' if each.paired else 'in the configuration'}")
-        for each in known
-    ]
+    rows += [(each.person, each.name or "", _state(each)) for each in known]
     if rows:
         say_table(("PERSON", "NAME", "STATE"), rows)
     else:
@@ -59,7 +54,7 @@ def approve(
     config_path: ConfigOption = None,
 ) -> None:
     """Let in the person who was given a code."""
-    member = in_store(config_path, lambda tx: pairing.approve(tx, code, "owner" if owner else "member", time.time()))
+    member = _with_pairing(config_path, lambda pairing: pairing.approve(code, "owner" if owner else "member"))
     say(f"{member.person}{f' ({member.name})' if member.name else ''} is now {'an owner' if owner else 'a member'}.")
 
 
@@ -69,7 +64,17 @@ def revoke(
     config_path: ConfigOption = None,
 ) -> None:
     """Withdraw a pairing, or turn down a request."""
-    person, role = in_store(config_path, lambda tx: (found := pairing.revoke(tx, who), members.role_of(tx, found)))
+    person = _with_pairing(config_path, lambda pairing: pairing.revoke(who))
     say(f"Revoked {person}.")
-    if role:
+    if role := _with_pairing(config_path, lambda pairing: pairing.role_of(person)):
         warn(f"The configuration still lets them in, as {'an owner' if role == 'owner' else 'a member'}.")
+
+
+def _with_pairing(config_path: Path | None, use: Callable[[Pairing], Awaitable[T]]) -> T:
+    return with_store(config_path, lambda db, config: use(Pairing(db, config, Clock())))
+
+
+def _state(member: Member) -> str:
+    if member.person.partition(":")[2] == ANYONE:
+        return "anyone is let in, as a member"
+    return f"{member.role}, {'paired' if member.paired else 'in the configuration'}"

@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
+from agentloop.admin import People
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, warn
-from agentloop.cli.store import in_store
-from agentloop.errors import AgentLoopError, ConfigError
-from agentloop.extensions.memory import people
+from agentloop.cli.store import with_store
 
 Identity = Annotated[str, typer.Argument(metavar="ID", help="channel:sender_id. /status shows it.")]
 app = typer.Typer(help="Make one person of someone's identities on several channels.", no_args_is_help=True)
@@ -16,24 +15,21 @@ app = typer.Typer(help="Make one person of someone's identities on several chann
 @app.command()
 def link(one: Identity, other: Identity, config_path: ConfigOption = None) -> None:
     """Let two identities share their memory. Their roles stay apart."""
-    if people.checked(one) == people.checked(other):
-        raise ConfigError("Name two different identities.")
-    together = in_store(config_path, lambda tx: people.link(tx, people.checked(one), people.checked(other)))
+    together = with_store(config_path, lambda db, _: People(db).link(one, other))
     say(f"{' and '.join(together)} are now one person.")
 
 
 @app.command()
 def unlink(person: Identity, config_path: ConfigOption = None) -> None:
     """Make an identity a person of its own again. It keeps what was said under it."""
-    if not in_store(config_path, lambda tx: people.unlink(tx, people.checked(person))):
-        raise AgentLoopError(f"{person} is not linked. `agentloop people list` shows who is.")
+    with_store(config_path, lambda db, _: People(db).unlink(person))
     say(f"Unlinked {person}.")
 
 
 @app.command("list")
 def list_(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List everyone who has a direct chat or a link, one person to a line."""
-    found = in_store(config_path, people.everyone)
+    found = with_store(config_path, lambda db, _: People(db).everyone())
     if as_json:
         say_json([{"identities": each} for each in found])
     elif found:

@@ -7,14 +7,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from agentloop import plugins
-from agentloop.admin.archive import Archive
+from agentloop.admin import Archive, Memory
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.dispatch.recovery import registered_worker, release_dead_workers
-from agentloop.extensions.memory.memory import Memory
 from agentloop.extensions.memory.service import MemoryService
 from agentloop.providers.pool import ModelPool
-from agentloop.storage.database import Database, T, Tx
+from agentloop.storage.database import Database, T
 from agentloop.storage.workers import Worker
 from agentloop.store import open_store
 
@@ -26,10 +25,6 @@ def with_store(config_path: Path | None, use: Callable[[Database, Config], Await
 
     config = plugins.read_config(config_path)
     return asyncio.run(run())
-
-
-def in_store(config_path: Path | None, work: Callable[[Tx], T]) -> T:
-    return with_store(config_path, lambda db, _: db.write(work))
 
 
 def with_archive(config_path: Path | None, use: Callable[[Archive], Awaitable[T]]) -> T:

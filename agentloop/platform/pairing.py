@@ -21,7 +21,7 @@ _IN_A_GROUP = "I do not know you yet. Send me a direct message to ask for access
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class PairingRequest:
     code: str
     person: str
     name: str | None
@@ -52,7 +52,7 @@ def greeting(tx: Tx, message: InboundMessage, now: float) -> str | None:
     )
 
 
-def waiting(tx: Tx, now: float) -> list[Request]:
+def waiting(tx: Tx, now: float) -> list[PairingRequest]:
     sql = "SELECT * FROM strangers WHERE code IS NOT NULL AND expires_at > ? ORDER BY expires_at"
     return [_request(row) for row in tx.rows(sql, now)]
 
@@ -100,5 +100,5 @@ def revoke(tx: Tx, who: str) -> str:
     )
 
 
-def _request(row: Row) -> Request:
-    return Request(row["code"], row["person"], row["name"], row["chat_id"], row["expires_at"])
+def _request(row: Row) -> PairingRequest:
+    return PairingRequest(row["code"], row["person"], row["name"], row["chat_id"], row["expires_at"])

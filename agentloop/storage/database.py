@@ -90,6 +90,13 @@ def marks(values: Sized, mark: str = "?") -> str:
     return ", ".join([mark] * len(values))
 
 
+def containing(text: str, *columns: str) -> tuple[str, list[str]]:
+    """A condition, and its values, that one of the columns holds `text` in any case."""
+    pattern = "%" + text.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+    condition = " OR ".join(f"LOWER({column}) LIKE LOWER(?) ESCAPE '!'" for column in columns)
+    return f"({condition})", [pattern] * len(columns)
+
+
 async def write_until_stored(
     db: Database, work: Callable[[Tx], T], on_trouble: Callable[[StorageError], None] | None = None
 ) -> T:

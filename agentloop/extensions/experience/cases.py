@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from agentloop.errors import ExperienceError
+from agentloop.errors import ExperienceError, NotFoundError
 from agentloop.extensions.memory import people
 from agentloop.extensions.memory.scope import EVERY_PROJECT, scope_of
 from agentloop.sessions import derived
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import END
-from agentloop.storage.database import Row, Tx, marks
+from agentloop.storage.database import Row, Tx, containing, marks
 
 TABLE = "cases"
 Status = Literal["requested", "running", "succeeded", "failed", "corrected"]
 FINISHED = ("succeeded", "failed")
+EXPORTED = {
+    "cases": ("id", "objective", "approach", "applies_to", "confidence", "status", "outcome"),
+    "patterns": ("id", "seen", "applies_to", "expected_effect", "confidence"),
+    "offers": ("case_id", "intended_use", "attribution", "compensation", "confirmed_at"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +89,19 @@ def seen_by(tx: Tx, viewer: Viewer, limit: int = END) -> list[Case]:
     """The newest first."""
     condition, values = viewer.sees
     rows = tx.rows(f"SELECT * FROM cases WHERE {condition} ORDER BY id DESC LIMIT ?", *values, limit)
+    return [_case(tx, row) for row in rows]
+
+
+def anyones(tx: Tx, case_id: int) -> Case:
+    if row := tx.row("SELECT * FROM cases WHERE id = ?", min(case_id, END)):
+        return _case(tx, row)
+    raise NotFoundError(f"There is no case {case_id}.")
+
+
+def newest(tx: Tx, text: str, before: int, limit: int) -> list[Case]:
+    """Everyone's that hold `text`."""
+    matches, patterns = containing(text, "objective", "approach", "applies_to", "person")
+    rows = tx.rows(f"SELECT * FROM cases WHERE id < ? AND {matches} ORDER BY id DESC LIMIT ?", before, *patterns, limit)
     return [_case(tx, row) for row in rows]
 
 

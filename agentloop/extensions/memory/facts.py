@@ -10,7 +10,7 @@ from agentloop.extensions.memory.scope import EVERY_PROJECT, Scope, is_group, sp
 from agentloop.extensions.memory.subjects import subject_of
 from agentloop.sessions import derived, withdrawal
 from agentloop.sessions.transcript import END, Message
-from agentloop.storage.database import Row, Tx, marks
+from agentloop.storage.database import Row, Tx, containing, marks
 
 TABLE = "facts"
 _SUPERSEDED = "EXISTS (SELECT 1 FROM supersessions WHERE old_id = facts.id)"
@@ -113,6 +113,13 @@ def belonging_to(tx: Tx, scope: Scope) -> list[Fact]:
 
 def everyones(tx: Tx) -> list[Fact]:
     return [_fact(tx, row) for row in tx.rows(f"{_SELECT} ORDER BY id")]
+
+
+def newest(tx: Tx, text: str, before: int, limit: int) -> list[Fact]:
+    """Everyone's current ones that hold `text`."""
+    matches, patterns = containing(text, "text", "person", "session")
+    sql = f"{_SELECT} WHERE id < ? AND {matches} AND NOT {_SUPERSEDED} ORDER BY id DESC LIMIT ?"
+    return [_fact(tx, row) for row in tx.rows(sql, before, *patterns, limit)]
 
 
 def is_visible(fact: Fact, scope: Scope) -> bool:

@@ -19,6 +19,7 @@ from agentloop.storage.database import Row, Triggers, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
 
+EXPORTED = {"schedules": ("session", "prompt", "every_seconds", "cron", "timezone")}
 _MOST_PER_PERSON = 20
 _MOST_PER_TICK = 200
 _INSTRUCTION = f"Do it now. If there is nothing to say, answer {NOTHING}."
@@ -74,6 +75,10 @@ def insert(tx: Tx, new: Schedule) -> Schedule:
 def listing(tx: Tx, session: str) -> str:
     rows = tx.rows("SELECT * FROM schedules WHERE session = ? ORDER BY id", session)
     return "\n".join(str(from_row(row)) for row in rows) or "This chat has no schedules."
+
+
+def newest(tx: Tx, before: int, limit: int) -> list[Schedule]:
+    return [*map(from_row, tx.rows("SELECT * FROM schedules WHERE id < ? ORDER BY id DESC LIMIT ?", before, limit))]
 
 
 def cancel(tx: Tx, session: str, number: int, person: str, role: Role) -> str:

@@ -1,6 +1,7 @@
 """Background tasks. Each is one turn in a session of its own, so it is as durable as any other turn."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
@@ -12,7 +13,7 @@ from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.erasures import PersonErased
 from agentloop.sessions.session import CHILD_CHANNEL, Address
-from agentloop.storage.database import Row, Triggers, Tx
+from agentloop.storage.database import Row, Triggers, Tx, marks
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
 from agentloop.tools.context import Context
@@ -27,7 +28,7 @@ _OUTCOMES = {Outcome.ANSWERED: "completed", Outcome.STOPPED: "cancelled"}
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class SubagentTask:
     id: int
     session: str
     person: str
@@ -63,7 +64,7 @@ def _report_back(tx: Tx, child: ChildReplied) -> None:
     entry, reply = child.entry, child.reply
     outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
     (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
-    text = f"Task {row['id']} ({clip(row['task'], 60)}): {outcome}."
+    text = f"SubagentTask {row['id']} ({clip(row['task'], 60)}): {outcome}."
     text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
     # A cancelled task is noted in the transcript, and costs no model call.
     result = replace(
@@ -75,13 +76,20 @@ def _report_back(tx: Tx, child: ChildReplied) -> None:
     inbox.add(tx, result)
 
 
-def unfinished(tx: Tx, parent: str) -> list[Task]:
+def unfinished(tx: Tx, parent: str) -> list[SubagentTask]:
     return [
         _task(row) for row in tx.rows("SELECT * FROM tasks WHERE parent = ? AND outcome IS NULL ORDER BY id", parent)
     ]
 
 
-def recent(tx: Tx, parent: str) -> list[Task]:
+def started_in_groups(tx: Tx, people: Sequence[str]) -> list[str]:
+    """The sessions of the subagents that these people set off there."""
+    in_groups = "parent IN (SELECT key FROM sessions WHERE is_group = 1)"
+    rows = tx.rows(f"SELECT session FROM tasks WHERE person IN ({marks(people)}) AND {in_groups}", *people)
+    return [row["session"] for row in rows]
+
+
+def recent(tx: Tx, parent: str) -> list[SubagentTask]:
     sql = "SELECT * FROM tasks WHERE parent = ? ORDER BY outcome IS NULL DESC, id DESC LIMIT ?"
     return [_task(row) for row in tx.rows(sql, parent, _LISTED)]
 
@@ -101,5 +109,5 @@ def _following(entry: Entry, session: str, content: str, worker: Worker, now: fl
     )
 
 
-def _task(row: Row) -> Task:
-    return Task(row["id"], row["session"], row["person"], row["task"], row["outcome"])
+def _task(row: Row) -> SubagentTask:
+    return SubagentTask(row["id"], row["session"], row["person"], row["task"], row["outcome"])

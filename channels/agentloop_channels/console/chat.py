@@ -1,5 +1,6 @@
 """The console's own chat. The page shows its transcript, and this adds all that a transcript lacks."""
 
+import time
 from collections import deque
 from dataclasses import dataclass
 from typing import Literal
@@ -8,13 +9,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agentloop import InboundMessage, MessageBus, Notice, Outcome, Reply
-from agentloop.admin import pending, seat
-from agentloop.admin.parts import Parts
-from agentloop.admin.seat import Activity
+from agentloop.admin import Admin, ChatActivity
 from agentloop.bus.exchange import Exchange
 from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
-from agentloop_channels.console.draft import CHAT, Draft
+from agentloop_channels.console.draft import CHAT, ConsoleDraft
 from agentloop_channels.console.markdown import Piece, pieces, plain
 
 _SENDER = "owner"
@@ -38,26 +37,26 @@ class Note:
 class ChatState:
     key: str
     version: int
-    activity: Activity
+    activity: ChatActivity
     draft: list[Piece]
     notes: list[Note]
     """Those that the page does not have yet."""
 
 
-class Chat:
-    def __init__(self, bus: MessageBus, parts: Parts, draft: Draft, tasks: TaskGroup) -> None:
+class ConsoleChat:
+    def __init__(self, bus: MessageBus, admin: Admin, draft: ConsoleDraft, tasks: TaskGroup) -> None:
         self._bus = bus
-        self._parts = parts
+        self._admin = admin
         self._draft = draft
         self._tasks = tasks
         self._notes: deque[Note] = deque(maxlen=_NOTES_KEPT)
         # Ids rise across restarts too, because an open page asks only for those after its last.
-        self._last_note_id = int(parts.clock.now() * 1000)
+        self._last_note_id = int(time.time() * 1000)
 
     async def say(self, text: str) -> None:
         """Returns once the message is stored. Its turn is followed here, whatever becomes of the page."""
         message = InboundMessage(CHAT.channel, _SENDER, CHAT.chat_id, text, role="owner")
-        is_command = self._parts.router.kind_of(text) != "message"
+        is_command = self._admin.chat.is_command(text)
         self._tasks.start_soon(self._follow, await self._bus.request(message), text if is_command else None)
         self._draft.touch()
 
@@ -67,7 +66,7 @@ class Chat:
             with anyio.move_on_after(_LONGEST_WAIT_SECONDS):
                 await self._draft.changed_since(seen_version)
         version, draft = self._draft.version, self._draft.text
-        activity = await seat.activity(self._parts, CHAT.key)
+        activity = await self._admin.chat.activity(CHAT.key)
         self._drop_erased_notes(activity)
         if activity.has_mail:
             # A reload cancels this request, and must not lose what has left the outbox by then.
@@ -76,7 +75,7 @@ class Chat:
         written = await anyio.to_thread.run_sync(pieces, draft) if draft and activity.is_busy else []
         return ChatState(CHAT.key, version, activity, written, [each for each in self._notes if each.id > seen_note])
 
-    def _drop_erased_notes(self, activity: Activity) -> None:
+    def _drop_erased_notes(self, activity: ChatActivity) -> None:
         """They go with their session, since they can quote it."""
         for note in [each for each in self._notes if each.session_id not in (None, activity.session_id)]:
             self._notes.remove(note)
@@ -105,12 +104,12 @@ class Chat:
 
     async def _asks_approval(self, text: str) -> bool:
         """The page shows those from the store, with buttons."""
-        return any(each.text in text for each in (await pending.attention(self._parts)).questions)
+        return any(each.text in text for each in await self._admin.approvals.pending())
 
     async def _collect(self, done: anyio.Event) -> None:
         try:
             for message in await self._bus.collect(CHAT.key):
-                is_reply = message.reply_to and await seat.has_replied(self._parts, CHAT.key, message.content)
+                is_reply = message.reply_to and await self._admin.chat.has_replied(CHAT.key, message.content)
                 if not (is_reply or message.buttons):
                     await self._add_note("notice", message.content)
         except AgentLoopError as error:
@@ -119,9 +118,9 @@ class Chat:
             done.set()
 
     async def _add_note(self, kind: NoteKind, text: str, command: str | None = None) -> None:
-        self._keep(kind, text, command, await seat.activity(self._parts, CHAT.key))
+        self._keep(kind, text, command, await self._admin.chat.activity(CHAT.key))
 
-    def _keep(self, kind: NoteKind, text: str, command: str | None, at: Activity | None) -> None:
+    def _keep(self, kind: NoteKind, text: str, command: str | None, at: ChatActivity | None) -> None:
         self._last_note_id += 1
         # A command's reply quotes what people wrote, which must not be taken for Markdown.
         shown = pieces(text) if kind == "notice" else plain(text)

@@ -8,7 +8,7 @@ from agentloop.sessions.session import Address
 CHAT = Address("console", "default")
 
 
-class Draft:
+class ConsoleDraft:
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._entry_id: int | None = None

@@ -23,7 +23,7 @@ HEADERS = {
 }
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -33,14 +33,14 @@ def check_site(request: web.Request, *, on_loopback: bool) -> None:
     """Another site may link to the page, and do nothing else."""
     host = request.headers.get("Host", "")
     if on_loopback and not names_loopback(host):
-        raise Refusal(403, "The Host header must be localhost or a loopback address.")
+        raise RequestError(403, "The Host header must be localhost or a loopback address.")
     own_origin = request.headers.get("Origin") in (None, f"http://{host}", f"https://{host}")
     own_site = request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
     follows_link = (request.method, request.path, request.headers.get("Sec-Fetch-Dest")) == ("GET", "/", "document")
     if not (own_origin and (own_site or follows_link)):
-        raise Refusal(403, "Requests from other sites are refused.")
+        raise RequestError(403, "Requests from other sites are refused.")
 
 
 def check_token(request: web.Request, token: str) -> None:
     if not bears(request, token):
-        raise Refusal(401, "The token is missing or wrong. Open the link that `agentloop serve` printed.")
+        raise RequestError(401, "The token is missing or wrong. Open the link that `agentloop serve` printed.")

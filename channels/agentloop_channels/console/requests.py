@@ -4,29 +4,14 @@ import json
 from typing import Annotated, TypeVar
 
 from aiohttp import web
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
-from agentloop.admin.directory import Position
 from agentloop.config import Role
-from agentloop.sessions.transcript import END
-from agentloop.text import clean, clean_id
-from agentloop_channels.console.guard import Refusal
+from agentloop_channels.console.guard import RequestError
 
-
-def _position(cursor: str) -> dict[str, str]:
-    last_active, _, session_id = cursor.partition("_")
-    return {"last_active": last_active, "id": session_id}
-
-
-def _storable(position: Position) -> Position:
-    if not 0 <= position.id <= END:
-        raise ValueError("this is not a cursor")
-    return position
-
-
-Id = Annotated[int, Field(ge=0, le=END)]
-Name = Annotated[str, Field(min_length=1), AfterValidator(clean_id)]
-Words = Annotated[str, Field(max_length=300), AfterValidator(lambda text: clean(text).strip())]
+_LARGEST_ID = 2**63 - 1
+Id = Annotated[int, Field(ge=0, le=_LARGEST_ID)]
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Asked(BaseModel):
@@ -34,33 +19,24 @@ class Asked(BaseModel):
 
 
 class Paged(Asked):
-    cursor: Id = END
+    cursor: str | None = None
 
 
 class Searched(Paged):
-    query: Words = ""
+    query: Annotated[str, Field(max_length=300)] = ""
 
 
-class Skipped(Asked):
-    cursor: Annotated[int, Field(ge=0, le=10**9)] = 0
-
-
-class Period(Skipped):
-    days: Annotated[int, Field(ge=1, le=366)] = 30
-
-
-class SessionSearch(Asked):
-    query: Words = ""
-    cursor: Annotated[Position, BeforeValidator(_position), AfterValidator(_storable)] | None = None
+class LastDays(Paged):
+    days: int = 30
 
 
 class InSession(Paged):
     key: Name
 
 
-class Place(Asked):
+class InTranscript(Asked):
     key: Name
-    before: Id = END
+    before: Id = _LARGEST_ID
     after: Id | None = None
     around: Id | None = None
 
@@ -89,7 +65,7 @@ class Numbered(Asked):
     id: Id
 
 
-class Correction(Numbered):
+class FactEdit(Numbered):
     text: str
 
 
@@ -97,23 +73,23 @@ class SeenCase(Numbered):
     generation: Id | None = None
 
 
-class CaseCorrection(SeenCase):
+class CaseEdit(SeenCase):
     text: str
 
 
-class Verdict(Numbered):
+class ApprovalAnswer(Numbered):
     approved: StrictBool
 
 
-class Coded(Asked):
+class PairingCode(Asked):
     code: Name
 
 
-class Admission(Coded):
+class PairingApproval(PairingCode):
     role: Role = "member"
 
 
-class Someone(Asked):
+class Revocation(Asked):
     person: Name
     role: Role | None = None
 
@@ -127,6 +103,6 @@ async def read(request: web.Request, shape: type[A]) -> A:
         return shape.model_validate(json.loads(await request.read()) if request.method == "POST" else {**request.query})
     except ValidationError as error:
         fault = error.errors()[0]
-        raise Refusal(400, f"{'.'.join(map(str, fault['loc'])) or 'The body'}: {fault['msg']}.") from None
+        raise RequestError(400, f"{'.'.join(map(str, fault['loc'])) or 'The body'}: {fault['msg']}.") from None
     except (ValueError, RecursionError, web.RequestPayloadError):
-        raise Refusal(400, "The body must be JSON.") from None
+        raise RequestError(400, "The body must be JSON.") from None

@@ -1,66 +1,72 @@
-"""The page's API. It is no promise to other programs."""
+"""The API that the page calls."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 from aiohttp import web
 from pydantic_core import to_json
 
-from agentloop.admin import directory, growth, knowledge, pending, preview, reading, spending
-from agentloop.admin.parts import Parts
+from agentloop.admin import Admin, WaitingCall
 from agentloop_channels.console import requests as asked
-from agentloop_channels.console.chat import Chat
-from agentloop_channels.console.shown import ShownMessage, ShownStretch, shown_message, shown_stretch
+from agentloop_channels.console.chat import ConsoleChat
+from agentloop_channels.console.shown import ShownMessage, ShownPage, shown_message, shown_page
 
 A = TypeVar("A", bound=asked.Asked)
 
 
-def api_routes(parts: Parts, chat: Chat) -> list[web.RouteDef]:
-    async def transcript(place: asked.Place) -> ShownStretch:
-        if place.around is None:
-            stretch = await reading.stretch(parts, place.key, before=place.before, after=place.after)
-        else:
-            stretch = await reading.stretch_around(parts, place.key, place.around)
-        return await anyio.to_thread.run_sync(shown_stretch, stretch)
+@dataclass(frozen=True, slots=True)
+class Overall:
+    """What the page needs in every view."""
 
-    async def message(one: asked.OneMessage) -> ShownMessage:
-        return await anyio.to_thread.run_sync(shown_message, await reading.message(parts, one.key, one.id))
+    questions: list[WaitingCall]
+    pairing_requests: int
+    disabled_extensions: tuple[str, ...]
+
+
+def api_routes(admin: Admin, chat: ConsoleChat) -> list[web.RouteDef]:
+    async def transcript(it: asked.InTranscript) -> ShownPage:
+        page = await admin.transcripts.page(it.key, before=it.before, after=it.after, around=it.around)
+        return await anyio.to_thread.run_sync(shown_page, page)
+
+    async def message(it: asked.OneMessage) -> ShownMessage:
+        return await anyio.to_thread.run_sync(shown_message, await admin.transcripts.message(it.key, it.id))
 
     async def commands(_: asked.Asked) -> dict[str, str]:
-        return {name: each.summary for name, each in parts.router.commands.items()}
+        return admin.chat.commands()
 
-    async def correct_case(seen: asked.CaseCorrection) -> None:
-        await knowledge.correct_case(parts, seen.id, seen.text, seen.generation)
+    async def overall(_: asked.Asked) -> Overall:
+        return Overall(await admin.approvals.pending(), len(await admin.pairing.requests()), admin.disabled_extensions)
 
     return [
         _route("GET", "chat", asked.Seen, lambda it: chat.state(it.version, it.note)),
         _route("POST", "chat", asked.Said, lambda it: chat.say(it.text)),
         _route("GET", "commands", asked.Asked, commands),
-        _route("GET", "attention", asked.Asked, lambda _: pending.attention(parts)),
-        _route("POST", "approvals/answer", asked.Verdict, lambda it: pending.answer(parts, it.id, it.approved)),
-        _route("GET", "sessions", asked.SessionSearch, lambda it: directory.listing(parts, it.query, it.cursor)),
-        _route("GET", "session", asked.InSession, lambda it: growth.glance(parts, it.key)),
-        _route("GET", "transcript", asked.Place, transcript),
+        _route("GET", "attention", asked.Asked, overall),
+        _route("POST", "approvals/answer", asked.ApprovalAnswer, lambda it: admin.approvals.answer(it.id, it.approved)),
+        _route("GET", "sessions", asked.Searched, lambda it: admin.directory.search(it.query, it.cursor)),
+        _route("GET", "session", asked.InSession, lambda it: admin.details.of(it.key)),
+        _route("GET", "transcript", asked.InTranscript, transcript),
         _route("GET", "message", asked.OneMessage, message),
-        _route("GET", "summaries", asked.InSession, lambda it: reading.covers(parts, it.key, it.cursor)),
-        _route("POST", "prompt", asked.NextMessage, lambda it: preview.next_prompt(parts, it.key, it.text, it.role)),
-        _route("GET", "usage", asked.Period, lambda it: spending.report(parts, it.days)),
-        _route("GET", "usage/people", asked.Period, lambda it: spending.spenders(parts, it.days, it.cursor)),
-        _route("GET", "facts", asked.Searched, lambda it: knowledge.current_facts(parts, it.query, it.cursor)),
-        _route("POST", "facts/correct", asked.Correction, lambda it: knowledge.correct_fact(parts, it.id, it.text)),
-        _route("POST", "facts/forget", asked.Numbered, lambda it: knowledge.forget_fact(parts, it.id)),
-        _route("GET", "cases", asked.Searched, lambda it: knowledge.all_cases(parts, it.query, it.cursor)),
-        _route("POST", "cases/correct", asked.CaseCorrection, correct_case),
-        _route("POST", "cases/forget", asked.SeenCase, lambda it: knowledge.forget_case(parts, it.id, it.generation)),
-        _route("GET", "pairing", asked.Asked, lambda _: pending.pairing_requests(parts)),
-        _route("POST", "pairing/approve", asked.Admission, lambda it: pending.let_in(parts, it.code, it.role)),
-        _route("POST", "pairing/turn-down", asked.Coded, lambda it: pending.turn_down(parts, it.code)),
-        _route("POST", "pairing/revoke", asked.Someone, lambda it: pending.shut_out(parts, it.person, it.role)),
-        _route("GET", "members", asked.Skipped, lambda it: pending.members(parts, it.cursor)),
-        _route("GET", "schedules", asked.Paged, lambda it: pending.scheduled(parts, it.cursor)),
-        _route("POST", "schedules/cancel", asked.Numbered, lambda it: pending.cancel_schedule(parts, it.id)),
-        _route("GET", "set-aside", asked.Paged, lambda it: pending.set_aside(parts, it.cursor)),
+        _route("GET", "summaries", asked.InSession, lambda it: admin.transcripts.summaries(it.key, it.cursor)),
+        _route("POST", "prompt", asked.NextMessage, lambda it: admin.next_prompt.of(it.key, it.text, it.role)),
+        _route("GET", "usage", asked.LastDays, lambda it: admin.usage.report(it.days)),
+        _route("GET", "usage/people", asked.LastDays, lambda it: admin.usage.by_person(it.days, it.cursor)),
+        _route("GET", "facts", asked.Searched, lambda it: admin.facts.search(it.query, it.cursor)),
+        _route("POST", "facts/correct", asked.FactEdit, lambda it: admin.facts.correct(it.id, it.text)),
+        _route("POST", "facts/forget", asked.Numbered, lambda it: admin.facts.forget(it.id)),
+        _route("GET", "cases", asked.Searched, lambda it: admin.cases.search(it.query, it.cursor)),
+        _route("POST", "cases/correct", asked.CaseEdit, lambda it: admin.cases.correct(it.id, it.text, it.generation)),
+        _route("POST", "cases/forget", asked.SeenCase, lambda it: admin.cases.forget(it.id, it.generation)),
+        _route("GET", "pairing", asked.Asked, lambda _: admin.pairing.requests()),
+        _route("POST", "pairing/approve", asked.PairingApproval, lambda it: admin.pairing.approve(it.code, it.role)),
+        _route("POST", "pairing/turn-down", asked.PairingCode, lambda it: admin.pairing.deny(it.code)),
+        _route("POST", "pairing/revoke", asked.Revocation, lambda it: admin.pairing.revoke(it.person, it.role)),
+        _route("GET", "members", asked.Paged, lambda it: admin.pairing.members(it.cursor)),
+        _route("GET", "schedules", asked.Paged, lambda it: admin.schedules.page(it.cursor)),
+        _route("POST", "schedules/cancel", asked.Numbered, lambda it: admin.schedules.cancel(it.id)),
+        _route("GET", "set-aside", asked.Paged, lambda it: admin.directory.set_aside(it.cursor)),
     ]
 
 

@@ -10,15 +10,13 @@ from aiohttp.typedefs import Handler, Middleware
 from loguru import logger
 
 from agentloop import MessageBus, errors
-from agentloop.admin import seat
-from agentloop.admin.parts import Parts
+from agentloop.admin import Admin
 from agentloop.logs import log_failure
-from agentloop_channels.console.chat import Chat
-from agentloop_channels.console.draft import CHAT, Draft
-from agentloop_channels.console.guard import HEADERS, Refusal, check_site, check_token
+from agentloop_channels.console.chat import ConsoleChat
+from agentloop_channels.console.draft import CHAT, ConsoleDraft
+from agentloop_channels.console.guard import HEADERS, RequestError, check_site, check_token
 from agentloop_channels.console.routes import api_routes
 from agentloop_channels.console.settings import ConsoleSettings
-from agentloop_channels.console.token import kept_token
 from agentloop_channels.listening.hosts import is_loopback, origin
 from agentloop_channels.listening.site import listening
 
@@ -36,15 +34,14 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 async def serve(
-    settings: ConsoleSettings, bus: MessageBus, parts: Parts, draft: Draft, announce: Callable[[str], None]
+    settings: ConsoleSettings, bus: MessageBus, admin: Admin, draft: ConsoleDraft, announce: Callable[[str], None]
 ) -> None:
-    token = settings.token.get_secret_value() if settings.token else kept_token(parts.config.data_dir)
-    parts.tools.secrets.add(token)
+    token = admin.tokens.get("console", settings.token.get_secret_value() if settings.token else None)
     files = _files()
     guard = _guard(token, set(files), on_loopback=is_loopback(settings.host))
     application = web.Application(client_max_size=_LARGEST_BODY_BYTES, middlewares=[guard])
-    async with anyio.create_task_group() as tasks, seat.attending(parts, CHAT.key):
-        application.add_routes([*files.values(), *api_routes(parts, Chat(bus, parts, draft, tasks))])
+    async with anyio.create_task_group() as tasks, admin.chat.attending(CHAT.key):
+        application.add_routes([*files.values(), *api_routes(admin, ConsoleChat(bus, admin, draft, tasks))])
         async with listening(application, settings.host, settings.port, "console") as port:
             logger.info("The console is on port {}. Its sign-in link is on standard output", port)
             if not is_loopback(settings.host):
@@ -88,12 +85,14 @@ def _guard(token: str, open_paths: set[str], *, on_loopback: bool) -> Middleware
     return guard
 
 
-def _as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def _as_refusal(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
         return error
     if isinstance(error, errors.AgentLoopError):
-        return Refusal(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400), str(error))
+        return RequestError(
+            next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400), str(error)
+        )
     if isinstance(error, web.HTTPException):
-        return Refusal(error.status, f"{error.reason}.")
+        return RequestError(error.status, f"{error.reason}.")
     log_failure("A request of the console failed", error)
-    return Refusal(500, "The request failed. The log says where.")
+    return RequestError(500, "The request failed. The log says where.")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.admin.reading import Cover, Stretch
+from agentloop.admin import SetAside, SummaryDetails, TranscriptPage
 from agentloop.providers.model import MessageRole, ToolCall
-from agentloop.sessions.transcript import Message, SetAside
+from agentloop.sessions.transcript import Message
 from agentloop_channels.console.markdown import Piece, pieces
 
 _LONGEST_IN_A_PAGE = 20_000
@@ -32,20 +32,18 @@ class ShownMessage:
 
 
 @dataclass(frozen=True, slots=True)
-class ShownStretch:
+class ShownPage:
     messages: list[ShownMessage]
-    covers: list[Cover]
+    covers: list[SummaryDetails]
     cleared_to: int
     dropped_to: int
     previous_id: int
     has_later: bool
 
 
-def shown_stretch(stretch: Stretch) -> ShownStretch:
-    messages = [shown_message(each, _LONGEST_IN_A_PAGE) for each in stretch.messages]
-    return ShownStretch(
-        messages, stretch.covers, stretch.cleared_to, stretch.dropped_to, stretch.previous_id, stretch.has_later
-    )
+def shown_page(page: TranscriptPage) -> ShownPage:
+    messages = [shown_message(each, _LONGEST_IN_A_PAGE) for each in page.messages]
+    return ShownPage(messages, page.covers, page.cleared_to, page.dropped_to, page.previous_id, page.has_later)
 
 
 def shown_message(message: Message, longest: int | None = None) -> ShownMessage:

@@ -12,6 +12,7 @@ from agentloop.text import fair_share
 _MOST_COUNTED = 100_000
 _MOST_READ = 8_000
 _MOST_RELATIVES = 2_000
+_MOST_WORDS_TOGETHER = 8
 _NAME_WEIGHT = 0.1
 _COLUMNS = "SELECT document, uses, place, asked FROM search_postings"
 
@@ -71,6 +72,15 @@ def complete(tx: Tx, scope: SearchScope, postings: Postings, documents: Collecti
             holders.found.update(
                 (row["document"], row) for row in rows_for(tx, sql, unknown, *scope.spaces, holders.term)
             )
+
+
+def sessions_holding(query: Query) -> tuple[str, list[int]]:
+    """SQL, and its values, for each `session_id` with the newest `message_id` that holds all of the query's words."""
+    terms = [each.term for each in query.terms[:_MOST_WORDS_TOGETHER]]
+    holding = "SELECT document FROM search_postings WHERE term = ? AND space IN (SELECT id FROM search_spaces)"
+    sql = f"""SELECT session_id, MAX(CASE kind WHEN 'message' THEN source_id END) AS message_id FROM search_documents
+              WHERE id IN ({" INTERSECT ".join([holding] * len(terms))}) GROUP BY session_id"""
+    return sql, terms
 
 
 def _count(tx: Tx, scope: SearchScope, term: int, most: int) -> int:

@@ -1,6 +1,6 @@
 // Small parts that the views share.
 
-import { queryOf } from "./api.js";
+import { get, queryOf } from "./api.js";
 import { h, show } from "./dom.js";
 import { consequential } from "./misclicks.js";
 
@@ -12,6 +12,19 @@ export const whoAndWhere = (person, key, at) => [
 ];
 export const badge = (text, tone = "") => h(`span.badge.${tone}`, text);
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p", hint));
+
+/** The empty view of a list that a built-in extension fills. It says so if that extension is off. */
+export function emptyUnlessOff(extension, title, hint) {
+  const element = empty(title, hint);
+  const sayOff = () =>
+    show(element, h("strong", title), h("p", `The ${extension} extension is off: it is in disabled_extensions.`));
+  get("attention").then(
+    (state) => state.disabled_extensions.includes(extension) && sayOff(),
+    () => {}, // The frame shows that the agent does not answer.
+  );
+  return element;
+}
+
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 export const meta = (...items) =>
   h(

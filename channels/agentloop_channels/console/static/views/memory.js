@@ -6,6 +6,7 @@ import {
   button,
   confirm,
   empty,
+  emptyUnlessOff,
   heading,
   href,
   meta,
@@ -89,6 +90,7 @@ function caseRow({ case: kept, sources }, refresh) {
 
 export function memory(values) {
   const kind = values.kind === "cases" ? "cases" : "facts";
+  const extension = kind === "facts" ? "memory" : "experience";
   const hint =
     kind === "facts"
       ? "They come from what people say, and from /remember."
@@ -96,7 +98,7 @@ export function memory(values) {
   const list = paged(
     (cursor) => get(kind, { query: values.query, cursor }),
     (items) => rows(items, (each) => (kind === "facts" ? factRow : caseRow)(each, list.refresh)),
-    () => (values.query ? empty(`No ${kind} match`) : empty(`No ${kind} yet`, hint)),
+    () => (values.query ? empty(`No ${kind} match`) : emptyUnlessOff(extension, `No ${kind} yet`, hint)),
   );
   const kinds = tabs("Kind", [
     ["Facts", href("memory"), kind === "facts"],

@@ -1,7 +1,7 @@
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { counted, moment } from "../format.js";
-import { badge, button, confirm, empty, heading, meta, paged, rows, whoAndWhere } from "../widgets.js";
+import { badge, button, confirm, emptyUnlessOff, heading, meta, paged, rows, whoAndWhere } from "../widgets.js";
 
 function recurrence({ every_seconds: every, cron, timezone }) {
   if (every) return `every ${every % 3600 ? counted(every / 60, "minute") : counted(every / 3600, "hour")}`;
@@ -28,7 +28,7 @@ export function schedules() {
   const list = paged(
     (cursor) => get("schedules", { cursor }),
     (items) => rows(items, row),
-    () => empty("No schedules", "Ask for one in a chat, such as “remind me every Friday at four”."),
+    () => emptyUnlessOff("schedules", "No schedules", "Ask for one in a chat, such as “remind me every Friday at four”."),
   );
   return h("div.page", heading("Schedules", "Prompts that the agent will be sent later, in every chat."), list.element);
 }

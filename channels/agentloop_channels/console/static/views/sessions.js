@@ -1,7 +1,9 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { ago, counted } from "../format.js";
-import { badge, empty, heading, href, paged, rows, searchBox } from "../widgets.js";
+import { badge, empty, emptyUnlessOff, heading, href, paged, rows, searchBox } from "../widgets.js";
+
+const SEARCH_HINT = "Search looks in keys, in people's ids and for whole words of messages.";
 
 const row = (each) =>
   h(
@@ -24,7 +26,7 @@ export function sessions(values) {
     (items) => rows(items, row),
     () =>
       values.query
-        ? empty("No session matches", "Search looks in keys, in people's ids and for whole words of messages.")
+        ? emptyUnlessOff("memory", "No session matches", SEARCH_HINT)
         : empty("No sessions yet", "Each conversation shows here after its first message."),
     history.state?.trail,
     (trail) => history.replaceState({ trail }, ""),

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from agentloop.admin.footprint import footprint_of
 from agentloop.config import Config
+from agentloop.extensions.experience import cases
 from agentloop.extensions.memory.facts import Fact
-from agentloop.extensions.memory.footprint import footprint_of
+from agentloop.extensions.schedules import schedules
 from agentloop.sessions import attachments, open_threads, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.records import to_record
@@ -47,11 +49,8 @@ def stored_data(tx: Tx, person: str) -> Json:
             {"key": group.key, "messages": _messages(tx, _without_recalled(messages))}
             for group, messages in footprint.group_turns
         ],
-        "cases": theirs("cases", "id", "objective", "approach", "applies_to", "confidence", "status", "outcome"),
-        "patterns": theirs("patterns", "id", "seen", "applies_to", "expected_effect", "confidence"),
-        "offers": theirs("offers", "case_id", "intended_use", "attribution", "compensation", "confirmed_at"),
+        **{table: theirs(table, *columns) for table, columns in (cases.EXPORTED | schedules.EXPORTED).items()},
         "unanswered": theirs("inbox", "session", "content"),
-        "schedules": theirs("schedules", "session", "prompt", "every_seconds", "cron", "timezone"),
         "access": theirs("members", "person", "name", "role"),
         "model_calls": theirs("model_calls", "called_at", "session", "model", "input_tokens", "output_tokens", "cost"),
     }

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import anyio
 
+from agentloop.admin.footprint import footprint_of
 from agentloop.bus import edits, receipts
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.errors import StorageError
 from agentloop.extensions.memory import facts, people
-from agentloop.extensions.memory.footprint import footprint_of
 from agentloop.sessions import erasures, withdrawal
 from agentloop.sessions.erasures import Erasure, ErasureRecorded, PersonErased, Reason
 from agentloop.sessions.withdrawal import Tally

@@ -4,7 +4,8 @@ from typing import Any
 
 import anyio
 
-from agentloop.extensions.memory import erasure, export, facts, people
+from agentloop.admin import erasure, export
+from agentloop.extensions.memory import facts, people
 from agentloop.extensions.memory.facts import Fact
 from agentloop.extensions.memory.flush import FlushReport
 from agentloop.extensions.memory.hits import Hit

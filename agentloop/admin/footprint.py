@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from agentloop.extensions.memory import facts
 from agentloop.extensions.memory.facts import Fact
 from agentloop.extensions.memory.scope import EVERY_PROJECT, of_person
+from agentloop.extensions.subagents import subagents
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.sessions.session import Session
@@ -29,10 +30,6 @@ def footprint_of(tx: Tx, person: str) -> PersonalData:
     # An import under a person's id is their chat, though they have not spoken in it yet.
     unowned = filter(None, (sessions.find(tx, each) for each in identities))
     own += [each for each in unowned if not (each.person or each.is_group)]
-    tasks = tx.rows(
-        f"SELECT session FROM tasks WHERE {theirs} AND parent IN (SELECT key FROM sessions WHERE is_group = 1)",
-        *identities,
-    )
     group_turns = []
     for group in tx.rows("SELECT key FROM sessions WHERE is_group = 1 ORDER BY id"):
         session = sessions.require(tx, group["key"])
@@ -42,5 +39,5 @@ def footprint_of(tx: Tx, person: str) -> PersonalData:
         )
         if messages := [each for first in firsts for each in transcript.turn_of(tx, session.id, first)]:
             group_turns.append((session, messages))
-    own += [sessions.require(tx, row["session"]) for row in tasks]
+    own += [sessions.require(tx, key) for key in subagents.started_in_groups(tx, identities)]
     return PersonalData(identities, own, group_turns, facts.belonging_to(tx, scope))

@@ -1,0 +1,81 @@
+"""What a front end for the operator needs for its own chat."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+
+from agentloop.bus import inbox, outbox
+from agentloop.dispatch.router import CommandRouter
+from agentloop.errors import StorageError
+from agentloop.extensions.subagents import subagents
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.storage import workers
+from agentloop.storage.database import Database, Tx
+from agentloop.storage.workers import Worker
+
+_REPLIES_COMPARED = 200
+
+
+@dataclass(frozen=True, slots=True)
+class ChatActivity:
+    session_id: int | None
+    """It changes when the session is deleted or erased."""
+    last_id: int
+    """Of the transcript's newest message, or 0."""
+    mark: str
+    """It changes whenever the transcript or its live window does."""
+    is_busy: bool
+    queued: list[str]
+    """Messages that have yet to enter the transcript."""
+    tasks: list[str]
+    has_mail: bool
+
+
+class OperatorChat:
+    def __init__(self, db: Database, worker: Worker, router: CommandRouter) -> None:
+        self._db = db
+        self._worker = worker
+        self._router = router
+
+    def commands(self) -> dict[str, str]:
+        """The summary of each, by name."""
+        return {name: each.summary for name, each in self._router.commands.items()}
+
+    def is_command(self, text: str) -> bool:
+        return self._router.kind_of(text) != "message"
+
+    @asynccontextmanager
+    async def attending(self, key: str) -> AsyncIterator[None]:
+        """Within this, every worker knows that an owner can answer requests for approval in this chat."""
+        await self._db.write(workers.attend, self._worker.id, key)
+        try:
+            yield
+        finally:
+            with anyio.CancelScope(shield=True), suppress(StorageError):
+                await self._db.write(workers.attend, self._worker.id, self._worker.attended_session)
+
+    async def activity(self, key: str) -> ChatActivity:
+        def read(tx: Tx) -> ChatActivity:
+            session = sessions.find(tx, key)
+            last_id = transcript.last_id(tx, session.id) if session else 0
+            marks = (session.revision, session.cleared_to, session.summarised_to) if session else ()
+            return ChatActivity(
+                session_id=session.id if session else None,
+                last_id=last_id,
+                mark=".".join(map(str, (last_id, *marks))),
+                is_busy=inbox.waiting(tx, key) > 0,
+                queued=inbox.unstarted_texts(tx, key),
+                tasks=[each.task for each in subagents.unfinished(tx, key)],
+                has_mail=outbox.waiting(tx, key) > 0,
+            )
+
+        return await self._db.read(read)
+
+    async def has_replied(self, key: str, text: str) -> bool:
+        """Whether the transcript holds this as one of its latest replies."""
+        sql = """SELECT 1 FROM (SELECT content FROM messages WHERE session_id = (SELECT id FROM sessions WHERE key = ?)
+                 AND role = 'assistant' ORDER BY id DESC LIMIT ?) latest WHERE content = ?"""
+        return bool(await self._db.read(lambda tx: tx.value(sql, key, _REPLIES_COMPARED, text)))
