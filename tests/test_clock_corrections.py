@@ -1,4 +1,4 @@
-"""The clock runs a day fast, and is then corrected."""
+"""The clock runs a day fast or a year slow, and is then corrected."""
 
 import pytest
 
@@ -131,3 +131,51 @@ async def test_facts_are_still_captured(start, clock):
     await agent.settle()
     await after(agent, clock, minutes=1)
     assert "green tea" in helper.requests[-1].text
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_start_with_a_slow_clock_leaves_no_trace(make, clock, restart):
+    async def state(agent):
+        await agent.settle()
+        activity = await agent._engine.db.read(lambda tx: tx.value("SELECT MAX(last_active) FROM sessions"))
+        with pytest.raises(DailyLimitError):
+            await agent.ask("Hi", session="other", person="ann")
+        days = await agent.sessions.usage("day")
+        return days, activity, (await agent.ask("/schedule")).text, len(helper.requests)
+
+    model, helper = ScriptedModel(default=LLMResponse("Ok.", usage=Usage(600, 0))), ScriptedModel(default="Hello.")
+    options = {"limits": {"daily_tokens_per_person": 1000}, "policy": {}, "memory": {"capture": "off"}}
+    options |= {"helper_model": helper, "session_ttl_minutes": 15}
+    async with make(model, **options) as agent:
+        await agent.ask("Hi", person="bob", session="old")
+        await after(agent, clock, days=1)
+        await use(agent, model, call("schedule", prompt="Pay", every_minutes=7 * 24 * 60))
+        for _ in range(2):
+            await agent.ask("Hi", session="other", person="ann")
+        before = await state(agent)
+    clock.advance(days=-365)
+    async with make(model, **options) as agent:
+        await agent.settle()
+        if not restart:
+            clock.advance(days=365)
+            assert await state(agent) == before
+            return
+    clock.advance(days=365)
+    async with make(model, **options) as agent:
+        assert await state(agent) == before
+
+
+async def test_an_approval_outlasts_a_slow_clock(start, clock):
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    agent = await start(model := ScriptedModel(call("pay"), "Done."), tools=[pay], policy={"owner": {"pay": "ask"}})
+    await agent.bus.publish_inbound(said("Pay", role="owner"))
+    await until(lambda: agent.bus.collect("test:room"))
+    for days in (-365, 365):
+        clock.advance(days=days)
+        await agent.tick()
+    await agent.bus.publish_inbound(said("/approve", role="owner"))
+    await agent.settle()
+    assert results(model.requests[-1]) == ["paid"]

@@ -67,13 +67,21 @@ def count_spending(tx: Tx, person: str | None, usage: Usage, now: float) -> None
     )
 
 
-def recount_today(tx: Tx, now: float) -> None:
-    """A clock that ran fast has counted today's calls for another day, and has let today's sums expire."""
-    tx.execute("DELETE FROM daily_spending WHERE day >= ?", _day(now))
-    sql = """SELECT person, SUM(input_tokens + output_tokens) AS tokens, SUM(cost) AS cost FROM model_calls
-             WHERE called_at >= ? GROUP BY person"""
-    for row in tx.rows(sql, _day(now) * _DAY_SECONDS):
-        count_spending(tx, row["person"], Usage(int(row["tokens"]), 0, cost=row["cost"]), now)
+def recount_today(tx: Tx, now: float, reached: float) -> None:
+    """After the clock was set from `reached`, whose calls may be today's. No sum falls, as an erasure would make it."""
+    tx.execute("DELETE FROM daily_spending WHERE day > ?", _day(now))
+    days = [(_day(each) + end) * _DAY_SECONDS for each in (now, reached) for end in (0, 1)]
+    for person in ("person", f"'{_EVERYONE}'"):
+        tx.execute(
+            f"""INSERT INTO daily_spending (day, person, tokens, cost)
+                SELECT ?, who, SUM(tokens), COALESCE(SUM(cost), 0) FROM (
+                    SELECT {person} AS who, input_tokens + output_tokens AS tokens, cost FROM model_calls
+                    WHERE (called_at >= ? AND called_at < ?) OR (called_at >= ? AND called_at < ?)
+                ) calls WHERE who IS NOT NULL GROUP BY who
+                ON CONFLICT (day, person) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost
+                WHERE excluded.tokens > daily_spending.tokens""",
+            *(_day(now), *days),
+        )
 
 
 def exhausted(tx: Tx, limits: LimitSettings, person: str | None, now: float) -> Exhausted | None:

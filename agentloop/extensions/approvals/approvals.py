@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from agentloop.bus import inbox
-from agentloop.dispatch.clock_watch import ClockSetBack
+from agentloop.dispatch.clock_watch import ClockRestored, ClockSetBack
 from agentloop.dispatch.commands import CommandContext
 from agentloop.errors import NotFoundError
 from agentloop.storage.database import Row, Triggers, Tx
@@ -29,11 +29,21 @@ class Approval:
     expires_at: float
     approved: bool | None = None
     id: int = 0
+    set_back_by: float = 0
+    """How far its times have followed a clock that went back."""
+
+    def is_in_time(self, now: float) -> bool:
+        """By either clock, since the wait may see a jump before the store has followed it."""
+        return now < self.expires_at or self.asked_at <= now - self.set_back_by < self.expires_at
 
 
 def add_triggers(triggers: Triggers) -> None:
-    sql = "UPDATE approvals SET expires_at = ? + expires_at - asked_at, asked_at = ? WHERE asked_at > ?"
-    triggers.add(ClockSetBack, lambda tx, back: tx.execute(sql, back.now, back.now, back.now))
+    move = """UPDATE approvals SET expires_at = ? + expires_at - asked_at, set_back_by = set_back_by + asked_at - ?,
+              asked_at = ? WHERE asked_at > ?"""
+    restore = """UPDATE approvals SET expires_at = expires_at + set_back_by, asked_at = asked_at + set_back_by,
+                 set_back_by = 0"""
+    triggers.add(ClockSetBack, lambda tx, back: tx.execute(move, *[back.now] * 4))
+    triggers.add(ClockRestored, lambda tx, _: tx.execute(restore))
 
 
 def find(tx: Tx, key: CallKey) -> Approval | None:
@@ -85,4 +95,5 @@ def close(tx: Tx, key: CallKey) -> bool | None:
 def _approval(row: Row) -> Approval:
     approved = None if row["approved"] is None else bool(row["approved"])
     shown_in = tuple(json.loads(row["shown_in"]))
-    return Approval(row["chat"], row["question"], shown_in, row["asked_at"], row["expires_at"], approved, row["id"])
+    times = row["asked_at"], row["expires_at"]
+    return Approval(row["chat"], row["question"], shown_in, *times, approved, row["id"], row["set_back_by"])

@@ -115,7 +115,7 @@ def _verdict(tx: Tx, entry: Entry, key: CallKey) -> str | None:
 
 def _is_open(tx: Tx, key: CallKey, now: float) -> bool:
     approval = approvals.find(tx, key)
-    return approval is not None and approval.approved is None and now < approval.expires_at
+    return approval is not None and approval.approved is None and approval.is_in_time(now)
 
 
 def _question(person: str, chat: str, call: ToolCall) -> str:

@@ -8,6 +8,7 @@ from agentloop.bus.inbox import Entry
 from agentloop.compaction.wording import NOTHING
 from agentloop.config import Role
 from agentloop.config.schema import LimitSettings
+from agentloop.dispatch.clock_watch import ClockRestored
 from agentloop.errors import SessionError, ToolError
 from agentloop.extensions.schedules.timing import Timing
 from agentloop.logs import log_failure
@@ -43,6 +44,8 @@ def add_triggers(triggers: Triggers) -> None:
     demote = "UPDATE schedules SET role = 'member' WHERE person = ?"
     triggers.add(sessions.OwnerDemoted, lambda tx, demoted: tx.execute(demote, demoted.person))
     triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "schedules"))
+    restore = "UPDATE schedules SET next_at = set_back_from, set_back_from = NULL WHERE set_back_from IS NOT NULL"
+    triggers.add(ClockRestored, lambda tx, _: tx.execute(restore))
 
 
 def add(tx: Tx, new: Schedule) -> Schedule:
@@ -137,7 +140,7 @@ def _move_on(tx: Tx, schedule: Schedule, now: float) -> None:
     if next_at is None:
         remove(tx, schedule.id)
     else:
-        tx.execute("UPDATE schedules SET next_at = ? WHERE id = ?", next_at, schedule.id)
+        tx.execute("UPDATE schedules SET next_at = ?, set_back_from = NULL WHERE id = ?", next_at, schedule.id)
 
 
 def follow_clock(tx: Tx, allowed: LimitSettings, reached: float, now: float) -> None:
@@ -147,9 +150,8 @@ def follow_clock(tx: Tx, allowed: LimitSettings, reached: float, now: float) -> 
         with suppress(ToolError):  # A missing time zone is logged when it fires.
             repeat = each.timing.after(each.next_at, limit.resets_at - 1 if limit else reached)
             if repeat is not None and each.next_at <= repeat:
-                tx.execute(
-                    "UPDATE schedules SET next_at = ? WHERE id = ?", each.timing.after(each.next_at, now), each.id
-                )
+                sql = "UPDATE schedules SET set_back_from = COALESCE(set_back_from, next_at), next_at = ? WHERE id = ?"
+                tx.execute(sql, each.timing.after(each.next_at, now), each.id)
 
 
 def from_row(row: Row) -> Schedule:

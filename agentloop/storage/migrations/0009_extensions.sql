@@ -34,3 +34,9 @@ CREATE TABLE owed_rewrites (                      -- erasures whose traces may s
 );
 
 ALTER TABLE sessions ADD COLUMN saw_mask INTEGER NOT NULL DEFAULT 0;  -- a secret was masked for its model
+
+CREATE TABLE clock_set_back (                     -- with the next two, what undoes a move of waits to a slow clock
+    reached DOUBLE PRECISION NOT NULL
+);
+ALTER TABLE approvals ADD COLUMN set_back_by DOUBLE PRECISION NOT NULL DEFAULT 0;
+ALTER TABLE schedules ADD COLUMN set_back_from DOUBLE PRECISION;
