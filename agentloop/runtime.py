@@ -9,8 +9,10 @@ from typing import Any, Self
 
 import anyio
 
+import agentloop.admin
 from agentloop import plugins
-from agentloop.admin import Admin, Archive, Memory
+from agentloop.admin.archive import Archive
+from agentloop.admin.memory import Memory
 from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
@@ -97,7 +99,7 @@ class Runtime:
         return self._engine.consolidator
 
     @property
-    def admin(self) -> Admin:
+    def admin(self) -> "agentloop.admin.Admin":
         return self._engine.admin
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -177,7 +178,6 @@ class Engine:
             obey_unstored=self.loop.stop_without_writing,
         )
         self.bus = MessageBus(self._intake, replies, db, clock, metrics)
-        self.admin = self._build_admin()
         self._cluster: ClusterWorker | None = None
 
     def _built_in(self, mode: ProcessMode) -> list[Extension]:
@@ -193,7 +193,8 @@ class Engine:
         ]
         return [each for each in every if each.name not in config.disabled_extensions]
 
-    def _build_admin(self) -> admin.Admin:
+    @cached_property
+    def admin(self) -> "admin.Admin":
         config, db, clock = self.config, self.db, self.clock
         return admin.Admin(
             sessions=admin.Archive(db, config.data_dir, clock, self.screen),

@@ -378,3 +378,10 @@ async def test_a_stale_tab_is_refused_and_catches_up_and_an_open_channel_is_name
     await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has been replaced")
     await press(page, "Cancel")
     await expect(page.locator(".lead")).to_have_text("Lives in Bergen")
+
+
+async def test_an_empty_view_says_when_its_extension_is_off(console_on, visit):
+    page = await visit(await console_on(ScriptedModel(), disabled_extensions=["memory", "schedules"]))
+    for view, extension in (("Schedules", "schedules"), ("Memory", "memory")):
+        await follow(page, view)
+        await expect(page.locator(".empty")).to_contain_text(f"The {extension} extension is off")

@@ -1,4 +1,4 @@
-"""The parts of the operator's view in one object, and the kind of channel that is given it."""
+"""The parts of the operator's view in one object."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,6 @@ from agentloop.admin.schedules import Schedules
 from agentloop.admin.tokens import AccessTokens
 from agentloop.admin.transcripts import Transcripts
 from agentloop.admin.usage import UsageReports
-from agentloop.bus.channel import Channel
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +38,3 @@ class Admin:
     tokens: AccessTokens
     disabled_extensions: tuple[str, ...]
     """What these built-in extensions stored earlier can still be read and deleted."""
-
-
-class AdminChannel(Channel):
-    """A channel that is trusted with every session. It must let in nobody but the operator."""
-
-    admin: Admin
-    """Set before `run`."""

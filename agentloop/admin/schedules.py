@@ -4,6 +4,7 @@ from agentloop.admin.paging import FETCHED, Page, number_in, page_of
 from agentloop.errors import NotFoundError
 from agentloop.extensions.schedules import schedules
 from agentloop.extensions.schedules.schedules import Schedule
+from agentloop.sessions.transcript import END
 from agentloop.storage.database import Database
 
 
@@ -16,5 +17,5 @@ class Schedules:
         return page_of(await self._db.read(schedules.newest, number_in(cursor), FETCHED), lambda each: each.id)
 
     async def cancel(self, schedule_id: int) -> None:
-        if not await self._db.write(schedules.remove, schedule_id):
+        if not await self._db.write(schedules.remove, min(schedule_id, END)):
             raise NotFoundError(f"There is no schedule {schedule_id}.")

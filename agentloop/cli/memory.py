@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from agentloop.admin import Hit, Memory
 from agentloop.admin.erasure import subject_of
 from agentloop.admin.export import fact_record
+from agentloop.admin.memory import Memory
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
 from agentloop.cli.store import with_memory
 from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
+from agentloop.extensions.memory.hits import Hit
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.text import clean, iso
 

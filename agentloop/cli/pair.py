@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from agentloop.admin import Member, Pairing, PairingRequest
+from agentloop.admin.pairing import Pairing
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_table, warn
 from agentloop.cli.store import with_store
 from agentloop.clock import Clock
-from agentloop.platform.members import ANYONE
+from agentloop.platform.members import ANYONE, Member
+from agentloop.platform.pairing import PairingRequest
 from agentloop.storage.database import T
 from agentloop.text import duration, iso
 

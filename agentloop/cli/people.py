@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agentloop.admin import People
+from agentloop.admin.people import People
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, warn
 from agentloop.cli.store import with_store
 

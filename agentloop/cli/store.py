@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from agentloop import plugins
-from agentloop.admin import Archive, Memory
+from agentloop.admin.archive import Archive
+from agentloop.admin.memory import Memory
 from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.dispatch.recovery import registered_worker, release_dead_workers

@@ -1,0 +1,98 @@
+"""The public names of this package."""
+
+from agentloop.admin.admin import Admin
+from agentloop.admin.approvals import WaitingCall, WaitingCalls
+from agentloop.admin.archive import Archive, Health, StoredSession
+from agentloop.admin.cases import Cases, SourcedCase
+from agentloop.admin.channel import AdminChannel
+from agentloop.admin.chat import ChatActivity, OperatorChat
+from agentloop.admin.details import PromptSize, SessionDetails, SessionReports
+from agentloop.admin.directory import Directory, ListedSession, SetAsideMessage
+from agentloop.admin.facts import Facts, SourcedFact
+from agentloop.admin.memory import Memory
+from agentloop.admin.paging import Page
+from agentloop.admin.pairing import Pairing
+from agentloop.admin.people import People
+from agentloop.admin.preview import NextPrompt, PromptMessage, PromptPart, PromptPreviews
+from agentloop.admin.schedules import Schedules
+from agentloop.admin.sources import SourceMessage
+from agentloop.admin.tokens import AccessTokens
+from agentloop.admin.transcripts import SummaryDetails, TranscriptPage, Transcripts
+from agentloop.admin.usage import DayUsage, PersonUsage, Savings, Spending, UsageReport, UsageReports
+from agentloop.context.breakdown import Share
+from agentloop.dispatch.status import SessionStatus
+from agentloop.extensions.experience.cases import Case, ToolEvidence
+from agentloop.extensions.memory.facts import Fact
+from agentloop.extensions.memory.flush import FlushReport
+from agentloop.extensions.memory.gate import FactType
+from agentloop.extensions.memory.hits import Hit
+from agentloop.extensions.schedules.schedules import Schedule
+from agentloop.extensions.schedules.timing import Timing
+from agentloop.extensions.subagents.subagents import SubagentTask
+from agentloop.platform.members import Member
+from agentloop.platform.pairing import PairingRequest
+from agentloop.sessions.erasures import Erasure
+from agentloop.sessions.session import Overview
+from agentloop.sessions.summaries import Summary
+from agentloop.sessions.transcript import SetAside
+from agentloop.sessions.usage import Totals
+
+__all__ = [
+    "AccessTokens",
+    "Admin",
+    "AdminChannel",
+    "Archive",
+    "Case",
+    "Cases",
+    "ChatActivity",
+    "DayUsage",
+    "Directory",
+    "Erasure",
+    "Fact",
+    "FactType",
+    "Facts",
+    "FlushReport",
+    "Health",
+    "Hit",
+    "ListedSession",
+    "Member",
+    "Memory",
+    "NextPrompt",
+    "OperatorChat",
+    "Overview",
+    "Page",
+    "Pairing",
+    "PairingRequest",
+    "People",
+    "PersonUsage",
+    "PromptMessage",
+    "PromptPart",
+    "PromptPreviews",
+    "PromptSize",
+    "Savings",
+    "Schedule",
+    "Schedules",
+    "SessionDetails",
+    "SessionReports",
+    "SessionStatus",
+    "SetAside",
+    "SetAsideMessage",
+    "Share",
+    "SourceMessage",
+    "SourcedCase",
+    "SourcedFact",
+    "Spending",
+    "StoredSession",
+    "SubagentTask",
+    "Summary",
+    "SummaryDetails",
+    "Timing",
+    "ToolEvidence",
+    "Totals",
+    "TranscriptPage",
+    "Transcripts",
+    "UsageReport",
+    "UsageReports",
+    "WaitingCall",
+    "WaitingCalls",
+]
