@@ -1,7 +1,8 @@
 """Time, behind one object so that tests can move it."""
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import anyio
 
@@ -20,3 +21,10 @@ class Clock:
 
     def move_on_after(self, seconds: float) -> AbstractContextManager[anyio.CancelScope]:
         return anyio.move_on_after(seconds)
+
+    @contextmanager
+    def fail_after(self, seconds: float) -> Iterator[None]:
+        with self.move_on_after(seconds) as limit:
+            yield
+        if limit.cancelled_caught:
+            raise TimeoutError

@@ -1,9 +1,10 @@
 """The one way in which a feature joins the runtime."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from agentloop.bus.bus import MessageBus
+from agentloop.config import Section
 from agentloop.context.additions import PromptAddition
 from agentloop.dispatch.commands import Command, CommandContext
 from agentloop.events import Reply
@@ -16,6 +17,8 @@ class Extension:
 
     name: str = ""
     """Under this, the store keeps the events that it is owed. The default is the name of its class."""
+    Settings: ClassVar[type[Section] | None] = None
+    """If it is set, a class that is loaded by name is built with its section of the configuration."""
     holds_streaming: bool = False
     """Show no text of a reply until `wrap_model_call` has returned it."""
     bus: MessageBus

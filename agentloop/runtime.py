@@ -25,7 +25,6 @@ from agentloop.dispatch.router import CommandRouter
 from agentloop.dispatch.status import SessionStatus
 from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
 from agentloop.events import Outcome, Reply, TurnEvent
-from agentloop.extension import Extension
 from agentloop.extensions.chain import named
 from agentloop.mode import ProcessMode
 from agentloop.providers.model import Model
@@ -55,7 +54,7 @@ class Runtime:
         *,
         tools: Iterable[Callable[..., Any]] = (),
         commands: Iterable[Command] = (),
-        extensions: Iterable[Extension] = (),
+        extensions: Iterable[plugins.ExtensionChoice] = (),
         policy: Mapping[str, Mapping[str, str]] | None = None,
         deps: Any = None,
         config: Config | None = None,
@@ -67,8 +66,9 @@ class Runtime:
         }
         self._own_models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
         self._is_temporary = config is None and "data_dir" not in settings
-        self.config = with_settings(config or Config(), settings, plugins.channel_sections())
-        self._extensions = named(list(extensions))
+        config = with_settings(config or Config(), settings, plugins.sections())
+        self.config, loaded = plugins.with_extensions(config, extensions)
+        self._extensions = named(loaded)
         self._tools = own_tools([*(tool for each in self._extensions for tool in each.tools()), *tools])
         added = [command for each in self._extensions for command in each.commands()]
         self._commands = list(

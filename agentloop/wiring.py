@@ -121,8 +121,8 @@ class Engine:
         )
 
         built_in = self._built_in(mode)
-        self._extensions, chain = [*extensions, *built_in], ExtensionChain(extensions, built_in)
-        self.screen = Screen(chain.guards, delivery, deps)
+        self._extensions, chain = [*extensions, *built_in], ExtensionChain(extensions, built_in, clock)
+        self.screen = Screen(chain.guards, delivery, clock, deps)
         self._listeners = [Listener(each, db, worker, clock, self.screen, self.housekeeping) for each in extensions]
         offered = [*own_tools(tool for each in built_in for tool in each.tools()), *tools]
         self.tools = build_registry(config, db, offered, delivery.platforms, embedded=mode.embedded)

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.messages import InboundMessage, OutboundMessage
+from agentloop.clock import Clock
 from agentloop.config import Role
 from agentloop.errors import MessageRefusedError
 from agentloop.logs import log_failure
@@ -17,6 +18,8 @@ from agentloop.text import clean
 from agentloop.tools.context import Context, Sender
 
 Guard = Callable[[Context, str], Awaitable[str]]
+EXTENSION_SECONDS = 30
+"""How long a message, a prompt or a tick waits for one extension."""
 
 
 class OutboxSender(Sender):
@@ -32,7 +35,8 @@ class OutboxSender(Sender):
 
 
 class Screen:
-    def __init__(self, guards: Sequence[Guard], delivery: Delivery, deps: Any) -> None:
+    def __init__(self, guards: Sequence[Guard], delivery: Delivery, clock: Clock, deps: Any) -> None:
+        self._clock = clock
         self.guards = guards
         self._delivery = delivery
         self._deps = deps
@@ -45,13 +49,16 @@ class Screen:
         """Raises MessageRefusedError, also for a guard that fails."""
         for guard in self.guards if text.strip() else ():
             try:
-                text = clean(await guard(context, text))
+                with self._clock.fail_after(EXTENSION_SECONDS):
+                    text = clean(await guard(context, text))
             except MessageRefusedError as error:
                 raise error if str(error) else MessageRefusedError("The message was refused.") from None
             except Exception as error:
                 log_failure("A check on a message failed", error)
                 cause = f"a check on it failed with {type(error).__name__}. The log says where."
                 raise MessageRefusedError(f"The message was not taken: {cause}") from None
+            if not text.strip():
+                raise MessageRefusedError("The message was not taken: a check on it left nothing.")
         return text
 
     async def correction(self, db: Database, key: str, person: str | None, text: str) -> str:

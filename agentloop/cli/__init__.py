@@ -13,6 +13,7 @@ from agentloop.cli import (
     chat,
     doctor,
     experience,
+    extensions,
     imports,
     init,
     memory,
@@ -39,6 +40,7 @@ for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage, b
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")
 app.add_typer(experience.app, name="experience")
+app.add_typer(extensions.app, name="extensions")
 app.add_typer(people.app, name="people")
 app.add_typer(pair.app, name="pair")
 app.add_typer(imports.app, name="import")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agentloop import plugins
-from agentloop.cli.checks import channels, models, store, tools
+from agentloop.cli.checks import channels, extensions, models, store, tools
 from agentloop.cli.checks.finding import Finding
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json
 from agentloop.config import Config, find_config
@@ -38,7 +38,12 @@ def doctor(
 
 async def _findings(config: Config, path: Path | None, call: bool) -> AsyncIterator[Finding]:
     yield Finding("ok", "configuration", str(path or "none, so the defaults apply. `agentloop init` writes one."))
-    for subject in (store.findings(config), models.findings(config, call), tools.findings(config)):
+    for subject in (
+        store.findings(config),
+        models.findings(config, call),
+        tools.findings(config),
+        extensions.findings(config),
+    ):
         async for finding in subject:
             yield finding
     ttl = config.session_ttl_minutes

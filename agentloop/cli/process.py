@@ -57,7 +57,9 @@ class Supervisor:
 
     def check(self) -> None:
         try:
+            plugins.rescan()
             config = plugins.read_config(self._config_path)
+            Runtime(config=config)
             if self._agent.hosting.only_session is None:
                 plugins.configured_channels(config)
             ModelPool(config.with_model(self._model), Clock())

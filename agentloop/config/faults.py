@@ -46,6 +46,8 @@ def _problem(root: type[Section], error: ErrorDetails) -> str:
             section = next(_sections_in(section.model_fields[parent].annotation), section)
     if key in section.model_fields:
         return f"unknown spelling, or a second one, of `{key}`"
+    if not section.model_fields:
+        return "unknown key: this takes no settings"
     elsewhere = [path for path in _all_keys(root) if path.rpartition(".")[2] == key]
     return f"unknown key. Did you mean `{elsewhere[0] if elsewhere else nearest(key, section.model_fields)}`?"
 

@@ -11,8 +11,10 @@ from agentloop.config.document import ConfigDocument, read_document
 from agentloop.config.faults import checked, nearest
 from agentloop.config.schema import Config, Section
 
-ChannelSections = Mapping[str, Callable[[], type[Section]]]
-"""The installed channels by name, each with a way to load the shape of its settings."""
+Sections = Mapping[str, Callable[[], type[Section]]]
+"""Installed plug-ins by name, each with a way to load the shape of its settings."""
+PluginSections = Mapping[str, Sections]
+"""By the key that configures them."""
 
 
 def default_config_path() -> Path:
@@ -26,33 +28,37 @@ def find_config(path: str | Path | None = None) -> Path | None:
     return default_config_path() if default_config_path().exists() else None
 
 
-def load_config(path: Path | None, channels: ChannelSections) -> Config:
+def load_config(path: Path | None, installed: PluginSections) -> Config:
     document = read_document(path) if path else ConfigDocument("the default configuration")
     if name := os.environ.get("AGENTLOOP_MODEL", "").strip():
         model = document.data.get("model")
         if isinstance(model, dict) and model.get("name") is None:
             model["name"] = name
     config = checked(Config, document.data, document)
-    config = config.model_copy(update={"channels": _channel_settings(config, channels, document)})
+    config = config.model_copy(update=_plugin_settings(config, installed, document))
     return config.read_from(path).with_model(name)
 
 
-def with_settings(config: Config, settings: Mapping[str, Any], channels: ChannelSections) -> Config:
+def with_settings(config: Config, settings: Mapping[str, Any], installed: PluginSections) -> Config:
     """`config` with some top-level keys replaced, checked as a file's would be."""
     document = ConfigDocument(
         "the settings", {key: getattr(config, key) for key in config.model_fields_set} | {**settings}
     )
     changed = checked(Config, document.data, document)
     updates = {key: getattr(changed, key) for key in changed.model_fields_set}
-    return config.model_copy(update=updates | {"channels": _channel_settings(changed, channels, document)})
+    return config.model_copy(update=updates | _plugin_settings(changed, installed, document))
 
 
-def _channel_settings(config: Config, channels: ChannelSections, document: ConfigDocument) -> dict[str, Section]:
-    sections = {}
-    for name, values in config.channels.items():
-        if name not in channels:
-            raise document.fault(
-                ("channels", name), f"no such channel is installed. The nearest is `{nearest(name, channels)}`."
-            )
-        sections[name] = checked(channels[name](), {} if values is None else values, document, ("channels", name))
-    return sections
+def _plugin_settings(
+    config: Config, installed: PluginSections, document: ConfigDocument
+) -> dict[str, dict[str, Section]]:
+    found: dict[str, dict[str, Section]] = {key: {} for key in installed}
+    for key, shapes in installed.items():
+        written = document.data.get(key)
+        for name, values in getattr(config, key).items():
+            at = (key, written.index(name) if isinstance(written, list) else name)
+            if name not in shapes:
+                hint = f"The nearest is `{nearest(name, shapes)}`." if shapes else "Install its package first."
+                raise document.fault(at, f"no such {key.removesuffix('s')} is installed. {hint}")
+            found[key][name] = checked(shapes[name](), {} if values is None else values, document, at)
+    return found

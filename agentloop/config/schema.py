@@ -70,6 +70,14 @@ def _as_choice(value: object, kind: Any) -> object:
     return value
 
 
+def _by_name(value: object) -> object:
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return dict.fromkeys(value)
+    if not isinstance(value, dict):
+        raise ValueError("this needs a list of names, or a `name:` line for each with its settings under it")
+    return value
+
+
 def _web_address(value: str) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -307,6 +315,8 @@ class Config(Section):
     limits: LimitSettings = LimitSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+    extensions: Annotated[dict[str, Any], BeforeValidator(_by_name)] = {}
+    """The installed extensions to load, in order, each with its own section."""
     disabled_extensions: tuple[Literal["memory", "experience", "schedules", "subagents", "approvals"], ...] = ()
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""

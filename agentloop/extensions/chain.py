@@ -1,9 +1,12 @@
 """The loaded extensions, as the plain functions that the core calls. The core knows nothing else of them."""
 
+import inspect
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from agentloop.bus.screening import Guard
+from agentloop.bus.screening import EXTENSION_SECONDS, Guard
+from agentloop.clock import Clock
 from agentloop.context.additions import PromptAddition
 from agentloop.dispatch.commands import CommandContext
 from agentloop.errors import ConfigError, StorageError
@@ -21,6 +24,10 @@ def named(extensions: Sequence[Extension]) -> list[Extension]:
     for number, each in enumerate(extensions, 1):
         if not isinstance(each, Extension):
             raise ConfigError(f"{each!r} is not an extension. Pass an instance of a subclass of `Extension`.")
+        for method, _ in inspect.getmembers(Extension, inspect.iscoroutinefunction):
+            own = getattr(each, method)
+            if not (inspect.iscoroutinefunction(own) or inspect.iscoroutinefunction(inspect.unwrap(own))):
+                raise ConfigError(f"{type(each).__name__}.{method} must be defined with `async def`.")
         if each.name in taken:
             raise ConfigError(f"Two extensions are named {each.name}.")
         plain = type(each).__name__
@@ -32,7 +39,8 @@ def named(extensions: Sequence[Extension]) -> list[Extension]:
 class ExtensionChain:
     """A program's own come first and outermost, so an owner approves a call as it will really run."""
 
-    def __init__(self, own: Sequence[Extension], built_in: Sequence[Extension]) -> None:
+    def __init__(self, own: Sequence[Extension], built_in: Sequence[Extension], clock: Clock) -> None:
+        self._clock = clock
         self._built_in = built_in
         self._all = [*own, *built_in]
         self._adding = overriding([*built_in, *own], "add_to_prompt")
@@ -52,7 +60,8 @@ class ExtensionChain:
         found = []
         for each in self._adding:
             try:
-                added = await each.add_to_prompt(context) if context.entry or each in self._built_in else None
+                with self._in_time(each):
+                    added = await each.add_to_prompt(context) if context.entry or each in self._built_in else None
                 if isinstance(added, PromptAddition):
                     found.append(replace(added, standing=clean(added.standing), this_turn=clean(added.this_turn)))
                 elif added:
@@ -67,7 +76,8 @@ class ExtensionChain:
         lines = []
         for each in overriding(self._all, "add_to_status"):
             try:
-                lines.append(await each.add_to_status(context))
+                with self._in_time(each):
+                    lines.append(await each.add_to_status(context))
             except Exception as error:
                 log_failure(f"add_to_status of the extension {each.name} failed", error)
         return [str(line) for line in lines if line]
@@ -75,9 +85,13 @@ class ExtensionChain:
     async def tick(self) -> None:
         for each in self._ticking:
             try:
-                await each.tick()
+                with self._in_time(each):
+                    await each.tick()
                 self._trouble.pop(each.name, None)
             except Exception as error:
                 if describe(error) != self._trouble.get(each.name):
                     log_failure(f"A tick of the extension {each.name} failed", error)
                 self._trouble[each.name] = describe(error)
+
+    def _in_time(self, extension: Extension) -> AbstractContextManager[None]:
+        return nullcontext() if extension in self._built_in else self._clock.fail_after(EXTENSION_SECONDS)

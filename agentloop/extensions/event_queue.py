@@ -1,9 +1,10 @@
 """Events that extensions are owed. Each is stored in the commit that causes it, whichever process makes that."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from loguru import logger
 
@@ -41,6 +42,8 @@ class Event:
     kind: EventKind
     session: str | None
     attempts: int
+    erasure_id: int | None
+    """Set if its row may name a person who has been erased."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,18 +62,21 @@ def add_triggers(triggers: Triggers) -> None:
     triggers.add(Expiring, _expire)
 
 
-def subscribe(tx: Tx, extension: str, kinds: Collection[EventKind]) -> None:
+def subscribe(tx: Tx, extension: str, kinds: Collection[EventKind]) -> int:
+    """Returns how many events were dropped, because the extension no longer has a method for them."""
     tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
     tx.execute_many("INSERT INTO subscriptions (kind, extension) VALUES (?, ?)", [(each, extension) for each in kinds])
+    sql = "SELECT * FROM extension_events WHERE extension = ? AND kind = ?"
+    unwanted = [row for kind in get_args(EventKind) if kind not in kinds for row in tx.rows(sql, extension, kind)]
+    for event in map(_event, unwanted):
+        remove(tx, event)
+    return len(unwanted)
 
 
 def unsubscribe(tx: Tx, extension: str) -> int | None:
     """Returns how many events it was still owed, or None if it is not known."""
-    was_known = tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
-    owed = tx.rows("SELECT * FROM extension_events WHERE extension = ?", extension)
-    for event in map(_event, owed):
-        remove(tx, event)
-    return len(owed) if was_known or owed else None
+    is_known = tx.row("SELECT 1 FROM subscriptions WHERE extension = ?", extension)
+    return subscribe(tx, extension, ()) if is_known else None
 
 
 def backlogs(tx: Tx) -> list[Backlog]:
@@ -84,7 +90,7 @@ def backlogs(tx: Tx) -> list[Backlog]:
 
 def due(tx: Tx, extension: str, now: float, longest_wait: float, limit: int) -> list[Event]:
     """A wait that ends later than any can began before the clock was set back."""
-    sql = """SELECT id, kind, session, attempts FROM extension_events
+    sql = """SELECT id, kind, session, attempts, erasure_id FROM extension_events
              WHERE extension = ? AND (retry_at <= ? OR retry_at > ?) ORDER BY id LIMIT ?"""
     return [_event(row) for row in tx.rows(sql, extension, now, now + 2 * longest_wait, limit)]
 
@@ -137,8 +143,10 @@ def _turn_ended(tx: Tx, turn: TurnEnded) -> None:
 
 def _withdrawn(tx: Tx, change: MessagesWithdrawn) -> None:
     if ids := sorted(change.message_ids):
-        sql = "UPDATE extension_events SET reply = NULL WHERE session = ? AND first_id <= ? AND last_id >= ?"
-        tx.execute(sql, change.session.key, ids[-1], ids[0])
+        sql = "SELECT id, first_id, last_id FROM extension_events WHERE session = ? AND reply IS NOT NULL"
+        for turn in tx.rows(sql, change.session.key):
+            if bisect_left(ids, turn["first_id"]) < bisect_left(ids, turn["last_id"] + 1):
+                tx.execute("UPDATE extension_events SET reply = NULL WHERE id = ?", turn["id"])
         _add(tx, "messages_withdrawn", change.now, ids, session=change.session.key)
 
 
@@ -147,6 +155,10 @@ def _person_erased(tx: Tx, erased: PersonErased) -> None:
 
 
 def _erasure_recorded(tx: Tx, erased: ErasureRecorded) -> None:
+    # The key of a direct chat names its person too.
+    sql = """UPDATE extension_events SET erasure_id = ?
+             WHERE session IS NOT NULL AND NOT EXISTS (SELECT 1 FROM sessions s WHERE s.key = session)"""
+    tx.execute(sql, erased.receipt.id)
     _add(tx, "person_erased", erased.receipt.erased_at, list(erased.identities), erasure_id=erased.receipt.id)
 
 
@@ -154,8 +166,10 @@ def _expire(tx: Tx, hour: Expiring) -> None:
     """Withdrawals and erasures are kept until they are delivered, however long that takes."""
     sql = "DELETE FROM extension_events WHERE kind = 'turn_ended' AND created_at < ?"
     if dropped := tx.execute(sql, hour.now - KEEP_SECONDS):
-        logger.warning("Dropped {} ended turns that no extension took in 7 days. See `agentloop extensions`", dropped)
+        logger.warning(
+            "Dropped {} ended turns that no extension took in 7 days. See `agentloop extensions list`", dropped
+        )
 
 
 def _event(row: Row) -> Event:
-    return Event(row["id"], row["kind"], row["session"], row["attempts"])
+    return Event(row["id"], row["kind"], row["session"], row["attempts"], row["erasure_id"])

@@ -43,7 +43,9 @@ class Listener:
         self.kinds: list[EventKind] = [kind for kind in get_args(EventKind) if overriding([extension], kind)]
 
     async def subscribe(self) -> None:
-        await self._db.write(event_queue.subscribe, self._extension.name, self.kinds)
+        if dropped := await self._db.write(event_queue.subscribe, self._extension.name, self.kinds):
+            logger.warning("Dropped {} events that {} no longer has a method for", dropped, self._extension.name)
+            await erasures.resume_rewrites(self._db)
 
     async def tick(self) -> None:
         due = await self._db.read(self._due)
@@ -61,6 +63,8 @@ class Listener:
                 async with anyio.create_task_group() as tasks:
                     for session in {each.session for each in before}:
                         tasks.start_soon(self._deliver_in_order, [each for each in before if each.session == session])
+                if any(each.erasure_id for each in before):
+                    await erasures.resume_rewrites(self._db)
 
     def _due(self, tx: Tx) -> list[Event]:
         events = event_queue.due(tx, self._extension.name, self._clock.now(), _LONGEST_WAIT_SECONDS, _AT_ONCE)
@@ -69,10 +73,8 @@ class Listener:
     async def _deliver_in_order(self, events: Sequence[Event]) -> None:
         for event in events:
             try:
-                with self._clock.move_on_after(_TIMEOUT_SECONDS) as limit:
+                with self._clock.fail_after(_TIMEOUT_SECONDS):
                     await self._call(event)
-                if limit.cancelled_caught:
-                    raise TimeoutError
             except Exception as error:
                 log_failure(f"{event.kind} of the extension {self._extension.name} failed", error)
                 if event.kind != "turn_ended" or event.attempts + 1 < _ATTEMPTS_FOR_A_TURN:
@@ -81,8 +83,6 @@ class Listener:
                     continue
                 logger.warning("Gave up on telling {} of a turn", self._extension.name)
             await self._db.write(event_queue.remove, event)
-            if event.kind == "person_erased":
-                await erasures.resume_rewrites(self._db)
 
     async def _call(self, event: Event) -> None:
         extension, found = self._extension, await self._db.read(event_queue.read, event)

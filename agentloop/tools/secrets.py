@@ -61,8 +61,8 @@ def _within(value: object, name: str = "") -> Iterator[str]:
         yield from map(unquote, _URL_PASSWORD.findall(value))
         yield from (unquote(text) for key, text in _ASSIGNMENT.findall(value) if _SECRET_NAME.search(key))
     elif isinstance(value, BaseModel):
-        for _, inner in value:
-            yield from _within(inner)
+        for key, inner in value:
+            yield from _within(inner, key)
     elif isinstance(value, dict):
         for key, inner in value.items():
             yield from _within(inner, str(key))

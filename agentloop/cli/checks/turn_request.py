@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from agentloop import plugins
 from agentloop.config import Config
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
 from agentloop.runtime import Runtime
@@ -23,15 +24,20 @@ class _Recorder(Model):
 
 async def turn_request(config: Config, model: Model, text: str) -> ModelRequest:
     recorder, workspace = _Recorder(model), owners_folder(config).root
+    tools = [tool for each in plugins.with_extensions(config, ())[1] for tool in each.tools()]
     with tempfile.TemporaryDirectory(prefix="agentloop-") as folder:
-        apart = {
+        apart: dict[str, object] = {
             "data_dir": Path(folder),
             "database_url": None,
+            # Only their tools are taken, so that none of them starts, or hears of a turn that nobody had.
+            "extensions": {},
             "workspace": workspace if workspace.is_dir() else None,
             # An empty store has nothing to search, and the embedding model may be a download.
             "memory": config.memory.model_copy(update={"semantic": False}),
         }
-        agent = Runtime(recorder, helper_model=_Recorder(model), config=config.model_copy(update=apart), limits={})
+        agent = Runtime(
+            recorder, helper_model=_Recorder(model), config=config.model_copy(update=apart), tools=tools, limits={}
+        )
         agent.hosting.embedded = False
         async with agent:
             await agent.ask(text, session="cli:doctor", role="owner")
