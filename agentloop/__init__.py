@@ -1,51 +1,91 @@
-"""A durable chat-agent runtime. These names, `agentloop.errors` and `agentloop.testing` are the public API."""
+"""A durable chat-agent runtime. These names are public, with those of `errors`, `platform`, `admin` and `testing`."""
 
 from agentloop.startup import without_collecting
 
 with without_collecting():
     from agentloop.bus.bus import MessageBus
     from agentloop.bus.channel import Channel
-    from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
+    from agentloop.bus.exchange import Exchange
+    from agentloop.bus.messages import Button, File, InboundMessage, OutboundMessage, Receipt
+    from agentloop.clock import Clock
     from agentloop.compaction.auto import AutoCompact
-    from agentloop.compaction.consolidator import Consolidator
-    from agentloop.config import Section
+    from agentloop.compaction.consolidator import Compaction, Consolidator
+    from agentloop.config import Config, Role, Section
+    from agentloop.config.schema import ModelSettings
     from agentloop.context.additions import PromptAddition
     from agentloop.dispatch.agent_loop import AgentLoop
     from agentloop.dispatch.commands import Command, CommandContext
+    from agentloop.dispatch.last_turn import Takes
+    from agentloop.dispatch.status import SessionStatus
     from agentloop.events import Notice, Outcome, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
     from agentloop.extension import Extension
-    from agentloop.providers.model import LLMResponse, Model, ModelRequest, ToolCall, Usage
+    from agentloop.providers.model import (
+        ChatMessage,
+        Image,
+        InlineDocument,
+        LLMResponse,
+        Model,
+        ModelRequest,
+        OutputSchema,
+        ProviderState,
+        ToolCall,
+        ToolSpec,
+        Usage,
+    )
     from agentloop.runtime import Runtime
-    from agentloop.sessions.session import Session
+    from agentloop.sessions.attachments import Attachment
+    from agentloop.sessions.derived import Quote
+    from agentloop.sessions.session import Address, Session
+    from agentloop.sessions.transcript import Message
     from agentloop.tools.context import Context
 
 __all__ = [
+    "Address",
     "AgentLoop",
+    "Attachment",
     "AutoCompact",
+    "Button",
     "Channel",
+    "ChatMessage",
+    "Clock",
     "Command",
     "CommandContext",
+    "Compaction",
+    "Config",
     "Consolidator",
     "Context",
+    "Exchange",
     "Extension",
+    "File",
+    "Image",
     "InboundMessage",
+    "InlineDocument",
     "LLMResponse",
+    "Message",
     "MessageBus",
     "Model",
     "ModelRequest",
+    "ModelSettings",
     "Notice",
     "OutboundMessage",
     "Outcome",
+    "OutputSchema",
     "PromptAddition",
+    "ProviderState",
+    "Quote",
     "Receipt",
     "Reply",
+    "Role",
     "Runtime",
     "Section",
     "Session",
+    "SessionStatus",
+    "Takes",
     "TextDelta",
     "TextReset",
     "ToolCall",
     "ToolFinished",
+    "ToolSpec",
     "ToolStarted",
     "TurnEvent",
     "Usage",

@@ -37,7 +37,7 @@ from agentloop.extensions.approvals.gate import ApprovalGate
 from agentloop.extensions.chain import ExtensionChain
 from agentloop.extensions.command_members import command_members
 from agentloop.extensions.experience.extension import ExperienceExtension
-from agentloop.extensions.listeners import Listener
+from agentloop.extensions.listeners import EventListener
 from agentloop.extensions.memory.extension import MemoryExtension
 from agentloop.extensions.memory.service import MemoryService
 from agentloop.extensions.schedules.extension import ScheduleExtension
@@ -123,9 +123,12 @@ class Engine:
         built_in = self._built_in(mode)
         self._extensions, chain = [*extensions, *built_in], ExtensionChain(extensions, built_in, clock)
         self.screen = Screen(chain.guards, delivery, clock, deps)
-        self._listeners = [Listener(each, db, worker, clock, self.screen, self.housekeeping) for each in extensions]
+        self._listeners = [
+            EventListener(each, db, worker, clock, self.screen, self.housekeeping) for each in extensions
+        ]
         offered = [*own_tools(tool for each in built_in for tool in each.tools()), *tools]
-        self.tools = build_registry(config, db, offered, delivery.platforms, embedded=mode.embedded)
+        self._with_files: set[str] = set()
+        self.tools = build_registry(config, db, offered, self._with_files, embedded=mode.embedded)
         self.router = CommandRouter([*(command for each in built_in for command in each.commands()), *commands])
         self.prompts = Prompts(config, self.tools, chain.additions, deps)
         self.status = StatusReporter(db, clock, config, models, self.prompts)
@@ -228,6 +231,7 @@ class Engine:
         tasks.start_soon(self.tools.warn_of_unmatched_rules)
         await resume_rewrites(self.db)
         self._delivery.platforms |= await self.db.read(members.guarded_channels)
+        self._with_files |= self._delivery.platforms
         for listener in self._listeners:
             await listener.subscribe()
         for extension in self._extensions:
@@ -249,8 +253,11 @@ class Engine:
         outlet: Outlet = ChannelOutlet(channel)
         summaries = {name: command.summary for name, command in self.router.commands.items()}
         if isinstance(channel, PlatformChannel):
-            channel.reception = Reception(self.db, self.worker, self.clock, self._intake, self._delivery, summaries)
+            channel.reception = Reception(
+                channel.name, self.db, self.worker, self.clock, self._intake, self._delivery, summaries
+            )
             outlet = PlatformOutlet(channel, self.db, self.clock)
+            (self._with_files.add if outlet.carries_files else self._with_files.discard)(channel.name)
         if isinstance(channel, admin.AdminChannel):
             channel.admin = self.admin
         with self._delivery.attached(outlet):

@@ -19,7 +19,7 @@ from agentloop import Channel, InboundMessage, LLMResponse, Model, Section
 from agentloop.admin.archive import open_archive
 from agentloop.config import Config
 from agentloop.plugins import channel_sections, read_config
-from agentloop.sessions.records import to_record
+from agentloop.sessions.records import message_to_json
 from agentloop.testing import RawResponse
 
 ROOT = Path(__file__).parent.parent
@@ -273,7 +273,7 @@ class Cli:
     async def stored(self, key):
         """What `export` gives, without the cost of a process."""
         async with open_archive(read_config(self.config)) as archive:
-            return [to_record(each) for each in (await archive.read(key)).messages]
+            return [message_to_json(each) for each in (await archive.read(key)).messages]
 
     async def export(self, key):
         return [json.loads(line) for line in (await self("sessions", "export", key)).out.splitlines()]

@@ -14,7 +14,7 @@ import typer
 from aiohttp import web
 
 import agentloop
-from agentloop import Command, Context, InboundMessage, Runtime, errors, testing
+from agentloop import Command, Context, InboundMessage, Runtime, errors, platform, testing
 from agentloop.cli import app
 from agentloop_channels.console import ConsoleChannel, ConsoleSettings
 from agentloop_channels.http import HttpChannel, HttpSettings
@@ -33,6 +33,15 @@ MEMBERS = {
     "MessageBus": "publish_inbound request publish_outbound collect",
     "MessageBus.request()": "__enter__ __exit__ __aiter__ reply",
     "Channel": "name run send show Settings",
+    "PlatformChannel": "__init__ Settings settings listen post max_length length_of split edit delete edit_seconds"
+    " show_typing fetch command_prefix check aclose",
+    "Reception": "receive revise press connected role_of knows holds_lease chat_moved chat_changed commands",
+    "AccessSettings": "allow_from owners",
+    "PlatformMessage": "sender_id chat_id content thread_id message_id sender_name group attachments album",
+    "Address": "channel chat_id thread_id",
+    "Attachment": "name source media_type problem size",
+    "Button": "label command",
+    "File": "name data",
     "Consolidator": "compact",
     "Context": "person session role deps send send_file",
     "CommandContext": "arguments person role session group deps status stop_turn compact start_over retry choose_model",
@@ -43,7 +52,7 @@ MEMBERS = {
     "ModelRequest.tools[]": "name description parameters",
     "Reply": "text outcome usage notices",
     "InboundMessage": "channel sender_id chat_id content thread_id message_id role sender_name group",
-    "OutboundMessage": "channel chat_id content thread_id reply_to",
+    "OutboundMessage": "channel chat_id content thread_id reply_to buttons file",
     "Receipt": "id",
     "Outcome": " ".join(agentloop.Outcome.__members__),
     "Session": "key person",
@@ -53,13 +62,17 @@ MEMBERS = {
     "ModelServer": "__init__ __aenter__ __aexit__ settings",
     "MovableClock": "advance",
 }
-"""What docs/python.md gives of each object. `()` is a call's result, and `[]` an item of a list."""
+"""What docs/python.md and docs/channels.md give of each object. `()` is a call's result, and `[]` a list's item."""
 FIRST_LABELS = {"Runtime.sessions": "Archive", "Runtime.memory": "Memory"}
 """No line ever leaves the list, so these objects also keep the labels that they first had in it."""
-NEVER_BUILT_BY_PROGRAMS = ("Context", "Session")
+NEVER_BUILT_BY_PROGRAMS = (
+    *("Context", "Session", "Message", "StoredSession", "Overview", "Summary", "Health", "SessionStatus", "Share"),
+    *("Totals", "Compaction", "Takes", "Fact", "Hit", "Quote", "Erasure", "FlushReport"),
+    *("ChatMessage", "ToolSpec", "OutputSchema", "Image", "InlineDocument", "ProviderState"),
+)
 INTERNAL = {
     "InboundMessage": "attachments album history default_limits",
-    "OutboundMessage": "buttons file",
+    "Attachment": "state file_id shown",
     "LLMResponse": "state",
     "ToolCall": "extra",
     "Runtime.settle": "turns",
@@ -71,13 +84,30 @@ VARIABLES = {"agent": "Runtime", "exchange": "MessageBus.request()", "hold": "Ho
 """What the variables of docs/python.md hold."""
 OTHER_WORDS = {
     *("async", "await", "with", "as", "runtime", "member", "logger.disable"),
-    *("agentloop.errors", "agentloop.testing", "agentloop.commands", "agentloop.channels"),
+    *(
+        "agentloop.errors",
+        "agentloop.platform",
+        "agentloop.admin",
+        "agentloop.testing",
+        "agentloop.commands",
+        "agentloop.channels",
+    ),
 }
 """Code in docs/python.md that is no member."""
 
 
 def exported():
-    return {name: getattr(module, name) for module in (agentloop, testing) for name in module.__all__}
+    return {name: getattr(module, name) for module in (agentloop, platform, testing) for name in module.__all__}
+
+
+class Silent(platform.PlatformChannel):
+    name = "silent"
+
+    async def listen(self, reception):
+        await asyncio.Event().wait()
+
+    async def post(self, message):
+        pass
 
 
 async def objects_in_use():
@@ -98,6 +128,8 @@ async def objects_in_use():
             await exchange.reply()
         await agent.ask("/note")
         status, stored, hold = await agent.status(), await agent.sessions.read("app:default"), testing.Hold()
+        async with serving(agent, Silent()) as silent:
+            found |= {"PlatformChannel": silent, "Reception": silent.reception, "AccessSettings": silent.settings}
         return found | {
             "Runtime.status()": status,
             "Runtime.sessions": agent.sessions,
@@ -138,7 +170,7 @@ def members(label, holder):
 
 
 def python_names(objects):
-    yield from (f"{module.__name__}.{name}" for module in (agentloop, testing) for name in module.__all__)
+    yield from (f"{module.__name__}.{name}" for module in (agentloop, platform, testing) for name in module.__all__)
     for name, error in vars(errors).items():
         if isinstance(error, type):
             yield from (f"{name} is a {base.__name__}" for base in error.__mro__[1:-2])

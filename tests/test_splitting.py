@@ -2,10 +2,13 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from agentloop_channels.messaging.splitting import split
+from agentloop.platform.splitting import split
+from agentloop_channels.slack import SlackChannel, SlackSettings
 from agentloop_channels.slack import markup as slack
+from agentloop_channels.telegram import TelegramChannel, TelegramSettings
 from agentloop_channels.telegram import markup as telegram
 
+TELEGRAM = TelegramChannel(TelegramSettings(token="1:a"))
 FAMILY = "👩\u200d👩\u200d👧"
 PIECES = [
     "word ",
@@ -54,9 +57,9 @@ def test_parts_fit_and_lose_nothing_and_break_no_character(text, limit):
 @settings(max_examples=40, deadline=None, database=None)
 @given(texts)
 def test_converted_parts_are_within_each_platforms_limit(text):
-    for part in parts_of(text * 12, slack.first_part):
+    for part in parts_of(text * 12, SlackChannel(SlackSettings(bot_token="xoxb-a", app_token="xapp-a")).split):
         assert len(slack.mrkdwn(part).encode()) <= 3000
-    for part in parts_of(text * 12, telegram.first_part):
+    for part in parts_of(text * 12, TELEGRAM.split):
         assert len(telegram.formatted(part).text.encode("utf-16-le")) <= 2 * 4096
 
 
@@ -105,6 +108,6 @@ def test_conversion_loses_nothing(text, kept):
 
 
 def test_no_link_is_lost_to_telegrams_limit_on_entities():
-    parts = parts_of(" ".join(f"**[a](https://a.test/{number})**" for number in range(70)), telegram.first_part)
+    parts = parts_of(" ".join(f"**[a](https://a.test/{number})**" for number in range(70)), TELEGRAM.split)
     entities = [telegram.formatted(part).entities for part in parts]
     assert max(map(len, entities)) <= 100 and sum(bool(each.url) for part in entities for each in part) == 70

@@ -13,7 +13,7 @@ from agentloop.extensions.memory.facts import Fact
 from agentloop.extensions.schedules import schedules
 from agentloop.sessions import attachments, open_threads, summaries, transcript
 from agentloop.sessions import session as sessions
-from agentloop.sessions.records import to_record
+from agentloop.sessions.records import message_to_json
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx, marks
@@ -90,4 +90,4 @@ def _messages(tx: Tx, messages: Sequence[Message]) -> list[Json]:
         ]
         return {"files": found} if found else {}
 
-    return [to_record(each) | files(each) for each in messages]
+    return [message_to_json(each) | files(each) for each in messages]

@@ -17,7 +17,7 @@ from agentloop.compaction.wording import as_line
 from agentloop.context.history import local_time
 from agentloop.errors import TranscriptError
 from agentloop.extensions.memory import people
-from agentloop.sessions.records import read_transcript, to_record
+from agentloop.sessions.records import message_to_json, read_transcript
 from agentloop.sessions.session import Session
 from agentloop.text import counted, iso
 
@@ -59,7 +59,7 @@ def show(key: Key, config_path: ConfigOption = None, as_json: JsonOption = False
             "resume_note_waiting": stored.session.note_since is not None,
             "digest": [summary.text for summary in stored.digest],
             "summaries": [asdict(summary) for summary in stored.summaries],
-            "messages": [to_record(message) for message in stored.messages],
+            "messages": [message_to_json(message) for message in stored.messages],
         }
         say_json(_fields(stored.session) | details)
         return
@@ -108,7 +108,7 @@ def delete(
 def export(key: Key, config_path: ConfigOption = None) -> None:
     """Print a session's transcript as JSON Lines."""
     for message in with_archive(config_path, lambda archive: archive.read(key)).messages:
-        say_json_line(json.dumps(to_record(message), ensure_ascii=False))
+        say_json_line(json.dumps(message_to_json(message), ensure_ascii=False))
 
 
 @app.command("import")

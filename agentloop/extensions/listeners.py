@@ -26,7 +26,7 @@ _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 3600
 _ATTEMPTS_FOR_A_TURN = 10
 
 
-class Listener:
+class EventListener:
     """One process at a time holds the lease to deliver an extension's events."""
 
     def __init__(

@@ -20,12 +20,12 @@ class When(Record):
     tz: str = ""
 
 
-class SlackEvent(Record):
+class CronSlackEvent(Record):
     user: str = ""
 
 
 class SlackOrigin(Record):
-    event: SlackEvent = SlackEvent()
+    event: CronSlackEvent = CronSlackEvent()
 
 
 class Origin(Record):

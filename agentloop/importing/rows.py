@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any
 
-from agentloop.sessions.records import from_record
+from agentloop.sessions.records import message_from_json
 from agentloop.sessions.transcript import Message
 
 _AUTOMATIC = ("_automation_turn", "_cron_turn", "injected_event")
@@ -17,7 +17,7 @@ def message_of(row: Mapping[str, Any]) -> Message | None:
     if _is_marked(row, "_command") or _is_marked(row, "_hidden_history"):
         return None
     fields = {name: row[name] for name in ("role", "timestamp", "name", "tool_calls", "tool_call_id") if name in row}
-    message = from_record(fields | {"content": [*_parts(row), *_attachments(row)]})
+    message = message_from_json(fields | {"content": [*_parts(row), *_attachments(row)]})
     if message.role == "tool" or message.tool_calls:
         return message
     if not message.content.strip() or (message.role == "assistant" and message.content.startswith(_FAILURES)):

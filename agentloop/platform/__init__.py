@@ -1,1 +1,41 @@
-"""What the channels of chat platforms are built on."""
+"""What channels are built on: `PlatformChannel` for a chat platform, and helpers for any channel."""
+
+from agentloop.config.schema import Key, Token, WebAddress
+from agentloop.errors import ChatClosedError, ChatMovedError, PlatformError, RefusedError, SlowDownError
+from agentloop.logs import log_failure
+from agentloop.platform.channel import AccessSettings, PlatformChannel
+from agentloop.platform.downloads import http_session, read_download
+from agentloop.platform.quoting import quoted
+from agentloop.platform.reception import PlatformMessage, Reception
+from agentloop.sessions.attachments import TOO_LARGE
+from agentloop.sessions.limits import ANONYMOUS
+from agentloop.sessions.records import message_from_json, message_to_json
+from agentloop.storage.files import input_history
+from agentloop.text import clean, clip, printable
+
+__all__ = [
+    "ANONYMOUS",
+    "TOO_LARGE",
+    "AccessSettings",
+    "ChatClosedError",
+    "ChatMovedError",
+    "Key",
+    "PlatformChannel",
+    "PlatformError",
+    "PlatformMessage",
+    "Reception",
+    "RefusedError",
+    "SlowDownError",
+    "Token",
+    "WebAddress",
+    "clean",
+    "clip",
+    "http_session",
+    "input_history",
+    "log_failure",
+    "message_from_json",
+    "message_to_json",
+    "printable",
+    "quoted",
+    "read_download",
+]

@@ -1,28 +1,23 @@
-"""What the channels of chat platforms share: access, reconnection, and the calls that delivery makes of them."""
+"""What the channels of chat platforms share: access, and the calls that delivery makes of them."""
 
-import random
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import anyio
-from loguru import logger
 from pydantic import BeforeValidator, field_validator
 
-from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
 from agentloop.bus.messages import OutboundMessage
 from agentloop.config import Section
-from agentloop.errors import ConfigError, NotRunningError, SlowDownError
-from agentloop.logs import describe
+from agentloop.errors import RefusedError
 from agentloop.platform.members import ANYONE
 from agentloop.platform.reception import Reception
+from agentloop.platform.splitting import split
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 
-_FIRST_WAIT_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 60
+_EDIT_SECONDS = 1.5  # Slack's chats share 50 edits a minute, and each reply needs a last one.
 
 
 def _listed(value: Any) -> Any:
@@ -48,80 +43,64 @@ class AccessSettings(Section):
 
 
 class PlatformChannel(Channel):
-    """Its calls raise `PlatformError`s, or `ConfigError` for a token that is refused."""
+    """Give it a `name`, `listen` and `post`. Its calls raise `PlatformError`s, or `ConfigError` for a refused token."""
 
-    settings: AccessSettings
+    Settings: ClassVar[type[AccessSettings]] = AccessSettings
     command_prefix = "/"
+    max_length = 2000
+    """Of one message, by `length_of`."""
     reception: Reception
     """Set by the runtime, before `run`."""
 
-    @abstractmethod
-    async def check(self) -> str:
-        """Try the tokens, and say who the bot is."""
+    def __init__(self, settings: AccessSettings | None = None) -> None:
+        self.settings = settings or self.Settings()
 
     @abstractmethod
-    async def listen(self, reception: Reception, on_working: Callable[[], None]) -> None:
-        """Pass messages on until the connection fails. Call `on_working` whenever it has proved sound."""
+    async def listen(self, reception: Reception) -> None:
+        """Pass messages on until the connection ends. It is then called again, with back-off."""
 
     @abstractmethod
+    async def post(self, message: OutboundMessage) -> str | None:
+        """Send one part or one file. With `edit`, return the platform's id for it."""
+
+    def length_of(self, markdown: str) -> int:
+        return len(markdown)
+
     def split(self, text: str) -> tuple[str, str]:
         """As much Markdown as fits in one message, and the rest."""
+        return split(text, self.max_length, self.length_of)
 
-    @abstractmethod
-    async def post(self, message: OutboundMessage) -> str:
-        """Send one part or one file, and return the platform's id for it."""
+    async def edit(self, handle: str, message: OutboundMessage) -> None:
+        """Override this to show drafts."""
+        raise RefusedError("this channel cannot edit messages")
 
-    @abstractmethod
-    async def edit(self, handle: str, message: OutboundMessage) -> None: ...
+    async def delete(self, handle: str, address: Address) -> None:
+        """Remove a draft that no reply will replace."""
 
-    @abstractmethod
-    async def delete(self, handle: str, address: Address) -> None: ...
-
-    @abstractmethod
     def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
         """The time between two edits of a draft, while so many turns run in its chat and on this channel."""
-
-    @abstractmethod
-    async def fetch(self, attachment: Attachment) -> bytes: ...
-
-    @abstractmethod
-    async def aclose(self) -> None: ...
+        return _EDIT_SECONDS * in_all
 
     async def show_typing(self, address: Address) -> None:
         """Where the platform has a sign for it."""
+
+    async def fetch(self, attachment: Attachment) -> bytes:
+        """Override this to carry files, both ways: `post` is then given them too."""
+        raise RefusedError("this channel cannot fetch files")
+
+    async def check(self) -> str:
+        """For `agentloop doctor`: try the tokens, and say who the bot is."""
+        return "loaded; it has no check of its connection"
+
+    async def aclose(self) -> None:
+        """Called after `run` and after `check`."""
 
     async def send(self, message: OutboundMessage) -> None:
         await self.post(message)
 
     async def run(self, bus: MessageBus) -> None:
-        await self.reception.guard(self.name, self.settings.allow_from, self.settings.owners)
         try:
-            await self._stay_connected(self.reception)
+            await self.reception.serve(self.listen, self.settings.allow_from, self.settings.owners)
         finally:
             with anyio.CancelScope(shield=True):
                 await self.aclose()
-
-    async def _stay_connected(self, reception: Reception) -> None:
-        """A token that is refused at the start is an error. Any later trouble must not end the other channels."""
-        starting, failures, trouble = True, 0, ""
-
-        def on_working() -> None:
-            nonlocal starting, failures, trouble
-            if trouble:
-                logger.info("The channel {} works again", self.name)
-            starting, failures, trouble = False, 0, ""
-
-        while True:
-            wait = 0.0
-            try:
-                with first_own_error():
-                    await self.listen(reception, on_working)
-            except Exception as error:
-                if starting and isinstance(error, ConfigError):
-                    raise
-                if describe(error) != trouble and not isinstance(error, NotRunningError):
-                    logger.warning("The channel {} will keep trying: {}", self.name, trouble := describe(error))
-                wait = error.seconds if isinstance(error, SlowDownError) else 0
-            backoff = min(_FIRST_WAIT_SECONDS * 2 ** min(failures, 10), _LONGEST_WAIT_SECONDS)
-            starting, failures = False, failures + 1
-            await anyio.sleep(max(wait, backoff * random.uniform(0.75, 1)))

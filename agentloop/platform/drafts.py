@@ -4,6 +4,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from loguru import logger
+
 from agentloop.bus import chats, inbox, outbox
 from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.clock import Clock
@@ -68,6 +70,7 @@ class Drafts:
 
     def __init__(self, channel: PlatformChannel, db: Database, clock: Clock) -> None:
         self._channel = channel
+        self._can_edit = type(channel).edit is not PlatformChannel.edit
         self._db = db
         self._clock = clock
         self._running: dict[str, _Progress] = {}
@@ -79,7 +82,7 @@ class Drafts:
         self._running.pop(about.address.key, None)
 
     def note(self, about: Receipt, event: TurnEvent) -> None:
-        if (progress := self._running.get(about.address.key)) and progress.about.id == about.id:
+        if self._can_edit and (progress := self._running.get(about.address.key)) and progress.about.id == about.id:
             progress.note(event)
 
     def address_of(self, session: str) -> Address | None:
@@ -125,8 +128,12 @@ class Drafts:
             has_text, message = not progress.tools, OutboundMessage.to(address, text)
             if draft and draft.chat_id == address.chat_id:
                 await channel.edit(handle := draft.handle, message)
+            elif (posted := await channel.post(message)) is not None:
+                handle = str(posted)
             else:
-                handle = await channel.post(message)
+                logger.error("The channel {} will show no drafts: its `post` returns no id to edit", channel.name)
+                self._can_edit, progress.shown, progress.changed = False, text, False
+                return
             if (shown := PostedDraft(about.id, address.chat_id, handle, has_text)) != draft:
                 await write_until_stored(self._db, lambda tx: _save(tx, session, shown))
             progress.shown = text

@@ -15,7 +15,7 @@ from agentloop.logs import describe
 from agentloop.platform import drafts
 from agentloop.platform.channel import PlatformChannel
 from agentloop.platform.drafts import Drafts
-from agentloop.sessions.attachments import Attachment
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx
 
@@ -28,6 +28,7 @@ class PlatformOutlet(Outlet):
     def __init__(self, channel: PlatformChannel, db: Database, clock: Clock) -> None:
         self.name = channel.name
         self.command_prefix = channel.command_prefix
+        self.carries_files = type(channel).fetch is not PlatformChannel.fetch
         self._channel = channel
         self._db = db
         self._clock = clock
@@ -39,6 +40,8 @@ class PlatformOutlet(Outlet):
         part, rest = ("", message.content) if message.file else self._channel.split(message.content)
         buttons = () if rest else message.buttons
         try:
+            if message.file and not self.carries_files:
+                raise RefusedError("this chat cannot take files")
             await self._drafts.put(draft, replace(message, chat_id=address.chat_id, content=part, buttons=buttons))
         except ChatClosedError:
             raise
@@ -57,9 +60,10 @@ class PlatformOutlet(Outlet):
 
     async def fetch(self, attachment: Attachment) -> bytes | str:
         try:
-            return await self._channel.fetch(attachment)
+            data = None if attachment.size > LARGEST_ATTACHMENT_BYTES else await self._channel.fetch(attachment)
         except RefusedError as error:
             return str(error)
+        return TOO_LARGE if data is None or len(data) > LARGEST_ATTACHMENT_BYTES else data
 
     def set_progress(self, about: Receipt, *, is_running: bool) -> None:
         (self._drafts.begin if is_running else self._drafts.end)(about)

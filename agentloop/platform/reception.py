@@ -1,7 +1,7 @@
 """What a platform's channel hands its messages to. Strangers are turned away, and a refusal is answered in the chat."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 
 from agentloop.bus import admission, chats, edits, inbox, outbox, receipts
 from agentloop.bus.delivery import Delivery
@@ -11,8 +11,10 @@ from agentloop.clock import Clock
 from agentloop.config import Role
 from agentloop.errors import InboxFullError, MessageRefusedError, RateLimitError
 from agentloop.platform import members, pairing
+from agentloop.platform.reconnection import Reconnection
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx
@@ -20,9 +22,26 @@ from agentloop.storage.workers import Worker
 from agentloop.text import clean
 
 
+@dataclass(frozen=True)
+class PlatformMessage:
+    """An `InboundMessage` without what the runtime knows better: its channel, and its sender's role."""
+
+    sender_id: str
+    chat_id: str
+    content: str = ""
+    _: KW_ONLY
+    thread_id: str | None = None
+    message_id: str | None = None
+    sender_name: str | None = None
+    group: bool = False
+    attachments: Sequence[Attachment] = ()
+    album: str | None = None
+
+
 class Reception:
     def __init__(
         self,
+        channel: str,
         db: Database,
         worker: Worker,
         clock: Clock,
@@ -30,6 +49,8 @@ class Reception:
         delivery: Delivery,
         commands: Mapping[str, str],
     ) -> None:
+        self._channel = channel
+        self._reconnection = Reconnection(channel)
         self._db = db
         self._worker = worker
         self._clock = clock
@@ -38,11 +59,19 @@ class Reception:
         self.commands = commands
         """Each command's summary, by its name."""
 
-    async def guard(self, channel: str, allowed: Collection[str], owners: Collection[str]) -> None:
-        await self._db.write(members.guard, channel, allowed, owners)
+    async def serve(
+        self, listen: Callable[["Reception"], Awaitable[None]], allowed: Collection[str], owners: Collection[str]
+    ) -> None:
+        await self._db.write(members.guard, self._channel, allowed, owners)
+        await self._reconnection.run(lambda: listen(self))
+
+    def connected(self) -> None:
+        """The connection has proved sound, so back-off starts afresh, and a refused token no longer ends `serve`."""
+        self._reconnection.reset()
 
     async def holds_lease(self, name: str) -> bool:
         """Whether this is the one process that does a job. It takes over from one that has gone or is draining."""
+        name = f"{self._channel} {name}"
         holder = await self._db.read(workers.holder_of, name)
         if self._worker.shares_work and not self._intake.accepting:
             if holder == self._worker.id:
@@ -50,21 +79,21 @@ class Reception:
             return False
         return holder == self._worker.id if holder else await self._db.write(workers.acquire, name, self._worker.id)
 
-    async def role_of(self, channel: str, sender_id: str) -> Role | None:
-        return await self._db.read(members.role_of, f"{channel}:{sender_id}")
+    async def role_of(self, sender_id: str) -> Role | None:
+        return await self._db.read(members.role_of, f"{self._channel}:{sender_id}")
 
-    async def knows(self, address: Address) -> bool:
+    async def knows(self, chat_id: str, thread_id: str | None = None) -> bool:
         """Whether the agent has been drawn into a conversation there. A command alone does not count."""
 
         def has_turn(tx: Tx) -> bool:
-            session = sessions.find(tx, address.key)
+            session = sessions.find(tx, Address(self._channel, chat_id, thread_id).key)
             return session is not None and bool(transcript.has_any(tx, session.id) or inbox.next_turn(tx, session.key))
 
         return await self._db.read(has_turn)
 
-    async def receive(self, message: InboundMessage) -> None:
-        """Once this returns, the message may be acknowledged. Its `role` is looked up, whatever it says."""
-        message, role, is_closed = await self._db.read(_look_up, message)
+    async def receive(self, incoming: PlatformMessage) -> None:
+        """Once this returns, the message may be acknowledged."""
+        message, role, is_closed = await self._db.read(_look_up, self._channel, incoming)
         if is_closed:
             await self._db.write(chats.reopen, message.channel, message.chat_id)
         if role is None:
@@ -75,9 +104,16 @@ class Reception:
         except MessageRefusedError as refusal:
             await self._answer(message, refusal)
 
-    async def revise(self, message: InboundMessage, *, deleted: bool = False) -> None:
+    async def press(self, incoming: PlatformMessage) -> bool:
+        """A button was pressed, and the content is its command. False if the sender is no owner: nothing is done."""
+        is_owner = await self.role_of(incoming.sender_id) == "owner"
+        if is_owner and incoming.content.startswith("/"):
+            await self.receive(incoming)
+        return is_owner
+
+    async def revise(self, incoming: PlatformMessage, *, deleted: bool = False) -> None:
         """A message that was received earlier now says this, or has been deleted. One that was not is passed over."""
-        message, role, _ = await self._db.read(_look_up, message)
+        message, role, _ = await self._db.read(_look_up, self._channel, incoming)
         address, person, screen = admission.address_of(message), _person(message), self._intake.screen
         receipt = receipts.receipt_id(message)
         # Someone who is no longer let in may take their words back, but not put new ones in.
@@ -91,12 +127,12 @@ class Reception:
         else:
             await self._db.write(edits.follow_platform, address.key, receipt, person, text, self._clock.now())
 
-    async def chat_moved(self, channel: str, old_id: str, new_id: str) -> None:
-        await self._db.write(chats.move, channel, old_id, new_id)
+    async def chat_moved(self, old_id: str, new_id: str) -> None:
+        await self._db.write(chats.move, self._channel, old_id, new_id)
 
-    async def chat_changed(self, channel: str, chat_id: str, *, is_open: bool) -> None:
+    async def chat_changed(self, chat_id: str, *, is_open: bool) -> None:
         change = chats.reopen if is_open else outbox.close_chat
-        await self._db.write(lambda tx: change(tx, channel, chats.stored_id(tx, channel, chat_id)))
+        await self._db.write(lambda tx: change(tx, self._channel, chats.stored_id(tx, self._channel, chat_id)))
 
     async def _answer(self, message: InboundMessage, refusal: MessageRefusedError | None) -> None:
         """With no `refusal`, its sender is a stranger."""
@@ -118,8 +154,9 @@ def _person(message: InboundMessage) -> str:
     return f"{message.channel}:{message.sender_id}"
 
 
-def _look_up(tx: Tx, message: InboundMessage) -> tuple[InboundMessage, Role | None, bool]:
+def _look_up(tx: Tx, channel: str, incoming: PlatformMessage) -> tuple[InboundMessage, Role | None, bool]:
     """The message with its stored chat id and its true role; that role, or None; and whether the chat was closed."""
+    message = InboundMessage(channel, **vars(incoming))
     role = members.role_of(tx, _person(message))
     message = replace(message, chat_id=chats.stored_id(tx, message.channel, message.chat_id), role=role or "member")
     return message, role, chats.is_closed(tx, admission.address_of(message))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Literal
 
 from agentloop.errors import ToolError
@@ -25,6 +25,7 @@ class Attachment:
     source: str = ""
     media_type: str = ""
     problem: str = ""
+    _: KW_ONLY
     state: Literal["waiting", "image", "text", "saved", "refused"] = "waiting"
     file_id: int = 0
     size: int = 0

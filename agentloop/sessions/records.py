@@ -24,7 +24,7 @@ _LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _SPACE = " \t\n\ufeff\xa0"
 
 
-def to_record(message: Message) -> dict[str, Any]:
+def message_to_json(message: Message) -> dict[str, Any]:
     record: dict[str, Any] = {"id": message.id, "role": message.role, "content": message.text}
     if message.name is not None:
         record["name"] = message.name
@@ -41,7 +41,7 @@ def to_record(message: Message) -> dict[str, Any]:
     return record | {flag: getattr(message, flag) for flag in _FLAGS if getattr(message, flag)}
 
 
-def from_record(record: object) -> Message:
+def message_from_json(record: object) -> Message:
     """Raises ValueError, naming the field."""
     fields = _fields(record, "a message")
     role = _ROLES.get(str(fields.get("role")).strip().lower())
@@ -76,7 +76,7 @@ def read_transcript(data: bytes, source: str) -> list[Message]:
     messages, position = [], 0
     try:
         for position, record in _records(text):  # noqa: B007
-            messages.append(from_record(record))
+            messages.append(message_from_json(record))
     except json.JSONDecodeError as error:
         raise TranscriptError(f"{source}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:

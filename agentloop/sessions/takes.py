@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentloop.sessions import transcript
-from agentloop.sessions.records import from_record, to_record
+from agentloop.sessions.records import message_from_json, message_to_json
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
 
@@ -30,13 +30,13 @@ def shelved_last(tx: Tx, session_id: int, turn: int) -> int | None:
 def shelve(tx: Tx, session_id: int, turn: int, answer: Sequence[Message]) -> None:
     tx.execute(
         "INSERT INTO takes (session_id, turn, number, messages) VALUES (?, ?, ?, ?)",
-        *(session_id, turn, current(tx, session_id, turn), json.dumps([to_record(each) for each in answer])),
+        *(session_id, turn, current(tx, session_id, turn), json.dumps([message_to_json(each) for each in answer])),
     )
 
 
 def take_out(tx: Tx, session_id: int, turn: int, number: int) -> list[Message]:
     sql = "DELETE FROM takes WHERE session_id = ? AND turn = ? AND number = ? RETURNING messages"
-    return [replace(from_record(each), turn=turn) for each in json.loads(tx.value(sql, session_id, turn, number))]
+    return [replace(message_from_json(each), turn=turn) for each in json.loads(tx.value(sql, session_id, turn, number))]
 
 
 def discard(tx: Tx, session_id: int, turn: int) -> None:

@@ -54,3 +54,9 @@ def _user(path: Path) -> int:
 def history_file(data_dir: Path, session: str) -> Path:
     """Where a front end keeps what was typed in a session. It is deleted with the session."""
     return data_dir / "history" / hashlib.sha256(session.encode()).hexdigest()[:16]
+
+
+def input_history(data_dir: Path, session: str) -> Path:
+    """`history_file`, created for its owner alone."""
+    path = history_file(data_dir, session)
+    return private_file(private_folder(path.parent) / path.name)

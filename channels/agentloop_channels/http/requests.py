@@ -7,12 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentloop import InboundMessage
-from agentloop.config import Role
-from agentloop.sessions.limits import ANONYMOUS
-from agentloop.sessions.records import from_record
-from agentloop.sessions.transcript import Message
-from agentloop.text import decode
+from agentloop import InboundMessage, Message, Role
+from agentloop.platform import ANONYMOUS, message_from_json
 from agentloop_channels.http.refusals import bad_request
 
 CHANNEL = "http"
@@ -28,7 +24,7 @@ class ChatRequest:
 
 def read_request(data: bytes, headers: Mapping[str, str], role: Role) -> ChatRequest:
     try:
-        body = json.loads(decode(data, errors="replace"))
+        body = json.loads(data.decode(json.detect_encoding(data), "replace"))
     except (ValueError, RecursionError) as error:
         raise bad_request(f"The body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
@@ -89,6 +85,6 @@ def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) ->
 
 def _parsed(records: list[Any], index: int) -> Message:
     try:
-        return from_record(records[index])
+        return message_from_json(records[index])
     except ValueError as error:
         raise bad_request(f"messages[{index}]: {error}.") from None

@@ -7,8 +7,7 @@ from typing import Any
 import anyio
 from aiohttp import web
 
-from agentloop import Notice, Outcome, Reply, TextDelta, TextReset, ToolStarted, TurnEvent
-from agentloop.bus.exchange import Exchange
+from agentloop import Exchange, Notice, Outcome, Reply, TextDelta, TextReset, ToolStarted, TurnEvent
 from agentloop.errors import AgentLoopError
 from agentloop_channels.http.refusals import RefusedRequest
 

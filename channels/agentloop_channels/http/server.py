@@ -9,8 +9,7 @@ from loguru import logger
 
 from agentloop import MessageBus
 from agentloop.errors import AgentLoopError, StorageError
-from agentloop.logs import log_failure
-from agentloop.sessions.records import to_record
+from agentloop.platform import log_failure, message_to_json
 from agentloop_channels.http import responses
 from agentloop_channels.http.access import check_access
 from agentloop_channels.http.refusals import RefusedRequest, bad_request
@@ -105,7 +104,7 @@ class _Api:
         if not re.fullmatch("[0-9]{1,18}", after := request.query.get("after", "0")):
             raise bad_request("`after` must be a message's id.")
         page = await self._bus.messages(session, person=person, after=int(after), limit=_PAGE + 1)
-        records = [to_record(each) for each in page[:_PAGE]]
+        records = [message_to_json(each) for each in page[:_PAGE]]
         return web.json_response({"object": "list", "data": records, "has_more": len(page) > _PAGE})
 
     async def _delete_message(self, request: web.Request) -> web.Response:

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from agentloop import Section
-from agentloop.config.schema import Key, Role
+from agentloop import Role, Section
+from agentloop.platform import Key
 from agentloop_channels.listening.hosts import is_loopback
 
 

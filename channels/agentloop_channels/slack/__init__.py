@@ -1,20 +1,14 @@
 """A Slack app, in Socket Mode."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from agentloop import OutboundMessage
-from agentloop.platform.channel import PlatformChannel
-from agentloop.platform.reception import Reception
-from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Address
+from agentloop import Address, Attachment, OutboundMessage
+from agentloop.platform import PlatformChannel, Reception
 from agentloop_channels.slack.settings import SlackSettings
 
 if TYPE_CHECKING:
     from agentloop_channels.slack.api import SlackApi
-
-_EDIT_SECONDS = 1.5  # All chats share 50 edits a minute, and each reply needs a last one.
 
 
 class SlackChannel(PlatformChannel):
@@ -24,9 +18,7 @@ class SlackChannel(PlatformChannel):
     Settings = SlackSettings
     settings: SlackSettings
     command_prefix = "!"
-
-    def __init__(self, settings: SlackSettings) -> None:
-        self.settings = settings
+    max_length = 3000  # A section's limit, which a message with buttons needs. An edit's is 4,000.
 
     @cached_property
     def _api(self) -> "SlackApi":
@@ -39,18 +31,15 @@ class SlackChannel(PlatformChannel):
         await self._api.socket_url()
         return f"@{me.user} in {me.team}"
 
-    async def listen(self, reception: Reception, on_working: Callable[[], None]) -> None:
+    async def listen(self, reception: Reception) -> None:
         from agentloop_channels.slack.sockets import listen
 
-        await listen(self._api, reception, on_working)
+        await listen(self._api, reception)
 
-    def split(self, text: str) -> tuple[str, str]:
-        from agentloop_channels.slack.markup import first_part
+    def length_of(self, markdown: str) -> int:
+        from agentloop_channels.slack.markup import length_of
 
-        return first_part(text)
-
-    def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
-        return _EDIT_SECONDS * in_all
+        return length_of(markdown)
 
     async def post(self, message: OutboundMessage) -> str:
         return await self._api.post(message)

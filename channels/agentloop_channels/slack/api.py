@@ -12,16 +12,13 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from yarl import URL
 
-from agentloop import OutboundMessage
+from agentloop import Address, Attachment, OutboundMessage
 from agentloop.errors import ChatClosedError, ConfigError, PlatformError, RefusedError, SlowDownError
-from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Address
-from agentloop_channels.messaging.web import new_session, read_file
+from agentloop.platform import http_session, read_download
 from agentloop_channels.slack.events import Identity, SlackEvent
 from agentloop_channels.slack.markup import escaped, mrkdwn
 from agentloop_channels.slack.settings import SlackSettings
 
-_TIMEOUT_SECONDS = 120
 _MOST_REDIRECTS = 5
 _SLACK_DOMAINS = (".slack.com", ".slack-gov.com")
 _BAD_TOKEN = {
@@ -40,7 +37,7 @@ class SlackApi:
     def __init__(self, settings: SlackSettings) -> None:
         self._settings = settings
         self._limited_until: dict[str, float] = {}
-        self.session = new_session(_TIMEOUT_SECONDS)
+        self.session = http_session()
         self._client = AsyncWebClient(
             settings.bot_token.get_secret_value(),
             settings.api_base.rstrip("/") + "/",
@@ -131,7 +128,7 @@ class SlackApi:
                     if response.status in (401, 403) or (response.ok and is_login_page):
                         raise RefusedError("Slack did not let me download it; the app needs the scope files:read")
                     response.raise_for_status()
-                    return await read_file(response)
+                    return await read_download(response)
         raise RefusedError("its address redirects too often")
 
     @contextmanager

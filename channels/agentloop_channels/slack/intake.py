@@ -5,16 +5,12 @@ from contextlib import suppress
 
 import anyio
 
-from agentloop import InboundMessage
+from agentloop import Attachment
 from agentloop.errors import AgentLoopError
-from agentloop.platform.reception import Reception
-from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
-from agentloop.sessions.session import Address
-from agentloop_channels.messaging.quoting import quoted
+from agentloop.platform import PlatformMessage, Reception, quoted
 from agentloop_channels.slack.api import SlackApi
 from agentloop_channels.slack.events import BlockActions, Identity, SlackEvent, SlackFile
 
-CHANNEL = "slack"
 _MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
 _MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _MOST_NAMES = 10_000
@@ -36,7 +32,7 @@ class EventReader:
         if event.type not in ("message", "app_mention") or not event.is_from_person(self.me):
             return
         mentioned = _MENTION.findall(event.text)
-        is_known = bool(event.thread) and await self._reception.knows(Address(CHANNEL, event.channel, event.thread))
+        is_known = bool(event.thread) and await self._reception.knows(event.channel, event.thread)
         # In a thread that the app is part of, it is addressed unless someone else is.
         if not (event.is_direct or self.me.user_id in mentioned or (is_known and not mentioned)):
             return
@@ -51,22 +47,14 @@ class EventReader:
 
     async def take_press(self, press: BlockActions) -> bool:
         """Whether it was an owner's."""
-        if await self._reception.role_of(CHANNEL, press.user.id) != "owner":
-            return False
         under = press.message.model_copy(update={"channel": press.channel.id})
-        for action in (each for each in press.actions if each.value.startswith("/")):
-            await self._reception.receive(
-                InboundMessage(
-                    CHANNEL,
-                    press.user.id,
-                    under.channel,
-                    action.value,
-                    thread_id=under.thread,
-                    message_id=f"press:{under.ts}:{action.value}",
-                    group=not under.is_direct,
-                )
+        command = press.actions[0].value
+        message_id, group = f"press:{under.ts}:{command}", not under.is_direct
+        return await self._reception.press(
+            PlatformMessage(
+                press.user.id, under.channel, command, thread_id=under.thread, message_id=message_id, group=group
             )
-        return True
+        )
 
     async def _revise(self, event: SlackEvent) -> None:
         """A link preview is a change with the same text. A deleted message with replies becomes a tombstone."""
@@ -77,7 +65,7 @@ class EventReader:
             placed = subject.model_copy(update={"channel": event.channel, "channel_type": event.channel_type})
             await self._reception.revise(self._message(placed, []), deleted=deleted)
 
-    def _message(self, event: SlackEvent, earlier: list[SlackEvent]) -> InboundMessage:
+    def _message(self, event: SlackEvent, earlier: list[SlackEvent]) -> PlatformMessage:
         text = self._own_words(event.text)
         quotes = [quoted(self._author(each), self._plain(each.text)) for each in earlier]
         quotes += [
@@ -87,8 +75,7 @@ class EventReader:
         ]
         if quotes and not text.startswith("/"):
             text = "\n".join([*quotes, "", text]).strip()
-        return InboundMessage(
-            CHANNEL,
+        return PlatformMessage(
             event.user,
             event.channel,
             text,
@@ -131,7 +118,7 @@ class EventReader:
                     self._names[user] = await self._api.name_of(user)
 
     async def _start_of_thread(self, event: SlackEvent) -> list[SlackEvent]:
-        if await self._reception.role_of(CHANNEL, event.user):
+        if await self._reception.role_of(event.user):
             with suppress(AgentLoopError):
                 found = await self._api.thread(event.channel, event.thread or "", _THREAD_READ)
                 before = [each for each in found if each.text and each.ts < event.ts]
@@ -145,4 +132,4 @@ def _attachment(file: SlackFile) -> Attachment:
         return Attachment(name, problem="only text, images and documents are supported")
     if file.is_external or not url:
         return Attachment(name, problem="it is not stored in this Slack workspace")
-    return Attachment(name, url, file.mimetype, TOO_LARGE if file.size > LARGEST_ATTACHMENT_BYTES else "")
+    return Attachment(name, url, file.mimetype, size=file.size)

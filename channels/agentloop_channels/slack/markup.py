@@ -6,10 +6,6 @@ from urllib.parse import quote
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from agentloop.text import byte_length
-from agentloop_channels.messaging.splitting import split
-
-_LONGEST_TEXT = 3000  # A section's limit, which a message with buttons needs. An edit's is 4,000.
 _MARKS = {"strong": "*", "em": "_", "s": "~"}
 _DEEPEST = 20
 _PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
@@ -32,9 +28,9 @@ def mrkdwn(markdown: str) -> str:
     return text if text.strip() else escaped(markdown)
 
 
-def first_part(markdown: str) -> tuple[str, str]:
+def length_of(part: str) -> int:
     """The part must fit as plain text too, in case Slack refuses it."""
-    return split(markdown, _LONGEST_TEXT, lambda part: max(map(byte_length, (escaped(part), mrkdwn(part)))))
+    return max(len(text.encode(errors="surrogatepass")) for text in (escaped(part), mrkdwn(part)))
 
 
 def _blocks(nodes: Iterable[SyntaxTreeNode], gap: str) -> str:

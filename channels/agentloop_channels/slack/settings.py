@@ -2,8 +2,7 @@
 
 from pydantic import SecretStr, field_validator
 
-from agentloop.config.schema import Token, WebAddress
-from agentloop.platform.channel import AccessSettings
+from agentloop.platform import AccessSettings, Token, WebAddress
 
 
 class SlackSettings(AccessSettings):

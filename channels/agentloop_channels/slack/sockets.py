@@ -4,7 +4,6 @@ The SDK's socket client is not used: it closes the old socket before it opens a 
 for ever.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -15,8 +14,7 @@ from loguru import logger
 from pydantic import ValidationError
 
 from agentloop.errors import AgentLoopError, PlatformError
-from agentloop.logs import describe, log_failure
-from agentloop.platform.reception import Reception
+from agentloop.platform import Reception, log_failure
 from agentloop_channels.slack.api import SlackApi
 from agentloop_channels.slack.events import BlockActions, Envelope, SlackEvent
 from agentloop_channels.slack.intake import EventReader
@@ -28,10 +26,10 @@ _SHORTEST_LIFE_SECONDS = 1
 _SLASH_COMMAND = "Send commands as messages that start with an exclamation mark, such as !stop."
 
 
-async def listen(api: SlackApi, reception: Reception, on_working: Callable[[], None]) -> None:
+async def listen(api: SlackApi, reception: Reception) -> None:
     me = await api.identity()
     async with anyio.create_task_group() as tasks:
-        listener = _Listener(api, EventReader(api, reception, me), tasks, on_working)
+        listener = _Listener(api, EventReader(api, reception, me), tasks, reception)
         while True:
             opened = anyio.current_time()
             socket = _Socket(await _connect(api))
@@ -64,11 +62,11 @@ class _Socket:
 
 
 class _Listener:
-    def __init__(self, api: SlackApi, intake: EventReader, tasks: TaskGroup, on_working: Callable[[], None]) -> None:
+    def __init__(self, api: SlackApi, intake: EventReader, tasks: TaskGroup, reception: Reception) -> None:
         self._api = api
         self._intake = intake
         self._tasks = tasks
-        self._on_working = on_working
+        self._reception = reception
         self._chat_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def read(self, socket: _Socket) -> None:
@@ -86,7 +84,7 @@ class _Listener:
     def _dispatch(self, socket: _Socket, envelope: Envelope) -> None:
         if envelope.type == "hello":
             logger.info("Connected to Slack as @{}", self._intake.me.user)
-            self._on_working()
+            self._reception.connected()
         elif envelope.type == "disconnect":
             switched_off = envelope.reason == "link_disabled"
             socket.retire("Socket Mode was switched off in the Slack app's settings" if switched_off else "")
@@ -104,7 +102,7 @@ class _Listener:
             elif envelope.type == "slash_commands":
                 acknowledgement["payload"] = {"text": _SLASH_COMMAND}
         except AgentLoopError as error:
-            logger.warning("A Slack envelope was left for Slack to send again: {}", describe(error))
+            log_failure("A Slack envelope was left for Slack to send again", error)
             return
         except Exception as error:
             log_failure("A Slack envelope was passed over", error)

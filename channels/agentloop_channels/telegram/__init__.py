@@ -1,15 +1,11 @@
 """A Telegram bot, by long polling."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from agentloop import OutboundMessage
-from agentloop.platform.channel import PlatformChannel
-from agentloop.platform.reception import Reception
-from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Address
-from agentloop_channels.telegram.settings import TelegramSettings
+from agentloop import Address, Attachment, OutboundMessage
+from agentloop.platform import PlatformChannel, Reception
+from agentloop_channels.telegram.settings import LONGEST_TEXT, TelegramSettings
 
 if TYPE_CHECKING:
     from agentloop_channels.telegram.api import BotApi
@@ -26,9 +22,7 @@ class TelegramChannel(PlatformChannel):
     name = "telegram"
     Settings = TelegramSettings
     settings: TelegramSettings
-
-    def __init__(self, settings: TelegramSettings) -> None:
-        self.settings = settings
+    max_length = LONGEST_TEXT
 
     @cached_property
     def _api(self) -> "BotApi":
@@ -42,15 +36,15 @@ class TelegramChannel(PlatformChannel):
         privacy = "" if me.can_read_all_group_messages else ". In groups it may miss @mentions: privacy mode is on"
         return f"@{me.username}{privacy}"
 
-    async def listen(self, reception: Reception, on_working: Callable[[], None]) -> None:
+    async def listen(self, reception: Reception) -> None:
         from agentloop_channels.telegram.polling import poll
 
-        await poll(self._api, reception, on_working)
+        await poll(self._api, reception)
 
-    def split(self, text: str) -> tuple[str, str]:
-        from agentloop_channels.telegram.markup import first_part
+    def length_of(self, markdown: str) -> int:
+        from agentloop_channels.telegram.markup import length_of
 
-        return first_part(text)
+        return length_of(markdown)
 
     def edit_seconds(self, address: Address, in_chat: int, in_all: int) -> float:
         alone = _EDIT_SECONDS_GROUP if address.chat_id.startswith("-") else _EDIT_SECONDS_DIRECT

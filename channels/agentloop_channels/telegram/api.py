@@ -11,11 +11,9 @@ import telegram
 from telegram import error as errors
 from telegram.warnings import PTBUserWarning
 
-from agentloop import OutboundMessage
+from agentloop import Address, OutboundMessage
 from agentloop.errors import ChatClosedError, ChatMovedError, ConfigError, PlatformError, RefusedError, SlowDownError
-from agentloop.sessions.attachments import TOO_LARGE
-from agentloop.sessions.session import Address
-from agentloop_channels.messaging.web import read_file
+from agentloop.platform import TOO_LARGE, read_download
 from agentloop_channels.telegram.markup import Formatted, formatted
 from agentloop_channels.telegram.settings import TelegramSettings
 from agentloop_channels.telegram.transport import BotTransport
@@ -114,7 +112,7 @@ class BotApi:
             if not url.startswith(self._bot.base_file_url):
                 raise RefusedError("Telegram gave no address for it")
             async with self._transport.session.get(url, raise_for_status=True) as response:
-                return await read_file(response)
+                return await read_download(response)
 
     async def aclose(self) -> None:
         await self._transport.shutdown()

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import telegramify_markdown
 from telegram import MessageEntity
 
-from agentloop_channels.messaging.splitting import split
+from agentloop_channels.telegram.settings import LONGEST_TEXT
 
-_LONGEST_TEXT = 4096
 _MOST_ENTITIES = 100
 # The converter would lose or hide text at each of these, so for its sake a noncharacter stands in.
 _SHIELDS = {"<": "\ufdd0", "|": "\ufdd1", "]": "\ufdd2"}
@@ -44,14 +43,10 @@ def formatted(markdown: str) -> Formatted:
     return Formatted(_restored(text), entities)
 
 
-def first_part(markdown: str) -> tuple[str, str]:
-    return split(markdown, _LONGEST_TEXT, _size)
-
-
-def _size(part: str) -> int:
+def length_of(part: str) -> int:
     """The part must fit as it is too, in case Telegram refuses its entities."""
     content = formatted(part)
-    by_entities = len(content.entities) * _LONGEST_TEXT // _MOST_ENTITIES
+    by_entities = len(content.entities) * LONGEST_TEXT // _MOST_ENTITIES
     return max(by_entities, *map(telegramify_markdown.utf16_len, (part, content.text)))
 
 

@@ -1,7 +1,7 @@
 """Long polling. An update is confirmed by the next poll, which is made only once it has been stored."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,12 +10,10 @@ from anyio.abc import TaskGroup
 from loguru import logger
 from pydantic import ValidationError
 
-from agentloop import InboundMessage
 from agentloop.errors import AgentLoopError, NotRunningError, PlatformError, StorageError
-from agentloop.logs import log_failure
-from agentloop.platform.reception import Reception
+from agentloop.platform import PlatformMessage, Reception, log_failure
 from agentloop_channels.telegram.api import BotApi
-from agentloop_channels.telegram.reading import CHANNEL, is_for_bot, read
+from agentloop_channels.telegram.reading import is_for_bot, read
 from agentloop_channels.telegram.updates import CallbackQuery, TelegramMessage, Update, User
 
 _POLL_SECONDS = 30
@@ -25,7 +23,7 @@ _STANDBY_SECONDS = 0.5
 _ALBUMS_REMEMBERED = 200
 
 
-async def poll(api: BotApi, reception: Reception, on_working: Callable[[], None]) -> None:
+async def poll(api: BotApi, reception: Reception) -> None:
     me = await api.identity()
     try:
         await api.set_menu(reception.commands)
@@ -33,7 +31,7 @@ async def poll(api: BotApi, reception: Reception, on_working: Callable[[], None]
         logger.warning("Telegram's command menu was not set: {}", error)
     logger.info("Polling Telegram as @{}", me.username)
     async with anyio.create_task_group() as courtesies:
-        await _Poller(api, reception, me, courtesies).run(on_working)
+        await _Poller(api, reception, me, courtesies).run()
 
 
 class _Poller:
@@ -48,13 +46,13 @@ class _Poller:
         self._unclaimed: deque[TelegramMessage] = deque(maxlen=_ALBUMS_REMEMBERED)
         """Items of other albums, whose mention may be yet to come."""
 
-    async def run(self, on_working: Callable[[], None]) -> None:
+    async def run(self) -> None:
         # No offset outlives the poll that confirms it: after a quiet week, ids start again at random.
         offset = None
         while True:
-            if not await self._reception.holds_lease(f"{CHANNEL} {self._me.id}"):
+            if not await self._reception.holds_lease(str(self._me.id)):
                 offset = None
-                on_working()
+                self._reception.connected()
                 await anyio.sleep(_STANDBY_SECONDS)
                 continue
             started = anyio.current_time()
@@ -63,7 +61,7 @@ class _Poller:
                 await anyio.sleep(_DRAINING_POLL_SECONDS)
                 continue
             offset = batch[-1]["update_id"] + 1 if batch else None
-            on_working()
+            self._reception.connected()
             if not batch:
                 await anyio.sleep_until(started + _SHORTEST_POLL_SECONDS)
 
@@ -108,7 +106,7 @@ class _Poller:
                 await self._take_press(update.callback_query)
             elif change := update.my_chat_member:
                 is_open = change.new_chat_member.status not in ("kicked", "left")
-                await self._reception.chat_changed(CHANNEL, str(change.chat.id), is_open=is_open)
+                await self._reception.chat_changed(str(change.chat.id), is_open=is_open)
         except AgentLoopError:
             raise
         except Exception as error:
@@ -118,7 +116,7 @@ class _Poller:
     async def _take_message(self, message: TelegramMessage) -> None:
         if message.migrate_to_chat_id or message.migrate_from_chat_id:
             old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
-            await self._reception.chat_moved(CHANNEL, str(old), str(new))
+            await self._reception.chat_moved(str(old), str(new))
             return
         album = message.media_group_id
         if not (album in self._albums or is_for_bot(message, self._me, self._reception.commands)):
@@ -132,17 +130,12 @@ class _Poller:
             await self._reception.receive(inbound)
 
     async def _take_press(self, press: CallbackQuery) -> None:
-        is_owner = await self._reception.role_of(CHANNEL, str(press.sender.id)) == "owner"
-        if is_owner and (under := press.message) and press.data.startswith("/"):
-            await self._reception.receive(
-                InboundMessage(
-                    CHANNEL,
-                    str(press.sender.id),
-                    str(under.chat.id),
-                    press.data,
-                    thread_id=under.topic,
-                    message_id=f"press:{press.id}",
-                    group=under.in_group,
+        is_owner = False
+        if under := press.message:
+            ids = str(press.sender.id), str(under.chat.id)
+            is_owner = await self._reception.press(
+                PlatformMessage(
+                    *ids, press.data, thread_id=under.topic, message_id=f"press:{press.id}", group=under.in_group
                 )
             )
         self._courtesies.start_soon(self._acknowledge, press, is_owner)

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Collection
 
-from agentloop import InboundMessage
-from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
-from agentloop_channels.messaging.quoting import quoted
+from agentloop import Attachment
+from agentloop.platform import PlatformMessage, quoted
 from agentloop_channels.telegram.updates import TelegramFile, TelegramMessage, User
 
-CHANNEL = "telegram"
 _COMMAND = re.compile(r"/(\w+)(?:@(\w+))?(?=\s|$)")
 _UNSUPPORTED = {
     "animation": "animation",
@@ -46,7 +44,7 @@ def is_for_bot(message: TelegramMessage, me: User, commands: Collection[str]) ->
     )
 
 
-def read(message: TelegramMessage, me: User) -> InboundMessage | None:
+def read(message: TelegramMessage, me: User) -> PlatformMessage | None:
     """None for a service message, which says nothing."""
     content = _content(message, me)
     attachments = _attachments(message, content)
@@ -54,8 +52,7 @@ def read(message: TelegramMessage, me: User) -> InboundMessage | None:
     sender = message.sender_chat or message.sender
     if sender is None or not (content or attachments):
         return None
-    return InboundMessage(
-        CHANNEL,
+    return PlatformMessage(
         str(sender.id),
         str(message.chat.id),
         content,
@@ -109,5 +106,4 @@ def _attachments(message: TelegramMessage, content: str) -> list[Attachment]:
 
 
 def _attachment(file: TelegramFile, unnamed: str) -> Attachment:
-    problem = TOO_LARGE if file.file_size > LARGEST_ATTACHMENT_BYTES else ""
-    return Attachment(file.file_name or unnamed, file.file_id, problem=problem)
+    return Attachment(file.file_name or unnamed, file.file_id, size=file.file_size)

@@ -4,8 +4,9 @@ import re
 
 from pydantic import SecretStr, field_validator
 
-from agentloop.config.schema import Token, WebAddress
-from agentloop.platform.channel import AccessSettings
+from agentloop.platform import AccessSettings, Token, WebAddress
+
+LONGEST_TEXT = 4096
 
 
 class TelegramSettings(AccessSettings):

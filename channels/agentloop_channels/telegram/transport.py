@@ -6,14 +6,14 @@ import aiohttp
 from telegram.error import NetworkError
 from telegram.request import BaseRequest, RequestData
 
-from agentloop_channels.messaging.web import new_session
+from agentloop.platform import http_session
 
 _TIMEOUT_SECONDS = 120
 
 
 class BotTransport(BaseRequest):
     def __init__(self) -> None:
-        self.session = new_session(_TIMEOUT_SECONDS)
+        self.session = http_session(_TIMEOUT_SECONDS)
 
     @property
     def read_timeout(self) -> float:

@@ -21,8 +21,7 @@ from agentloop import (
     TurnEvent,
 )
 from agentloop.errors import AgentLoopError
-from agentloop.storage.files import history_file, private_folder
-from agentloop.text import clip
+from agentloop.platform import clip, input_history
 from agentloop_channels.terminal import rendering
 from agentloop_channels.terminal.screen import TerminalScreen
 
@@ -40,8 +39,7 @@ class TerminalChannel(Channel):
         self._sender_id = sender_id
         self._key = f"{self.name}:{chat_id}"
         commands = {command.name: command.summary for command in agent.commands} | {"exit": "Leave the chat"}
-        history = history_file(agent.config.data_dir, self._key)
-        private_folder(history.parent)
+        history = input_history(agent.config.data_dir, self._key)
         self._screen = TerminalScreen(commands, history, self._on_line, self._on_interrupt)
         self._typed, self._to_publish = anyio.create_memory_object_stream[str](math.inf)
         self._changed = anyio.Event()

@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.markdown import Markdown
 from rich.text import Text
 
-from agentloop.text import printable
+from agentloop.platform import printable
 
 # With HTML on, rich would silently drop `<name>` and `List<int>`.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])

@@ -26,8 +26,7 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from agentloop.storage.files import private_file
-from agentloop.text import clean, printable
+from agentloop.platform import clean, printable
 from agentloop_channels.terminal import rendering
 
 _INPUT_LINES = 8
@@ -67,7 +66,7 @@ class TerminalScreen:
         self._on_interrupt = on_interrupt
         self._hint = ""
         self._buffer = Buffer(
-            completer=_CommandCompleter(commands), complete_while_typing=True, history=_History(private_file(history))
+            completer=_CommandCompleter(commands), complete_while_typing=True, history=_History(history)
         )
         output = create_output()
         # The layout needs no cursor reports, and one that arrived after a print would be wrong.

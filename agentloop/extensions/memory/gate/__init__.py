@@ -5,6 +5,6 @@ from agentloop.extensions.memory.gate.facts import FactType, Level
 from agentloop.extensions.memory.gate.language import is_english
 from agentloop.extensions.memory.gate.repeats import fingerprint
 from agentloop.extensions.memory.gate.screening import screened
-from agentloop.extensions.memory.gate.verdict import Verdict, judge
+from agentloop.extensions.memory.gate.verdict import GateVerdict, judge
 
-__all__ = ["FactType", "Level", "Verdict", "fingerprint", "has_credential", "is_english", "judge", "screened"]
+__all__ = ["FactType", "GateVerdict", "Level", "fingerprint", "has_credential", "is_english", "judge", "screened"]

@@ -12,7 +12,7 @@ from agentloop.sessions.transcript import Message
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class GateVerdict:
     action: Literal["flag", "skip", "drop"]
     type: FactType | None
     reason: str
@@ -21,7 +21,7 @@ class Verdict:
     """What may go to the extractor. Only a flag has any."""
 
 
-def judge(turn: Sequence[Message], level: Level) -> Verdict:
+def judge(turn: Sequence[Message], level: Level) -> GateVerdict:
     kept, dropped = screen_turn(turn)
     said = [message.content for message in kept if message.role == "user"]
     reply = next((message.content for message in reversed(kept) if message.role == "assistant"), "")
@@ -31,7 +31,7 @@ def judge(turn: Sequence[Message], level: Level) -> Verdict:
         found[asked] = "an answer that the person asked for"
     for fact in FactType:
         if fact in found and fact in TAKEN[level]:
-            return Verdict("flag", fact, found[fact], tuple(kept))
+            return GateVerdict("flag", fact, found[fact], tuple(kept))
     if found:
-        return Verdict("skip", None, f"this level takes no {next(iter(found))}")
-    return Verdict("drop", None, dropped) if dropped else Verdict("skip", None, "nothing lasting")
+        return GateVerdict("skip", None, f"this level takes no {next(iter(found))}")
+    return GateVerdict("drop", None, dropped) if dropped else GateVerdict("skip", None, "nothing lasting")

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import regex
-
 _FENCE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)$", re.MULTILINE)
 _BREAKS = [re.compile(pattern) for pattern in (r"\n[ \t]*\n", r"\n", r"[.!?]\s|[。\uff01\uff1f]", r"\s")]
 _LONGEST_OPENER = 40
@@ -72,6 +70,8 @@ def _natural_break(text: str, start: int, end: int, blocks: list[_CodeBlock]) ->
 
 def _between_characters(text: str, start: int, end: int) -> int:
     """A flag, an emoji with its modifiers and a letter with its accents are each one character to the reader."""
+    import regex
+
     starts = [match.start() for match in regex.finditer(r"\X", text[start : end + 1])]
     return start + starts[-1] if len(starts) > 1 else end
 

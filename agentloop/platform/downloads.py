@@ -1,18 +1,23 @@
 """The HTTP client that a channel's calls and downloads share."""
 
-import aiohttp
+from typing import TYPE_CHECKING
 
 from agentloop.errors import RefusedError
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE
 
+if TYPE_CHECKING:
+    import aiohttp
 
-def new_session(timeout_seconds: float) -> aiohttp.ClientSession:
+
+def http_session(timeout_seconds: float = 120) -> "aiohttp.ClientSession":
+    import aiohttp
+
     # With a bound on connections, hung calls for some chats would hold up the others.
     connector = aiohttp.TCPConnector(limit=0)
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(timeout_seconds), trust_env=True)
 
 
-async def read_file(response: aiohttp.ClientResponse) -> bytes:
+async def read_download(response: "aiohttp.ClientResponse") -> bytes:
     data = bytearray()
     async for piece in response.content.iter_any():
         data += piece

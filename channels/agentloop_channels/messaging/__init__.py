@@ -1,1 +1,0 @@
-"""What the Telegram and Slack channels share."""
