@@ -54,10 +54,10 @@ def classes_in(hint):
 
 
 def unexported(values):
-    missing = defaultdict(list)
+    missing, imported_lazily = defaultdict(list), {"aiohttp": aiohttp, **public_values()}
     for name, value in values.items():
         for label, each in annotated(name, value):
-            hints = typing.get_type_hints(each, localns={"aiohttp": aiohttp})
+            hints = typing.get_type_hints(each, localns=imported_lazily)
             for kind in classes_in([hint for key, hint in hints.items() if not key.startswith("_")]):
                 if kind.__module__.startswith("agentloop") and kind not in values.values():
                     missing[f"{kind.__module__}.{kind.__name__}"].append(label)

@@ -247,8 +247,9 @@ async def test_what_is_new_has_been_promised_on_purpose(surface):
     assert surface - promised() == set()
 
 
-def test_every_member_that_the_docs_name_is_promised():
-    assert unpromised_names((ROOT / "docs/python.md").read_text(encoding="utf-8")) == set()
+@pytest.mark.parametrize("page", ["python.md", "channels.md"])
+def test_every_member_that_the_docs_name_is_promised(page):
+    assert unpromised_names((ROOT / "docs" / page).read_text(encoding="utf-8")) == set()
 
 
 @pytest.mark.parametrize(
