@@ -20,7 +20,6 @@ from agentloop.admin.tokens import AccessTokens
 from agentloop.admin.transcripts import SummaryDetails, TranscriptPage, Transcripts
 from agentloop.admin.usage import DayUsage, PersonUsage, Savings, Spending, UsageReport, UsageReports
 from agentloop.context.breakdown import Share
-from agentloop.dispatch.status import SessionStatus
 from agentloop.extensions.experience.cases import Case, ToolEvidence
 from agentloop.extensions.memory.facts import Fact
 from agentloop.extensions.memory.flush import FlushReport
@@ -31,11 +30,12 @@ from agentloop.extensions.schedules.timing import Timing
 from agentloop.extensions.subagents.subagents import SubagentTask
 from agentloop.platform.members import Member
 from agentloop.platform.pairing import PairingRequest
-from agentloop.sessions.erasures import Erasure
+from agentloop.providers.model import MessageRole
+from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.sessions.session import Overview
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import SetAside
-from agentloop.sessions.usage import Totals
+from agentloop.sessions.usage import Grouping, Totals
 
 __all__ = [
     "AccessTokens",
@@ -52,11 +52,13 @@ __all__ = [
     "FactType",
     "Facts",
     "FlushReport",
+    "Grouping",
     "Health",
     "Hit",
     "ListedSession",
     "Member",
     "Memory",
+    "MessageRole",
     "NextPrompt",
     "OperatorChat",
     "Overview",
@@ -69,12 +71,12 @@ __all__ = [
     "PromptPart",
     "PromptPreviews",
     "PromptSize",
+    "Reason",
     "Savings",
     "Schedule",
     "Schedules",
     "SessionDetails",
     "SessionReports",
-    "SessionStatus",
     "SetAside",
     "SetAsideMessage",
     "Share",

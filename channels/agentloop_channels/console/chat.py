@@ -8,11 +8,10 @@ from typing import Literal
 import anyio
 from anyio.abc import TaskGroup
 
-from agentloop import InboundMessage, MessageBus, Notice, Outcome, Reply
+from agentloop import Exchange, InboundMessage, MessageBus, Notice, Outcome, Reply
 from agentloop.admin import Admin, ChatActivity
-from agentloop.bus.exchange import Exchange
 from agentloop.errors import AgentLoopError
-from agentloop.logs import log_failure
+from agentloop.platform import log_failure
 from agentloop_channels.console.draft import CHAT, ConsoleDraft
 from agentloop_channels.console.markdown import Piece, pieces, plain
 

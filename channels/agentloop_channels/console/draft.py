@@ -2,8 +2,7 @@
 
 import asyncio
 
-from agentloop import Receipt, Reply, TextDelta, TextReset, ToolStarted, TurnEvent
-from agentloop.sessions.session import Address
+from agentloop import Address, Receipt, Reply, TextDelta, TextReset, ToolStarted, TurnEvent
 
 CHAT = Address("console", "default")
 

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
-from agentloop.config import Role
+from agentloop import Role
 from agentloop_channels.console.guard import RequestError
 
 _LARGEST_ID = 2**63 - 1

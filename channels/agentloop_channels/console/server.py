@@ -11,7 +11,7 @@ from loguru import logger
 
 from agentloop import MessageBus, errors
 from agentloop.admin import Admin
-from agentloop.logs import log_failure
+from agentloop.platform import log_failure
 from agentloop_channels.console.chat import ConsoleChat
 from agentloop_channels.console.draft import CHAT, ConsoleDraft
 from agentloop_channels.console.guard import HEADERS, RequestError, check_site, check_token

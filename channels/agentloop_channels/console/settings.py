@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, SecretStr, field_validator
 
 from agentloop import Section
-from agentloop.config.schema import Key
+from agentloop.platform import Key
 
 _SHORTEST_TOKEN = 16
 

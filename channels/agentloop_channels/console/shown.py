@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.admin import SetAside, SummaryDetails, TranscriptPage
-from agentloop.providers.model import MessageRole, ToolCall
-from agentloop.sessions.transcript import Message
+from agentloop import Message, ToolCall
+from agentloop.admin import MessageRole, SetAside, SummaryDetails, TranscriptPage
 from agentloop_channels.console.markdown import Piece, pieces
 
 _LONGEST_IN_A_PAGE = 20_000
