@@ -14,7 +14,7 @@ import typer
 from aiohttp import web
 
 import agentloop
-from agentloop import Command, Context, InboundMessage, Runtime, errors, platform, testing
+from agentloop import Command, Context, InboundMessage, Runtime, admin, errors, platform, testing
 from agentloop.cli import app
 from agentloop_channels.console import ConsoleChannel, ConsoleSettings
 from agentloop_channels.http import HttpChannel, HttpSettings
@@ -24,7 +24,7 @@ PROMISED = ROOT / "tests/data/promised.txt"
 STATUS = "model context_tokens context_window spent"
 MEMBERS = {
     "Runtime": "__init__ __aenter__ __aexit__ from_config ask stream serve shutdown status settle prepare sessions"
-    " memory bus consolidator",
+    " memory admin bus consolidator",
     "Runtime.status()": STATUS,
     "Runtime.sessions": "overviews read delete delete_message edit_message",
     "Runtime.sessions.read()": "session messages",
@@ -169,7 +169,25 @@ def members(label, holder):
                 yield f"{label}.{name} is awaited"
 
 
+def admin_names():
+    """All that its classes have in the open. `agent.sessions` and `agent.memory` are promised by `MEMBERS`."""
+    for name in admin.__all__:
+        yield (label := f"agentloop.admin.{name}")
+        kind = getattr(admin, name)
+        if dataclasses.is_dataclass(kind):
+            yield from (f"{label}.{each.name}" for each in dataclasses.fields(kind))
+        elif isinstance(kind, type) and name not in FIRST_LABELS.values():
+            yield from (f"{label}.{each}" for each in inspect.get_annotations(kind))
+            for method, function in vars(kind).items():
+                if inspect.isfunction(function) and not method.startswith("_"):
+                    yield f"{label}.{method}"
+                    yield from parameters(f"{label}.{method}", function)
+                    if inspect.iscoroutinefunction(function):
+                        yield f"{label}.{method} is awaited"
+
+
 def python_names(objects):
+    yield from admin_names()
     yield from (f"{module.__name__}.{name}" for module in (agentloop, platform, testing) for name in module.__all__)
     for name, error in vars(errors).items():
         if isinstance(error, type):
@@ -250,6 +268,15 @@ async def test_what_is_new_has_been_promised_on_purpose(surface):
 @pytest.mark.parametrize("page", ["python.md", "channels.md"])
 def test_every_member_that_the_docs_name_is_promised(page):
     assert unpromised_names((ROOT / "docs" / page).read_text(encoding="utf-8")) == set()
+
+
+def test_the_docs_list_every_part_of_admin_with_its_methods():
+    rows = re.findall(r"(?m)^\| `admin\.(\w+)` \| ([^|]*)", (ROOT / "docs/admin.md").read_text(encoding="utf-8"))
+    parts = {each.name: each.type for each in dataclasses.fields(admin.Admin) if each.name != "disabled_extensions"}
+    assert {name for name, _ in rows} == set(parts)
+    for name, methods in rows:
+        if f"Runtime.{name}" not in MEMBERS:
+            assert set(re.findall(r"`(\w+)`", methods)) == {each for each in vars(parts[name]) if each[0] != "_"}
 
 
 @pytest.mark.parametrize(
