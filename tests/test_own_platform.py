@@ -7,7 +7,14 @@ from contextlib import asynccontextmanager
 import pytest
 
 from agentloop import Attachment, Context, File
-from agentloop.platform import AccessSettings, PlatformChannel, PlatformMessage, RefusedError, SlowDownError
+from agentloop.platform import (
+    AccessSettings,
+    ChatMovedError,
+    PlatformChannel,
+    PlatformMessage,
+    RefusedError,
+    SlowDownError,
+)
 from agentloop.testing import ScriptedModel, call
 from tests.support import Dictation, echo, later, serving, transcript, until
 
@@ -176,6 +183,30 @@ async def test_a_refused_reply_is_dropped_and_a_rate_limit_is_waited_out(run, cl
         assert pager.texts() == []
         await later(agent, clock, 2)
     assert pager.texts() == ["re: two"] and any("forbidden word" in line for line in logs)
+
+
+async def test_a_move_that_is_announced_during_a_send_delays_nothing(run):
+    class Moving(Pager):
+        async def post(self, message):
+            if message.chat_id == "ann":
+                await (await self.opened).chat_moved("ann", "new")
+                raise ChatMovedError("new")
+            await super().post(message)
+
+    async with run(pager := Moving(), ScriptedModel("Hi.")) as agent:
+        await pager.say("ann", "Hello")
+        await agent.settle()
+    assert pager.texts("new") == ["Hi."]
+
+
+async def test_a_chat_that_moves_to_itself_is_tried_with_back_off(run, clock):
+    async with run(pager := Pager(), ScriptedModel("Hi.")) as agent:
+        pager.errors = [ChatMovedError("ann")]
+        await pager.say("ann", "Hello")
+        await agent.settle()
+        assert pager.texts() == []
+        await later(agent, clock, 5)
+    assert pager.texts() == ["Hi."]
 
 
 async def test_a_message_that_the_runtime_refuses_is_answered_in_the_chat(run):

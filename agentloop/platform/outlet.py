@@ -9,7 +9,7 @@ from agentloop.bus import chats, outbox
 from agentloop.bus.delivery import Outlet
 from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.clock import Clock
-from agentloop.errors import ChatClosedError, ChatMovedError, RefusedError, SlowDownError
+from agentloop.errors import ChatClosedError, ChatMovedError, PlatformError, RefusedError, SlowDownError
 from agentloop.events import TurnEvent
 from agentloop.logs import describe
 from agentloop.platform import drafts
@@ -43,6 +43,10 @@ class PlatformOutlet(Outlet):
             if message.file and not self.carries_files:
                 raise RefusedError("this chat cannot take files")
             await self._drafts.put(draft, replace(message, chat_id=address.chat_id, content=part, buttons=buttons))
+        except ChatMovedError as error:
+            if error.chat_id == address.chat_id:
+                raise PlatformError("the chat was said to have moved to its own id") from None
+            raise
         except ChatClosedError:
             raise
         except RefusedError as error:
@@ -91,8 +95,9 @@ class PlatformOutlet(Outlet):
             chats.pause(tx, address, now + max(1, error.seconds))
         elif isinstance(error, ChatClosedError):
             outbox.close_chat(tx, address.channel, address.chat_id)
-        elif isinstance(error, ChatMovedError) and chats.on_platform(tx, address).chat_id != error.chat_id:
-            chats.move(tx, address.channel, address.chat_id, error.chat_id)
+        elif isinstance(error, ChatMovedError):
+            if chats.on_platform(tx, address).chat_id != error.chat_id:
+                chats.move(tx, address.channel, address.chat_id, error.chat_id)
         else:
             return False
         return True
