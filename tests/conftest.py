@@ -10,7 +10,7 @@ from agentloop.testing import ModelServer, MovableClock
 from tests.consoles import Console
 from tests.platforms import Slack, Telegram
 from tests.postgres import Postgres, find_programs
-from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, is_provider_variable, serving, until
+from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, bytes_under, is_provider_variable, serving, until
 
 
 def pytest_addoption(parser):
@@ -75,6 +75,17 @@ def database_url(request):
     server = request.getfixturevalue("postgres")
     yield (url := server.new_database())
     server.drop_database(url)
+
+
+@pytest.fixture
+def stored_bytes(request, tmp_path, database_url):
+    """Reads the files of this test's store, or on PostgreSQL its rows."""
+
+    def read():
+        rows = request.getfixturevalue("postgres").dump(database_url) if database_url else b""
+        return rows + bytes_under(tmp_path / "data")
+
+    return read
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from tests.support import ROOT
     [
         ("tool", r"Order 7: shipped on Monday\n"),
         ("command", r"[\d,]+ tokens are free in app:default.\nUnknown command /rom. Did you mean /room\?\n"),
+        ("card_guard", r"user: Did I pay order 7 with \[card number]\?\ntool: Order 7 \D+\nassistant: \D+\n"),
         ("channel", r"You wrote: .* hello\n"),
     ],
 )
