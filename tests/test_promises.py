@@ -43,7 +43,12 @@ MEMBERS = {
     "Button": "label command",
     "File": "name data",
     "Consolidator": "compact",
-    "Context": "person session role deps send send_file",
+    "Context": "person session role deps send send_file group messages text",
+    "Extension": "name Settings holds_streaming bus tools commands run tick on_message add_to_prompt add_to_status"
+    " wrap_model_call wrap_tool_call turn_ended messages_withdrawn person_erased",
+    "Message": "id role content person automatic",
+    "LLMResponse": "content tool_calls",
+    "ToolCall": "name arguments",
     "CommandContext": "arguments person role session group deps status stop_turn compact start_over retry choose_model",
     "CommandContext.status()": STATUS,
     "Model": "complete name context_window",
@@ -90,6 +95,7 @@ OTHER_WORDS = {
         "agentloop.admin",
         "agentloop.testing",
         "agentloop.commands",
+        "agentloop.extensions",
         "agentloop.channels",
     ),
 }
@@ -112,7 +118,7 @@ class Silent(platform.PlatformChannel):
 
 async def objects_in_use():
     """What a program holds while it runs a tool and a command, by label."""
-    found = {}
+    found = {"Extension": (extension := agentloop.Extension())}
 
     async def look(context: Context) -> str:
         """Look."""
@@ -123,7 +129,7 @@ async def objects_in_use():
         found.update({"CommandContext": context, "CommandContext.status()": await context.status()})
 
     model = testing.ScriptedModel(testing.call("look"), default="Done.")
-    async with Runtime(model, tools=[look], commands=[Command("note", "Note", note)]) as agent:
+    async with Runtime(model, tools=[look], commands=[Command("note", "Note", note)], extensions=[extension]) as agent:
         with await agent.bus.request(InboundMessage("app", "default", "default", "Look")) as exchange:
             await exchange.reply()
         await agent.ask("/note")
@@ -265,7 +271,7 @@ async def test_what_is_new_has_been_promised_on_purpose(surface):
     assert surface - promised() == set()
 
 
-@pytest.mark.parametrize("page", ["python.md", "channels.md"])
+@pytest.mark.parametrize("page", ["python.md", "channels.md", "extensions.md"])
 def test_every_member_that_the_docs_name_is_promised(page):
     assert unpromised_names((ROOT / "docs" / page).read_text(encoding="utf-8")) == set()
 
@@ -284,7 +290,7 @@ def test_the_docs_list_every_part_of_admin_with_its_methods():
     [
         ("`await agent.hibernate()`", "agent.hibernate"),
         ("`agent.memory.read(key)`", "agent.memory.read"),
-        ("A `Context` has `person` and `group`.", "group"),
+        ("A `Context` has `person` and `mood`.", "mood"),
         ("`Command(name, hidden=False)`", "hidden"),
     ],
 )
