@@ -7,6 +7,8 @@ import pytest
 
 from agentloop import Extension, Outcome
 from agentloop.errors import ModelError
+from agentloop.sessions import erasures
+from agentloop.store import open_store
 from agentloop.testing import ScriptedModel
 from tests.support import echo, later, until
 
@@ -234,6 +236,20 @@ async def test_a_withdrawal_that_is_delivered_late_takes_the_erased_id_with_it(s
     diary.failing = False
     await later(agent, clock, 5)
     assert diary.heard[-1][0] == "withdrawn" and b"annabel" not in stored_bytes()
+
+
+async def test_a_delivery_during_the_rewrite_of_its_erasure_owes_another(tmp_path, database_url, monkeypatch):
+    async with open_store(tmp_path / "data", database_url) as db:
+        await db.write(erasures.owe_rewrite, 1)
+        monkeypatch.setattr(db, "purge", lambda: db.write(erasures.owe_rewrite, 1))
+        await erasures.finish_rewrites(db)
+        assert await db.read(erasures.owing_rewrite) == [1]
+
+
+async def test_rewrites_at_the_same_time_all_finish(start):
+    agent = await start(ScriptedModel())
+    await asyncio.gather(*(agent.memory.erase(f"app:{name}") for name in ("ann", "bob", "cy")))
+    assert [each.rewrite_pending for each in await agent.memory.receipts()] == [False] * 3
 
 
 async def test_a_turn_that_nobody_takes_is_dropped_after_a_week(away, catch_up, clock, logs):

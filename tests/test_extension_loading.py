@@ -2,13 +2,15 @@
 
 import json
 import sys
+import tomllib
 
 import pytest
 
 from agentloop import Extension, Runtime, plugins
 from agentloop.errors import ConfigError
 from agentloop.testing import ScriptedModel, call
-from tests.support import bytes_under, echo, later, results
+from tests.support import ROOT, bytes_under, echo, later, results
+from tests.test_docs import blocks
 
 PACKAGE = '''
 from pathlib import Path
@@ -58,7 +60,7 @@ POINTS = {"stamp": "Stamp", "diary": "Diary", "ready": "ready", "needy": "Needy"
 def install(site, package, points):
     (info := site / f"{package}-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
-    lines = "".join(f"{name} = stamps:{target}\n" for name, target in points.items())
+    lines = "".join(f"{name} = {package}:{target}\n" for name, target in points.items())
     (info / "entry_points.txt").write_text(f"[agentloop.extensions]\n{lines}")
 
 
@@ -149,6 +151,19 @@ def test_a_fault_in_the_argument_is_named(configured, chosen, fault):
         configured("extensions: [diary]", extensions=chosen)
 
 
+async def test_the_package_of_the_guide_works(configured, site, monkeypatch):
+    guide = (ROOT / "docs/extensions.md").read_text(encoding="utf-8")
+    (project,), (module,), (settings,) = (blocks(language, guide) for language in ("toml", "py", "yml"))
+    ((name, target),) = tomllib.loads(project)["project"]["entry-points"]["agentloop.extensions"].items()
+    package, member = target.split(":")
+    install(site, package, {name: member})
+    (site / f"{package}.py").write_text(module)
+    monkeypatch.setenv("FILTER_TOKEN", "made-up")
+    plugins.rescan()
+    async with configured(settings) as agent:
+        assert (await agent.ask("Project bluebird")).text == "re: Project [hidden]"
+
+
 @pytest.mark.parametrize("in_file", [True, False])
 async def test_secrets_in_its_settings_are_masked(configured, in_file):
     model, section = ScriptedModel(call("leak"), "Done."), {"stamp": {"token": "hunter22", "api_key": "sesame-7"}}
@@ -176,6 +191,7 @@ async def test_serve_loads_them_and_restart_checks_them(cli, model_server, site)
     _, api = await cli.serve()
     assert await api.ask("hi") == "re: hi stamped"
     install(site, "later", {"newcomer": "Needy"})
+    (site / "later.py").write_text("from stamps import Needy")
     cli.configure(server, http={"role": "owner"}, extensions=["stamp", "newcomer"])
     assert "newcomer cannot be built" in await api.ask("/restart")
 

@@ -88,7 +88,7 @@ INTERNAL = {
 VARIABLES = {"agent": "Runtime", "exchange": "MessageBus.request()", "hold": "Hold", "server": "ModelServer"}
 """What the variables of docs/python.md hold."""
 OTHER_WORDS = {
-    *("async", "await", "with", "as", "runtime", "member", "logger.disable"),
+    *("async", "def", "await", "with", "as", "runtime", "member", "logger.disable"),
     *(
         "agentloop.errors",
         "agentloop.platform",

@@ -56,18 +56,18 @@ def every(tx: Tx) -> list[Erasure]:
 
 def owe_rewrite(tx: Tx, erasure_id: int) -> None:
     """In the erasure's own commit, so that no crash parts the two."""
-    tx.execute("INSERT INTO owed_rewrites (erasure_id) VALUES (?) ON CONFLICT DO NOTHING", erasure_id)
+    tx.execute("INSERT INTO owed_rewrites (erasure_id) VALUES (?)", erasure_id)
 
 
 def owing_rewrite(tx: Tx) -> list[int]:
-    return [row["erasure_id"] for row in tx.rows("SELECT erasure_id FROM owed_rewrites ORDER BY 1")]
+    return [row["erasure_id"] for row in tx.rows("SELECT DISTINCT erasure_id FROM owed_rewrites ORDER BY 1")]
 
 
 async def finish_rewrites(db: Database) -> None:
     """An erasure that commits meanwhile still owes its own."""
-    if owed := [(each,) for each in await db.read(owing_rewrite)]:
+    if owed := [(row["id"],) for row in await db.read(lambda tx: tx.rows("SELECT id FROM owed_rewrites"))]:
         await db.purge()
-        await db.write(lambda tx: tx.execute_many("DELETE FROM owed_rewrites WHERE erasure_id = ?", owed))
+        await db.write(lambda tx: tx.execute_many("DELETE FROM owed_rewrites WHERE id = ?", owed))
 
 
 async def resume_rewrites(db: Database) -> None:

@@ -290,9 +290,12 @@ def _evict_frozen_writer(tx: PostgresTx) -> None:
 def _rewrite(url: str) -> None:
     """Queries queue behind a rewrite that waits for its lock, so it never waits long."""
     with connect(url) as connection:
-        connection.execute("SET lock_timeout = '2s'")
         for tries_left in reversed(range(_MOST_TRIES)):
             try:
+                # Two rewrites at once would deadlock on the catalog.
+                connection.execute("SET lock_timeout = '10min'")
+                connection.execute("SELECT pg_advisory_lock(%s)", [_key("rewrite")])
+                connection.execute("SET lock_timeout = '2s'")
                 connection.execute("VACUUM (FULL, ANALYZE)")
                 return
             except psycopg.Error as error:

@@ -30,7 +30,8 @@ CREATE INDEX extension_events_in_order ON extension_events (extension, id);
 CREATE INDEX extension_events_by_session ON extension_events (session);
 
 CREATE TABLE owed_rewrites (                      -- erasures whose traces may still be in the store's files
-    erasure_id BIGINT PRIMARY KEY
+    id SERIAL_KEY,                                -- one erasure can owe again while a rewrite runs
+    erasure_id BIGINT NOT NULL
 );
 
 ALTER TABLE sessions ADD COLUMN saw_mask INTEGER NOT NULL DEFAULT 0;  -- a secret was masked for its model
