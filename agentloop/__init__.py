@@ -6,7 +6,7 @@ with without_collecting():
     from agentloop.bus.bus import MessageBus
     from agentloop.bus.channel import Channel
     from agentloop.bus.exchange import Exchange
-    from agentloop.bus.messages import Button, File, InboundMessage, OutboundMessage, Receipt
+    from agentloop.bus.messages import Button, InboundMessage, OutboundMessage, Receipt
     from agentloop.clock import Clock
     from agentloop.compaction.auto import AutoCompact
     from agentloop.compaction.consolidator import Compaction, Consolidator
@@ -17,8 +17,19 @@ with without_collecting():
     from agentloop.dispatch.commands import Command, CommandContext
     from agentloop.dispatch.last_turn import Takes
     from agentloop.dispatch.status import SessionStatus
-    from agentloop.events import Notice, Outcome, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+    from agentloop.events import (
+        ApprovalRequested,
+        Notice,
+        Outcome,
+        Reply,
+        TextDelta,
+        TextReset,
+        ToolFinished,
+        ToolStarted,
+        TurnEvent,
+    )
     from agentloop.extension import Extension
+    from agentloop.extensions.approvals.requests import ApprovalRequest, Approvals
     from agentloop.providers.model import (
         ChatMessage,
         Image,
@@ -33,7 +44,7 @@ with without_collecting():
         Usage,
     )
     from agentloop.runtime import Runtime
-    from agentloop.sessions.attachments import Attachment
+    from agentloop.sessions.attachments import Attachment, File
     from agentloop.sessions.derived import Quote
     from agentloop.sessions.session import Address, Session
     from agentloop.sessions.transcript import Message
@@ -42,6 +53,9 @@ with without_collecting():
 __all__ = [
     "Address",
     "AgentLoop",
+    "ApprovalRequest",
+    "ApprovalRequested",
+    "Approvals",
     "Attachment",
     "AutoCompact",
     "Button",

@@ -69,6 +69,10 @@ class TurnError(AgentLoopError):
     """The message was stored, but its turn ended without an answer."""
 
 
+class OutputError(TurnError):
+    """The model gave no valid value of the type that was asked for as `output`."""
+
+
 class DailyLimitError(TurnError):
     """One of the daily `limits` has been reached."""
 

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from agentloop.providers.model import Usage
+
+Output = TypeVar("Output", default=Any, covariant=True)
 
 
 class Outcome(StrEnum):
@@ -21,10 +26,16 @@ class Outcome(StrEnum):
     UNREADABLE = "unreadable"
     """The message held nothing but attachments that cannot be read."""
     FAILED = "failed"
+    INVALID_OUTPUT = "invalid_output"
+    INTERRUPTED = "interrupted"
+    """A restart lost the `deps` that it came with, and it was not repeated with them."""
+    PAUSED = "paused"
+    """The message is stored, for a person to answer."""
 
     @property
     def is_error(self) -> bool:
-        return self in (Outcome.TOO_LONG, Outcome.MODEL_FAILED, Outcome.SET_ASIDE, Outcome.OVER_LIMIT, Outcome.FAILED)
+        failures = (Outcome.MODEL_FAILED, Outcome.FAILED, Outcome.INVALID_OUTPUT, Outcome.INTERRUPTED)
+        return self in (*failures, Outcome.TOO_LONG, Outcome.SET_ASIDE, Outcome.OVER_LIMIT)
 
     @property
     def is_from_model(self) -> bool:
@@ -32,7 +43,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Generic[Output]):
     """The last event of every turn and command."""
 
     text: str
@@ -40,6 +51,8 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     notices: tuple[str, ...] = ()
     """What tools sent to a waiting caller along the way."""
+    output: Output = field(default=cast(Any, None), kw_only=True)
+    """The value that `ask` was told to get. None where no model answered: a command, a stop or a paused session."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +69,26 @@ class TextReset:
 class ToolStarted:
     name: str
     arguments: str
+    call_id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolFinished:
     name: str
     failed: bool
+    call_id: str = field(default="", compare=False)
+    result: str = field(default="", compare=False)
+    """As it was stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequested:
+    """The call waits until `Runtime.approvals`, or an owner, answers the request with this `id`."""
+
+    id: int
+    name: str
+    arguments: str
+    call_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +98,7 @@ class Notice:
     text: str
 
 
-TurnEvent = TextDelta | TextReset | ToolStarted | ToolFinished | Notice | Reply
+TurnEvent = TextDelta | TextReset | ToolStarted | ToolFinished | ApprovalRequested | Notice | Reply
 
 
-STOPPED = Reply("Stopped.", Outcome.STOPPED)
+STOPPED: Reply = Reply("Stopped.", Outcome.STOPPED)

@@ -1,6 +1,6 @@
 """The one way in which a feature joins the runtime."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from agentloop.bus.bus import MessageBus
@@ -37,6 +37,10 @@ class Extension:
     async def tick(self) -> None:
         """Called about four times a second, and by `Runtime.settle`. The runtime waits for it, so keep it quick."""
 
+    def carry(self) -> Mapping[str, str]:
+        """Called where a message is sent or a subagent started. Its turn, in any process, gets `ctx.carried`."""
+        return {}
+
     async def on_message(self, ctx: Context, text: str) -> str:
         """Return the text to store, or raise `MessageRefusedError`."""
         return text
@@ -48,6 +52,10 @@ class Extension:
     async def add_to_status(self, ctx: CommandContext) -> str | None:
         """Lines for the end of `/status`."""
         return None
+
+    async def wrap_turn(self, ctx: Context, proceed: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Around all the calls of a turn. A changed reply is sent, but the transcript keeps what the model wrote."""
+        return await proceed()
 
     async def wrap_model_call(
         self, ctx: Context, request: ModelRequest, proceed: Callable[[ModelRequest], Awaitable[LLMResponse]]

@@ -24,10 +24,11 @@ class ProcessMode:
     restarter: Restarter | None = None
     """Without one, `/restart` is declined."""
 
-    def worker(self, *, shares_store: bool) -> Worker:
+    def worker(self, *, shares_store: bool, program: str | None) -> Worker:
         return Worker(
             only_session=self.only_session,
             attended_session=None if self.embedded or self.unattended else self.only_session,
             shares_work=shares_store and self.only_session is None,
             keeps_requests=self.embedded,
+            program=program,
         )

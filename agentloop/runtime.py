@@ -2,12 +2,15 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
+from contextvars import copy_context
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
+from typing_extensions import TypeVar
 
 import agentloop.admin
 from agentloop import plugins
@@ -16,27 +19,42 @@ from agentloop.admin.memory import Memory
 from agentloop.background import first_own_error
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.channel import Channel
+from agentloop.bus.exchange import Exchange
 from agentloop.bus.messages import InboundMessage
+from agentloop.bus.requests import CallerValues
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config, Role, with_settings
 from agentloop.dispatch.commands import Command
 from agentloop.dispatch.router import CommandRouter
 from agentloop.dispatch.status import SessionStatus
-from agentloop.errors import AgentLoopError, DailyLimitError, ModelError, NotRunningError, PromptTooLongError, TurnError
+from agentloop.errors import (
+    AgentLoopError,
+    DailyLimitError,
+    ModelError,
+    NotRunningError,
+    OutputError,
+    PromptTooLongError,
+    TurnError,
+)
 from agentloop.events import Outcome, Reply, TurnEvent
+from agentloop.extensions.approvals.requests import Approvals
 from agentloop.extensions.chain import named
 from agentloop.mode import ProcessMode
+from agentloop.output import output_type
+from agentloop.program import ProfileCode, Program, split_profiles
 from agentloop.providers.model import Model
+from agentloop.sessions.attachments import File
 from agentloop.sessions.session import Address
 from agentloop.tools.tool import own_tools
-from agentloop.wiring import Engine, running_engine
+from agentloop.wiring import APP_CHANNEL, Engine, running_engine
 
-_APP_CHANNEL = "app"
+Output = TypeVar("Output", default=None)
 _ERRORS: dict[Outcome, type[TurnError]] = {
     Outcome.MODEL_FAILED: ModelError,
     Outcome.TOO_LONG: PromptTooLongError,
     Outcome.OVER_LIMIT: DailyLimitError,
+    Outcome.INVALID_OUTPUT: OutputError,
 }
 
 
@@ -64,18 +82,22 @@ class Runtime:
         settings = {
             key: value for key, value in {"model": model, "tools": policy, **settings}.items() if value is not None
         }
-        self._own_models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
+        models = {key: settings.pop(key) for key in list(settings) if isinstance(settings[key], Model)}
+        in_profiles: dict[str, ProfileCode] = {}
+        if isinstance(settings.get("profiles"), Mapping):
+            settings["profiles"], in_profiles = split_profiles(settings["profiles"])
         self._is_temporary = config is None and "data_dir" not in settings
         config = with_settings(config or Config(), settings, plugins.sections())
         self.config, loaded = plugins.with_extensions(config, extensions)
-        self._extensions = named(loaded)
-        self._tools = own_tools([*(tool for each in self._extensions for tool in each.tools()), *tools])
-        added = [command for each in self._extensions for command in each.commands()]
-        self._commands = list(
-            CommandRouter([*plugins.load_all("agentloop.commands"), *added, *commands]).commands.values()
+        loaded = named(loaded)
+        added = [command for each in loaded for command in each.commands()]
+        self._program = Program(
+            *(models.get("model"), models.get("helper_model"), loaded),
+            own_tools([*(tool for each in loaded for tool in each.tools()), *tools]),
+            list(CommandRouter([*plugins.load_all("agentloop.commands"), *added, *commands]).commands.values()),
+            *(deps, in_profiles),
         )
         self._router: CommandRouter | None = None
-        self._deps = deps
         self._clock = clock or Clock()
         self.hosting = ProcessMode()
         self.is_serving = False
@@ -111,9 +133,13 @@ class Runtime:
         return self.admin.memory
 
     @property
+    def approvals(self) -> Approvals:
+        return Approvals(self._engine.db, self._clock)
+
+    @property
     def commands(self) -> list[Command]:
         """Those of the built-in extensions are added when it starts."""
-        return list((self._router or CommandRouter(self._commands)).commands.values())
+        return list((self._router or CommandRouter(self._program.commands)).commands.values())
 
     async def ask(
         self,
@@ -123,13 +149,28 @@ class Runtime:
         person: str | None = None,
         role: Role = "member",
         group: bool = False,
-    ) -> Reply:
+        instructions: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        attachments: Sequence[File | Path | str] = (),
+        output: type[Output] | None = None,
+        profile: str | None = None,
+        message_id: str | None = None,
+    ) -> Reply[Output]:
         """One turn, or one command. A `session` with no colon is `app:<session>`.
 
         Cancelling the call does not stop the turn: send `/stop` for that.
         """
-        with await self.bus.request(_message(text, session, person, role, group)) as exchange:
-            return _unless_failed(await exchange.reply())
+        message = replace(
+            _message(text, session, person, role, group),
+            instructions=instructions or "",
+            metadata=metadata or {},
+            attachments=attachments,
+            profile=profile,
+            message_id=message_id,
+        )
+        with await self._request(message, deps, output) as exchange:
+            return _for_caller(await exchange.reply(), output)
 
     async def stream(
         self,
@@ -139,11 +180,26 @@ class Runtime:
         person: str | None = None,
         role: Role = "member",
         group: bool = False,
+        instructions: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        attachments: Sequence[File | Path | str] = (),
+        output: type[Output] | None = None,
+        profile: str | None = None,
+        message_id: str | None = None,
     ) -> AsyncIterator[TurnEvent]:
         """Like `ask`, event by event. The last one is the `Reply`."""
-        with await self.bus.request(_message(text, session, person, role, group)) as exchange:
+        message = replace(
+            _message(text, session, person, role, group),
+            instructions=instructions or "",
+            metadata=metadata or {},
+            attachments=attachments,
+            profile=profile,
+            message_id=message_id,
+        )
+        with await self._request(message, deps, output) as exchange:
             async for event in exchange:
-                yield _unless_failed(event) if isinstance(event, Reply) else event
+                yield _for_caller(event, output) if isinstance(event, Reply) else event
 
     async def status(self, session: str = "default") -> SessionStatus:
         return await self._engine.status.of(_address(session).key)
@@ -219,6 +275,11 @@ class Runtime:
             raise NotRunningError("The runtime is not running. Use it as `async with Runtime(...) as agent`.")
         return self._running
 
+    async def _request(self, message: InboundMessage, deps: Any, output: type[Any] | None) -> Exchange:
+        wanted = None if output is None else output_type(output)
+        values = CallerValues(copy_context(), deps, wanted.parse if wanted else None)
+        return await self._engine.intake.request(replace(message, output=wanted.schema if wanted else None), values)
+
     async def _own_tasks(self, started: asyncio.Event) -> None:
         with ExitStack() as stack:
             stack.callback(self._shutdown.set)
@@ -226,10 +287,7 @@ class Runtime:
             if self._is_temporary:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentloop-"))
                 config = config.model_copy(update={"data_dir": Path(folder)})
-            models = self._own_models.get("model"), self._own_models.get("helper_model")
-            async with running_engine(
-                config, self._clock, self.hosting, models, self._extensions, self._tools, self._commands, self._deps
-            ) as engine:
+            async with running_engine(config, self._clock, self.hosting, self._program) as engine:
                 self._running, self._router = engine, engine.router
                 started.set()
                 try:
@@ -245,7 +303,7 @@ class Runtime:
 
 
 def _address(session: str) -> Address:
-    return Address.of_key(session if ":" in session else f"{_APP_CHANNEL}:{session}")
+    return Address.of_key(session if ":" in session else f"{APP_CHANNEL}:{session}")
 
 
 def _message(text: str, session: str, person: str | None, role: Role, group: bool) -> InboundMessage:
@@ -254,7 +312,11 @@ def _message(text: str, session: str, person: str | None, role: Role, group: boo
     return InboundMessage(address.channel, sender, address.chat_id, text, role=role, group=group)
 
 
-def _unless_failed(reply: Reply) -> Reply:
+def _for_caller(reply: Reply, output: type[Output] | None) -> Reply[Output]:
     if reply.outcome.is_error:
         raise _ERRORS.get(reply.outcome, TurnError)(reply.text)
-    return reply
+    if output is None or reply.outcome in (Outcome.COMMAND, Outcome.STOPPED, Outcome.PAUSED):
+        return reply
+    if not reply.outcome.is_from_model:
+        raise OutputError(reply.text or "The message held nothing that could be read.")
+    return replace(reply, output=output_type(output).parse(reply.text))

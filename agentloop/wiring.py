@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
+from loguru import logger
 
 from agentloop import admin
 from agentloop.background import Background
@@ -17,15 +18,18 @@ from agentloop.bus.delivery import Delivery, Outlet
 from agentloop.bus.expiry import Expiry
 from agentloop.bus.intake import SUSPENDED, Intake
 from agentloop.bus.replies import Replies
+from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config
+from agentloop.config.schema import ProfileSettings
 from agentloop.dispatch.agent_loop import AgentLoop
 from agentloop.dispatch.clock_watch import ClockWatch
 from agentloop.dispatch.command_runner import CommandRunner
-from agentloop.dispatch.commands import Command, SessionControls
+from agentloop.dispatch.commands import SessionControls
+from agentloop.dispatch.eligibility import Eligibility
 from agentloop.dispatch.recovery import registered_worker
 from agentloop.dispatch.router import CommandRouter
 from agentloop.dispatch.slots import FairLimiter
@@ -37,56 +41,58 @@ from agentloop.extensions.approvals.gate import ApprovalGate
 from agentloop.extensions.chain import ExtensionChain
 from agentloop.extensions.command_members import command_members
 from agentloop.extensions.experience.extension import ExperienceExtension
+from agentloop.extensions.handoff import HandoffExtension
 from agentloop.extensions.listeners import EventListener
 from agentloop.extensions.memory.extension import MemoryExtension
 from agentloop.extensions.memory.service import MemoryService
 from agentloop.extensions.schedules.extension import ScheduleExtension
 from agentloop.extensions.subagents.extension import SubagentExtension
+from agentloop.extensions.takeover.extension import TakeoverExtension
 from agentloop.metrics import Metrics
 from agentloop.mode import ProcessMode
 from agentloop.platform import members
 from agentloop.platform.channel import PlatformChannel
 from agentloop.platform.outlet import PlatformOutlet
 from agentloop.platform.reception import Reception
-from agentloop.providers.model import Model
+from agentloop.program import ProfileCode, Program
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions.erasures import resume_rewrites
+from agentloop.storage import workers
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
 from agentloop.store import open_store
 from agentloop.tools.built_in import build_registry
-from agentloop.tools.tool import Tool, own_tools
+from agentloop.tools.mcp import McpServer
+from agentloop.tools.policy import Policy
+from agentloop.tools.secrets import Secrets
+from agentloop.tools.tool import own_tools
 from agentloop.turn.journal import Journal
+from agentloop.turn.profiles import Profile, Profiles
 from agentloop.turn.prompts import Prompts
 from agentloop.turn.runner import TurnRunner
 
 if TYPE_CHECKING:
     from agentloop.cluster.worker import ClusterWorker
 
+APP_CHANNEL = "app"
 _LAST_DELIVERY_SECONDS = 2
 _LAST_EVENTS_SECONDS = 5
 
 
 @asynccontextmanager
-async def running_engine(
-    config: Config,
-    clock: Clock,
-    mode: ProcessMode,
-    own_models: tuple[Model | None, Model | None],
-    extensions: Sequence[Extension],
-    tools: Sequence[Tool],
-    commands: Sequence[Command],
-    deps: Any,
-) -> AsyncIterator["Engine"]:
+async def running_engine(config: Config, clock: Clock, mode: ProcessMode, program: Program) -> AsyncIterator["Engine"]:
     """Leaving it cancels what is running. Those turns stay in the inbox, and resume at the next start."""
-    metrics, worker = Metrics(), mode.worker(shares_store=config.database_url is not None)
+    metrics, worker = (
+        Metrics(),
+        mode.worker(shares_store=config.database_url is not None, program=program.fingerprint(config)),
+    )
     async with (
-        aclosing(ModelPool(config, clock, *own_models, metrics)) as models,
+        aclosing(ModelPool(config, clock, program.model, program.helper_model, metrics)) as models,
         open_store(config.data_dir, config.database_url) as db,
         registered_worker(db, worker),
         anyio.create_task_group() as tasks,
     ):
-        engine = Engine(config, clock, mode, db, worker, models, metrics, tasks, extensions, tools, commands, deps)
+        engine = Engine(config, clock, mode, db, worker, models, metrics, tasks, program)
         try:
             await engine.start(tasks)
             yield engine
@@ -105,10 +111,7 @@ class Engine:
         models: ModelPool,
         metrics: Metrics,
         tasks: TaskGroup,
-        extensions: Sequence[Extension],
-        tools: Sequence[Tool],
-        commands: Sequence[Command],
-        deps: Any,
+        program: Program,
     ) -> None:
         self.config, self.clock, self.db, self.worker, self.models = config, clock, db, worker, models
         self.work, self.sending, self.housekeeping = Background(tasks), Background(tasks), Background(tasks)
@@ -120,32 +123,35 @@ class Engine:
             db, worker, consolidator, config, clock, self.housekeeping, when_idle=not mode.unattended
         )
 
-        built_in = self._built_in(mode)
-        self._extensions, chain = [*extensions, *built_in], ExtensionChain(extensions, built_in, clock)
-        self.screen = Screen(chain.guards, delivery, clock, deps)
+        extensions, built_in = program.extensions, self._built_in(mode)
+        self._extensions = [*extensions, *built_in]
+        self._chain: ExtensionChain = ExtensionChain(extensions, built_in, clock)
+        chain, requests = self._chain, Requests(db, program.deps)
+        self.screen = Screen(chain.guards, delivery, clock, program.deps)
         self._listeners = [
-            EventListener(each, db, worker, clock, self.screen, self.housekeeping) for each in extensions
+            EventListener(each, db, worker, clock, self.screen, requests, self.housekeeping) for each in extensions
         ]
-        offered = [*own_tools(tool for each in built_in for tool in each.tools()), *tools]
         self._with_files: set[str] = set()
-        self.tools = build_registry(config, db, offered, self._with_files, embedded=mode.embedded)
-        self.router = CommandRouter([*(command for each in built_in for command in each.commands()), *commands])
-        self.prompts = Prompts(config, self.tools, chain.additions, deps)
+        self._profiles = profiles = self._build_profiles(program, built_in, mode)
+        self.tools = profiles.default.tools
+        commands = [*(command for each in built_in for command in each.commands()), *program.commands]
+        self.router = CommandRouter(commands, config.member_commands)
+        self.prompts = Prompts(profiles, chain.additions, program.deps)
         self.status = StatusReporter(db, clock, config, models, self.prompts)
 
         self._replies = replies = self._build_replies()
         turns = TurnRunner(
             config=config,
-            tools=self.tools,
             prompts=self.prompts,
             consolidator=consolidator,
             auto_compact=self._auto,
             screen=self.screen,
+            turn_wrappers=chain.turn_wrappers,
             model_wrappers=chain.model_wrappers,
             tool_wrappers=chain.tool_wrappers,
             max_steps=lambda session: (config.subagents if session.parent else config.agent).max_steps,
             metrics=metrics,
-            deps=deps,
+            requests=requests,
         )
         controls = SessionControls(
             db=db,
@@ -155,56 +161,77 @@ class Engine:
             models=models,
             status=self.status,
             status_lines=chain.status_lines,
-            commands=self.router.commands,
+            commands=self.router.usable_by,
             members=command_members(self.memory),
             mode=mode,
-            deps=deps,
+            requests=requests,
         )
         ticks = [ClockWatch(db, clock).tick, delivery.tick, replies.callers.tick, Expiry(db, clock).tick]
-        ticks += [self._auto.tick, chain.tick, *(each.tick for each in self._listeners if each.kinds)]
+        ticks += [requests.tick, self._auto.tick, chain.tick, *(each.tick for each in self._listeners if each.kinds)]
         self.loop: AgentLoop = AgentLoop(
             *(db, worker, clock, replies, self.work),
+            requests=requests,
+            eligibility=Eligibility(requests, profiles),
             turns=turns,
-            journal_for=lambda claim: Journal(
-                claim, models.for_session(claim.window.session.model), db, replies, config, clock
-            ),
+            journal_for=lambda claim: Journal(claim, profiles, db, replies, config, clock),
             commands=CommandRunner(self.router, controls, replies),
             chat_slots=FairLimiter(config.agent.max_concurrent_turns),
             child_slots=FairLimiter(config.subagents.max_concurrent),
             ticks=ticks,
         )
-        self._intake = Intake(
-            *(db, worker, config, clock, self.screen, replies),
+        self.intake = Intake(
+            *(db, worker, config, clock, self.screen, replies, requests),
+            carry=chain.carry,
             kind_of=self.router.kind_of,
             on_stored=self.loop.take,
             rejoin=self.loop.check_workers,
             obey_unstored=self.loop.stop_without_writing,
         )
-        self.bus = MessageBus(self._intake, replies, db, clock, metrics)
+        self.bus = MessageBus(self.intake, replies, db, clock, metrics)
         self._cluster: ClusterWorker | None = None
 
     def _built_in(self, mode: ProcessMode) -> list[Extension]:
         config, db, worker, clock = self.config, self.db, self.worker, self.clock
         every = [
-            SubagentExtension(db, worker, clock, start=lambda entry: self.loop.take(entry)),
+            SubagentExtension(db, worker, clock, lambda entry: self.loop.take(entry), lambda: self._chain.carry()),
             ScheduleExtension(
                 db, worker, config.limits, clock, lambda: not (mode.unattended or self.loop.is_winding_down)
             ),
             MemoryExtension(self.memory, self.housekeeping),
             ExperienceExtension(db, config, clock),
+            TakeoverExtension(db, clock, lambda: self._delivery.reachable(config.channels)),
+            *([HandoffExtension(db, config)] if config.profiles else []),
             ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock), db, clock),
         ]
         return [each for each in every if each.name not in config.disabled_extensions]
+
+    def _build_profiles(self, program: Program, built_in: Sequence[Extension], mode: ProcessMode) -> Profiles:
+        top = self.config
+        shared = [*own_tools(tool for each in built_in for tool in each.tools()), *program.tools]
+        servers, secrets = [McpServer(name, settings) for name, settings in top.mcp_servers.items()], Secrets(top)
+
+        def profile(name: str | None, settings: ProfileSettings, code: ProfileCode) -> Profile:
+            own = {"system_prompt": settings.system_prompt, "workspace": settings.workspace}
+            config = top.model_copy(update={key: value for key, value in own.items() if value is not None})
+            policy = Policy(top, name, embedded=mode.embedded)
+            tools = build_registry(config, self.db, [*shared, *code.tools], policy, servers, secrets, self._with_files)
+            model = code.model or (settings.model and settings.model.beside(top.model))
+            return Profile(name, config, tools, self.models.for_profile(model))
+
+        named = {
+            name: profile(name, it, program.profiles.get(name, ProfileCode())) for name, it in top.profiles.items()
+        }
+        return Profiles(profile(None, ProfileSettings(), ProfileCode()), named, self.models)
 
     @cached_property
     def admin(self) -> "admin.Admin":
         config, db, clock = self.config, self.db, self.clock
         return admin.Admin(
-            sessions=admin.Archive(db, config.data_dir, clock, self.screen),
+            sessions=admin.Archive(db, config.data_dir, clock, self.screen, APP_CHANNEL),
             directory=admin.Directory(db, clock),
             transcripts=admin.Transcripts(db, config.compaction.carry_digest),
             details=admin.SessionReports(db, self.status),
-            next_prompt=admin.PromptPreviews(db, clock, self.models, self.tools, self.prompts),
+            next_prompt=admin.PromptPreviews(db, clock, self.tools, self.prompts),
             usage=admin.UsageReports(db, clock),
             memory=admin.Memory(self.memory),
             facts=admin.Facts(db, config.project, clock, self.screen),
@@ -228,7 +255,8 @@ class Engine:
     async def start(self, tasks: TaskGroup) -> None:
         for server in self.tools.servers:
             tasks.start_soon(server.run)
-        tasks.start_soon(self.tools.warn_of_unmatched_rules)
+        for profile in (self._profiles.default, *self._profiles.named.values()):
+            tasks.start_soon(profile.tools.warn_of_unmatched_rules)
         await resume_rewrites(self.db)
         self._delivery.platforms |= await self.db.read(members.guarded_channels)
         self._with_files |= self._delivery.platforms
@@ -239,6 +267,11 @@ class Engine:
         for extension in overriding(self._extensions, "run"):
             Background(tasks).start(f"The extension {extension.name}", extension.run)
         await self.loop.tick()
+        if await self.db.read(workers.has_other_program, self.worker):
+            logger.warning(
+                "A program with other instructions or tools shares this store, and either may take up the other's "
+                "turns. Give each a profile, or a store of its own"
+            )
         if self.worker.shares_work and self.config.database_url:
             from agentloop.cluster.worker import ClusterWorker
 
@@ -254,7 +287,7 @@ class Engine:
         summaries = {name: command.summary for name, command in self.router.commands.items()}
         if isinstance(channel, PlatformChannel):
             channel.reception = Reception(
-                channel.name, self.db, self.worker, self.clock, self._intake, self._delivery, summaries
+                channel.name, self.db, self.worker, self.clock, self.intake, self._delivery, summaries
             )
             outlet = PlatformOutlet(channel, self.db, self.clock)
             (self._with_files.add if outlet.carries_files else self._with_files.discard)(channel.name)
@@ -265,7 +298,7 @@ class Engine:
 
     async def drain(self, seconds: float) -> None:
         """Refuse new messages, and give the stored ones so long to be answered."""
-        self._intake.accepting, self._auto.paused = False, True
+        self.intake.accepting, self._auto.paused = False, True
         if self._cluster:
             self._cluster.stop_taking()
         with anyio.move_on_after(seconds):
@@ -287,5 +320,5 @@ class Engine:
                 await self.memory.intake.note_some()
 
     def _close(self) -> None:
-        self._intake.is_open = self._intake.accepting = False
+        self.intake.is_open = self.intake.accepting = False
         self._replies.callers.abandon_all(NotRunningError(SUSPENDED))

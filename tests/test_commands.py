@@ -180,7 +180,8 @@ async def test_a_programs_own_commands_are_listed_run_and_contained(start):
     listed = (await agent.ask("/help")).text
     assert [line.split()[0].strip("/:") for line in listed.splitlines()] == [
         *("approve", "compact", "context", "deny", "experience", "forget", "greet", "help", "memory", "model", "new"),
-        *("remember", "restart", "retry", "schedule", "status", "stop", "take", "tasks", "undo", "usage"),
+        *("pause", "paused", "remember", "restart", "resume", "retry", "say", "schedule", "status", "stop", "take"),
+        *("tasks", "undo", "usage"),
     ]
     assert (await agent.ask("/greet bo")).text == "Hello B, from app:default"
     assert "failed with IndexError" in (await agent.ask("/greet")).text

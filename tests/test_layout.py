@@ -18,7 +18,7 @@ from agentloop import admin, errors, platform, testing
 from tests.support import ROOT
 
 PACKAGES = {"agentloop": ".", "agentloop_channels": "channels", "agentloop_commands": "commands"}
-BUILT_BY_THE_RUNTIME = {"MessageBus", "CommandContext", "Context", "Exchange", "Reception", *admin.__all__}
+BUILT_BY_THE_RUNTIME = {"MessageBus", "CommandContext", "Context", "Exchange", "Reception", "Approvals", *admin.__all__}
 """Their constructors are not public."""
 ONLY_PUBLIC_METHODS = {"AgentLoop": (), "AutoCompact": (), "Consolidator": ("compact",)}
 """Parts of the runtime whose other methods only the runtime calls."""

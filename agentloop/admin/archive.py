@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentloop.bus import edits, inbox
-from agentloop.bus.admission import check_access
+from agentloop.bus.admission import MAX_MESSAGE_BYTES, check_access
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.compaction import coverage
@@ -16,6 +16,8 @@ from agentloop.dispatch.recovery import registered_worker, release_dead_workers
 from agentloop.errors import SessionError
 from agentloop.extensions.memory import captures
 from agentloop.extensions.subagents import subagents
+from agentloop.extensions.takeover import takeover
+from agentloop.extensions.takeover.takeover import PausedSession
 from agentloop.metrics import Metrics
 from agentloop.providers.pool import ModelPool
 from agentloop.sessions import erasures, summaries, transcript, usage
@@ -28,7 +30,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.storage.files import history_file
 from agentloop.storage.workers import Worker
 from agentloop.store import open_store
-from agentloop.text import clean, clean_id
+from agentloop.text import byte_length, clean, clean_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,11 @@ def is_in_use(tx: Tx, session: Session) -> bool:
 
 
 class Archive:
-    def __init__(self, db: Database, data_dir: Path, clock: Clock, screen: Screen | None = None) -> None:
+    def __init__(
+        self, db: Database, data_dir: Path, clock: Clock, screen: Screen | None = None, channel: str = ""
+    ) -> None:
+        """A name with no colon is that of a session on `channel`."""
+        self._channel = channel
         self._screen = screen
         self._db = db
         self._data_dir = data_dir
@@ -66,7 +72,7 @@ class Archive:
 
     async def read(self, key: str) -> StoredSession:
         def load(tx: Tx) -> StoredSession:
-            session = sessions.require(tx, clean_id(key))
+            session = sessions.require(tx, self._key(key))
             messages, covering = transcript.whole(tx, session.id), summaries.covering(tx, session.id)
             return StoredSession(session, messages, covering, summaries.digest(tx, session))
 
@@ -77,7 +83,7 @@ class Archive:
 
         It is not due for compaction until it has had a turn.
         """
-        address, now = Address.of_key(clean_id(key)), self._clock.now()
+        address, now = Address.of_key(self._key(key)), self._clock.now()
         dated = transcript.dated(messages, now)
         latest = next((each.timestamp for each in reversed(dated) if each.timestamp is not None), now)
 
@@ -97,32 +103,54 @@ class Archive:
         """With all that was derived from it, and its tasks and schedules. The record of its cost stays."""
         now = self._clock.now()
         await release_dead_workers(self._db)
-        await self._db.write(lambda tx: edits.delete_session(tx, sessions.require(tx, clean_id(key)), now))
-        history_file(self._data_dir, clean_id(key)).unlink(missing_ok=True)
+        await self._db.write(lambda tx: edits.delete_session(tx, sessions.require(tx, self._key(key)), now))
+        history_file(self._data_dir, self._key(key)).unlink(missing_ok=True)
 
     async def delete_message(self, key: str, message_id: int) -> int:
         """With all that was derived from it. Returns how many messages went: a call and its result go together."""
-        return await self._db.write(edits.delete_message, clean_id(key), message_id, self._clock.now())
+        return await self._db.write(edits.delete_message, self._key(key), message_id, self._clock.now())
 
     async def edit_message(self, key: str, message_id: int, text: str) -> None:
         def edit(tx: Tx) -> None:
-            session = sessions.require(tx, clean_id(key))
+            session = sessions.require(tx, self._key(key))
             edits.edit_message(tx, session, edits.required(tx, session, message_id), clean(text), now)
 
         if not text.strip():
             raise SessionError("The text is empty. Delete the message instead.")
         if self._screen and self._screen.guards:
-            session = await self._db.read(sessions.require, clean_id(key))
+            session = await self._db.read(sessions.require, self._key(key))
             person = (await self._db.read(edits.required, session, message_id)).person
             text = await self._screen.correction(self._db, session.key, person, text)
         now = self._clock.now()
         await self._db.write(edit)
 
+    async def pause(self, key: str) -> None:
+        """What arrives is stored, and no model is called. A turn that is running ends before its next model call."""
+        address, now = Address.of_key(self._key(key)), self._clock.now()
+        await self._db.write(
+            lambda tx: sessions.pause(tx, sessions.find(tx, address.key) or sessions.create(tx, address, now))
+        )
+
+    async def resume(self, key: str) -> None:
+        """The agent answers the next message, and knows all that was said meanwhile."""
+        await self._db.write(lambda tx: sessions.resume(tx, sessions.require(tx, self._key(key))))
+
+    async def say(self, key: str, text: str, *, name: str | None = None) -> None:
+        """Speak as a member of staff, through the session's own channel."""
+        if not text.strip() or byte_length(text) > MAX_MESSAGE_BYTES:
+            raise SessionError("The text must not be empty, or larger than 1 MB.")
+        if self._screen and self._screen.guards:
+            text = await self._screen.correction(self._db, self._key(key), None, text)
+        await self._db.write(takeover.say, self._key(key), clean(text), name and clean(name), self._clock.now())
+
+    async def paused(self) -> list[PausedSession]:
+        return await self._db.read(takeover.paused)
+
     async def has_unfinished_work(self, key: str) -> bool:
-        return await self._db.read(lambda tx: bool(subagents.unfinished(tx, key)))
+        return await self._db.read(lambda tx: bool(subagents.unfinished(tx, self._key(key))))
 
     async def reset_model(self, key: str) -> None:
-        await self._db.write(sessions.choose_model, clean_id(key), None)
+        await self._db.write(sessions.choose_model, self._key(key), None)
 
     async def usage(self, by: Grouping, since: float = 0) -> list[tuple[str | int | None, Totals]]:
         return await self._db.read(usage.grouped, by, since)
@@ -142,6 +170,9 @@ class Archive:
                 erasures.owing_rewrite(tx),
             )
         )
+
+    def _key(self, name: str) -> str:
+        return clean_id(name if ":" in name or not self._channel else f"{self._channel}:{name}")
 
 
 @asynccontextmanager

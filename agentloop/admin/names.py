@@ -28,6 +28,7 @@ from agentloop.extensions.memory.hits import Hit
 from agentloop.extensions.schedules.schedules import Schedule
 from agentloop.extensions.schedules.timing import Timing
 from agentloop.extensions.subagents.subagents import SubagentTask
+from agentloop.extensions.takeover.takeover import PausedSession
 from agentloop.platform.members import Member
 from agentloop.platform.pairing import PairingRequest
 from agentloop.providers.model import MessageRole
@@ -65,6 +66,7 @@ __all__ = [
     "Page",
     "Pairing",
     "PairingRequest",
+    "PausedSession",
     "People",
     "PersonUsage",
     "PromptMessage",

@@ -12,13 +12,12 @@ from agentloop.context.digest import carried_digest, digest_limit, digest_text
 from agentloop.context.fidelity import at_level
 from agentloop.context.prompt import CONTEXT_END, CONTEXT_START, PromptBuilder
 from agentloop.providers.model import ChatMessage, MessageRole, ToolCall, ToolSpec
-from agentloop.providers.pool import ModelPool
 from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window, load_window
 from agentloop.storage.database import Database
 from agentloop.text import clean, clean_id, estimate_tokens
 from agentloop.tools.registry import ToolRegistry
-from agentloop.turn.journal import as_message
+from agentloop.turn.claims import as_message
 from agentloop.turn.prompts import Prompts
 
 _SOMEONE = "someone"
@@ -59,10 +58,9 @@ class NextPrompt:
 
 
 class PromptPreviews:
-    def __init__(self, db: Database, clock: Clock, models: ModelPool, tools: ToolRegistry, prompts: Prompts) -> None:
+    def __init__(self, db: Database, clock: Clock, tools: ToolRegistry, prompts: Prompts) -> None:
         self._db = db
         self._clock = clock
-        self._models = models
         self._tools = tools
         self._prompts = prompts
 
@@ -72,13 +70,11 @@ class PromptPreviews:
         key = clean_id(key)
         window, waiting = await self._db.read(lambda tx: (load_window(tx, key), inbox.waiting(tx, key)))
         session, now = window.session, self._clock.now()
-        model = self._models.for_session(session.model)
         entry = _entry(session, clean(text), role or ("owner" if session.is_owners else "member"), now)
         # The turn's own block rides on the newest user message, so there must be one even while nothing is typed.
         asking = as_message(replace(entry, content=entry.content if entry.content.strip() else "…"), turn=0)
         window = replace(window, messages=[*window.messages, asking])
-        additions = await self._prompts.additions(window, entry, model.prompt_budget)
-        prompts = replace(self._prompts.builder(entry.role, session), additions=additions)
+        prompts, model = await self._prompts.builder(window, entry), self._prompts.model_of(session, entry)
         request = prompts.build(window, model, now)
         tokens, shares = breakdown(prompts, window, model, now)
         system, *history = request.messages

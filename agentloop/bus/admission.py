@@ -1,11 +1,13 @@
 """Whether a message is taken, and the one commit that takes it."""
 
+import json
 from dataclasses import replace
 from typing import get_args
 
 from agentloop.bus import inbox, receipts
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt
+from agentloop.bus.options import TurnOptions
 from agentloop.config import Config, Role
 from agentloop.config.schema import InboxSettings
 from agentloop.errors import (
@@ -17,18 +19,18 @@ from agentloop.errors import (
 )
 from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import CHILD_CHANNEL, Address, Session
 from agentloop.storage.database import Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import byte_length, clean, clean_id
 
 MAX_MESSAGE_BYTES = 1_000_000
-_LONGEST_NAME = 200
 
 
 def cleaned(message: InboundMessage) -> InboundMessage:
     """The message as it will be stored. Raises MessageRefusedError for one that never can be."""
-    for text in (message.content, *(earlier.content for earlier in message.history or ())):
+    for text in (message.content, message.instructions, *(earlier.content for earlier in message.history or ())):
         if (size := byte_length(text)) > MAX_MESSAGE_BYTES:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
     if not (message.content.strip() or message.attachments) and message.channel != SYSTEM_CHANNEL:
@@ -46,8 +48,21 @@ def cleaned(message: InboundMessage) -> InboundMessage:
         thread_id=None if message.thread_id is None else clean_id(str(message.thread_id)),
         sender_name=clean(message.sender_name) if message.sender_name else None,
         content=clean(message.content),
-        attachments=[replace(each, name=clean(each.name)[:_LONGEST_NAME]) for each in message.attachments],
+        instructions=clean(message.instructions).strip(),
     )
+
+
+def options_of(message: InboundMessage, config: Config) -> TurnOptions:
+    if message.profile is not None and message.profile not in config.profiles:
+        known = ", ".join(config.profiles) or "none"
+        raise MessageRefusedError(f"There is no profile {message.profile!r}. This program has: {known}.")
+    try:
+        stored = json.dumps(dict(message.metadata), allow_nan=False) if message.metadata else "{}"
+    except (TypeError, ValueError, RecursionError) as error:
+        raise MessageRefusedError(f"`metadata` must be a mapping that JSON can hold: {error}.") from None
+    if len(stored) > MAX_MESSAGE_BYTES:
+        raise MessageTooLargeError(f"`metadata` is too large: {len(stored):,} bytes, and the limit is 1 MB.")
+    return TurnOptions(message.instructions, json.loads(stored), message.output, message.profile)
 
 
 def address_of(message: InboundMessage) -> Address:
@@ -59,9 +74,12 @@ def address_of(message: InboundMessage) -> Address:
         raise MessageRefusedError(f"A system message's chat id names its session. {error}") from None
 
 
-def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float, worker: Worker) -> Entry:
+def entry_for(
+    message: InboundMessage, kind: Kind, options: TurnOptions, *, awaited: bool, now: float, worker: Worker
+) -> Entry:
     automatic, session = message.channel == SYSTEM_CHANNEL, address_of(message).key
     holder = worker.first_holder(session, is_priority=kind == "priority", awaited=awaited)
+    holder = worker.id if options.own_deps else holder
     return Entry(
         session=session,
         kind=kind,
@@ -75,7 +93,8 @@ def entry_for(message: InboundMessage, kind: Kind, *, awaited: bool, now: float,
         received_at=now,
         worker=holder,
         caller=worker.id if awaited and holder is None else None,
-        attachments=tuple(message.attachments),
+        attachments=tuple(each for each in message.attachments if isinstance(each, Attachment)),
+        options=options,
         batch=message.album,
     )
 
@@ -91,6 +110,10 @@ def _check(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tup
         return session, Receipt(first, session.address if session else address_of(message), duplicate=True)
     if session and (message.history is not None or session.is_temporary):
         raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
+    if entry.kind == "message" and session and session.profile not in (None, *config.profiles) and not message.profile:
+        raise MessageRefusedError(
+            f"This chat uses the profile {session.profile}, which this program lacks. `/profile default` leaves it."
+        )
     if entry.kind != "priority":
         _check_room(tx, entry.session, config.inbox)
         if entry.role != "owner" and not entry.automatic:
@@ -118,6 +141,8 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
         sessions.adopt(tx, session, None if message.group else entry.person)
     if not (entry.automatic or message.group or session.is_group or session.is_temporary):
         sessions.note_role(tx, session, is_owner=entry.role == "owner")
+    if entry.kind != "priority" and (route := config.route_for(session.key)) != session.route:
+        sessions.set_route(tx, session, route)
     entry = inbox.add(tx, entry)
     if entry.receipt:
         receipts.add(tx, entry)

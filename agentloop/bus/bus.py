@@ -6,7 +6,7 @@ from agentloop.bus.intake import Intake
 from agentloop.bus.messages import InboundMessage, OutboundMessage, Receipt
 from agentloop.bus.replies import Replies
 from agentloop.clock import Clock
-from agentloop.events import Reply
+from agentloop.config import Role
 from agentloop.metrics import Metrics
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
@@ -29,6 +29,10 @@ class MessageBus:
         """False while shutting down, when only priority commands are taken."""
         return self._intake.accepting
 
+    def profiles(self, role: Role) -> list[str]:
+        """The profiles that a sender may choose. A channel that lets senders choose must keep to these."""
+        return self._intake.config.profiles_for(role)
+
     async def publish_inbound(self, message: InboundMessage) -> Receipt:
         """Store a message, to be answered through the outbox. If this raises, the message was not taken."""
         receipt, _ = await self._intake.admit(message, awaited=False)
@@ -40,12 +44,7 @@ class MessageBus:
         A repeat of its `message_id` gets the first one's reply. Without one, the reply goes to the outbox if the
         caller leaves.
         """
-        receipt, taken = await self._intake.admit(message, awaited=True)
-        if not isinstance(taken, Reply):
-            return await self._replies.callers.add(receipt, taken)
-        exchange = Exchange(receipt, lambda _: None)
-        exchange.put(taken)
-        return exchange
+        return await self._intake.request(message)
 
     async def publish_outbound(self, message: OutboundMessage) -> None:
         await self._replies.delivery.post(message)

@@ -1,7 +1,7 @@
 """Empties the outbox into channels: in order within a chat, and chats side by side."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -96,6 +96,10 @@ class Delivery:
             yield
         finally:
             del self.outlets[outlet.name]
+
+    def reachable(self, configured: Collection[str]) -> list[str]:
+        """A turn that resumes at the start runs before its channel is attached, so the configuration counts too."""
+        return list({*self.pushing, *self.platforms.intersection(configured)})
 
     def shows_drafts(self, channel: str) -> bool:
         return channel in self.outlets and self.outlets[channel].is_platform

@@ -4,9 +4,11 @@ Only a session's oldest entry may run, and only in the worker that holds it. Tha
 in one process at a time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from agentloop.bus.options import NO_OPTIONS, TurnOptions
 from agentloop.config import Role
 from agentloop.errors import SessionError
 from agentloop.sessions import attachments
@@ -40,6 +42,9 @@ class Entry:
     attachments: tuple[Attachment, ...] = ()
     batch: str | None = None
     """Messages that share this arrive one by one, and get one turn."""
+    options: TurnOptions = NO_OPTIONS
+    request: str | None = None
+    """Under this, its caller's process keeps what cannot be stored."""
     running: bool = False
     turn: int | None = None
     stopped_by: int | None = None
@@ -79,8 +84,8 @@ class StopRequested:
 def add(tx: Tx, entry: Entry) -> Entry:
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
-           worker, origin_id, schedule_id, stopped_by, attachments, album, caller)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+           worker, origin_id, schedule_id, stopped_by, attachments, album, caller, options, request)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         entry.session,
         entry.kind,
         entry.person,
@@ -98,7 +103,12 @@ def add(tx: Tx, entry: Entry) -> Entry:
         attachments.to_json(entry.attachments),
         entry.batch,
         entry.caller,
+        entry.options.to_json(),
+        entry.request,
     )
+    for position, file in enumerate(entry.attachments):
+        if file.data is not None:
+            tx.execute("INSERT INTO inbox_files VALUES (?, ?, ?)", row["id"], position, file.data)
     if entry.worker is None:
         tx.fire(Unheld(entry.session, entry.person))
     return _entry(row)
@@ -157,6 +167,11 @@ def head(tx: Tx, session: str, after: int = 0) -> Entry | None:
     return _entry(row) if row else None
 
 
+def behind(tx: Tx, entry: Entry) -> Iterator[Entry]:
+    while following := head(tx, entry.session, entry.id):
+        yield (entry := following)
+
+
 def next_turn(tx: Tx, session: str) -> Entry | None:
     """The message whose turn is running, or will run next."""
     row = tx.row("SELECT * FROM inbox WHERE session = ? AND kind = 'message' ORDER BY id LIMIT 1", session)
@@ -201,9 +216,30 @@ def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None
 
 def make_turn(tx: Tx, entry: Entry) -> Entry:
     """Let a command's entry resume a turn that is in the transcript."""
+    set_options(tx, entry, entry.options)
     sql = "UPDATE inbox SET kind = 'message', running = 0, turn = ?, person = ?, role = ? WHERE id = ? RETURNING *"
     (row,) = tx.rows(sql, entry.turn, entry.person, entry.role, entry.id)
     return _entry(row)
+
+
+def set_options(tx: Tx, entry: Entry, options: TurnOptions) -> None:
+    tx.execute("UPDATE inbox SET options = ? WHERE id = ?", options.to_json(), entry.id)
+
+
+def move_files(tx: Tx, entry: Entry, message_id: int) -> tuple[Attachment, ...]:
+    """The bytes that came with an entry become its message's."""
+    moved = list(entry.attachments)
+    sql = "INSERT INTO files (message_id, data) SELECT ?, data FROM inbox_files WHERE entry_id = ? AND position = ?"
+    for position, each in enumerate(moved):
+        moved[position] = replace(each, file_id=tx.value(f"{sql} RETURNING id", message_id, entry.id, position) or 0)
+    tx.execute("DELETE FROM inbox_files WHERE entry_id = ?", entry.id)
+    attachments.describe(tx, message_id, moved)
+    return tuple(moved)
+
+
+def let_go(tx: Tx, entry: Entry) -> None:
+    tx.execute("UPDATE inbox SET worker = NULL WHERE id = ?", entry.id)
+    tx.fire(Unheld(entry.session, entry.person))
 
 
 def revise(tx: Tx, session: str, receipt: str, person: str, text: str | None) -> None:
@@ -227,30 +263,32 @@ def still_held(tx: Tx, entry: Entry) -> Entry:
     raise SessionError(f"This process no longer holds {entry.session}.")
 
 
-def take_joiners(tx: Tx, running: Entry) -> list[Entry]:
-    """Remove and return the messages that join a turn: its sender's own, with nothing else waiting before them.
+def joiners(tx: Tx, running: Entry) -> list[Entry]:
+    """The messages that join a turn: its sender's own, with nothing else waiting before them.
 
     What was sent after a stop is a new request, and stays.
     """
     stopped_by = still_held(tx, running).stopped_by
-    joiners = []
-    while not running.automatic and not running.awaited and (entry := head(tx, running.session, running.id)):
+    found = []
+    for entry in () if running.automatic or running.awaited else behind(tx, running):
         own = (entry.kind, entry.person, entry.role) == ("message", running.person, running.role)
         if not own or entry.automatic or entry.awaited or entry.worker not in (None, running.worker):
             break
         # A batch that has not begun may not be whole yet, so it waits for a turn of its own.
         if (stopped_by and entry.id > stopped_by) or entry.batch not in (None, running.batch):
             break
-        remove(tx, entry)
-        joiners.append(entry)
-    return joiners
+        if entry.options != running.options:
+            break
+        found.append(entry)
+    return found
 
 
-def take_batch(tx: Tx, running: Entry) -> list[Entry]:
-    """Remove and return the rest of the batch that began a turn."""
-    sql = "DELETE FROM inbox WHERE session = ? AND person = ? AND album = ? AND id > ? AND kind = 'message' RETURNING *"
+def rest_of_batch(tx: Tx, running: Entry) -> list[Entry]:
+    sql = (
+        "SELECT * FROM inbox WHERE session = ? AND person = ? AND album = ? AND id > ? AND kind = 'message' ORDER BY id"
+    )
     rows = tx.rows(sql, running.session, running.person, running.batch, running.id) if running.batch else []
-    return sorted(map(_entry, rows), key=lambda entry: entry.id)
+    return [_entry(row) for row in rows]
 
 
 def demote(tx: Tx, entry: Entry, *, shut_out: bool) -> None:
@@ -283,13 +321,18 @@ class Runnable:
     stop_requested: bool
     crashes: int
     is_held: bool
+    is_plain: bool = True
+    """It has no options and no profile, so any program can run it."""
+    has_own_deps: bool = False
 
 
 def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
     """The oldest entry of each session, where it is this worker's or nobody's. Likely culprits of a crash are first."""
     scope, values = worker.scope("session")
     rows = tx.rows(
-        f"""SELECT id, session, person, stopped_by, crashes, worker FROM inbox
+        f"""SELECT id, session, person, stopped_by, crashes, worker, options LIKE '%"own_deps": true%' AS own_deps,
+            options IS NULL AND (SELECT COALESCE(profile, route) FROM sessions WHERE key = session) IS NULL AS is_plain
+            FROM inbox
             WHERE id IN (SELECT MIN(id) FROM inbox WHERE kind <> 'priority' GROUP BY session)
             AND (worker = ? OR (worker IS NULL AND {scope}))
             ORDER BY strikes DESC, COALESCE(started_at, 0) DESC, id""",
@@ -297,7 +340,10 @@ def runnable(tx: Tx, worker: Worker) -> list[Runnable]:
         *values,
     )
     return [
-        Runnable(row["id"], row["session"], row["person"], bool(row["stopped_by"]), row["crashes"], bool(row["worker"]))
+        Runnable(
+            *(row["id"], row["session"], row["person"], bool(row["stopped_by"]), row["crashes"], bool(row["worker"])),
+            *(bool(row["is_plain"]), bool(row["own_deps"])),
+        )
         for row in rows
     ]
 
@@ -339,6 +385,8 @@ def _entry(row: Row) -> Entry:
         timer_id=row["schedule_id"],
         attachments=attachments.from_json(row["attachments"]),
         batch=row["album"],
+        options=TurnOptions.from_json(row["options"]),
+        request=row["request"],
         running=bool(row["running"]),
         turn=row["turn"],
         stopped_by=row["stopped_by"],

@@ -1,18 +1,22 @@
 """The one way in: a message from any channel is checked, screened, stored, and then handed to the loop."""
 
-from collections.abc import Awaitable, Callable
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
 import anyio
 
 from agentloop.bus import admission
+from agentloop.bus.exchange import Exchange
+from agentloop.bus.files import as_attachments
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt
 from agentloop.bus.replies import Replies
+from agentloop.bus.requests import CallerValues, Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
-from agentloop.config import Config
+from agentloop.config import Config, Role
 from agentloop.errors import NotRunningError, StorageError
 from agentloop.events import Reply
 from agentloop.storage.batching import UnavailableError
@@ -31,15 +35,17 @@ class Intake:
         clock: Clock,
         screen: Screen,
         replies: Replies,
+        requests: Requests,
         *,
-        kind_of: Callable[[str], Kind],
+        kind_of: Callable[[str, Role], Kind],
+        carry: Callable[[], Mapping[str, str]],
         on_stored: Callable[[Entry], None],
         rejoin: Callable[[], Awaitable[None]],
         obey_unstored: Callable[[Entry], Awaitable[Reply | None]],
     ) -> None:
         self._db = db
         self._worker = worker
-        self._config = config
+        self.config = config
         self._clock = clock
         self.screen = screen
         self._kind_of = kind_of
@@ -47,27 +53,52 @@ class Intake:
         self._rejoin = rejoin
         self._obey_unstored = obey_unstored
         self._replies = replies
+        self._requests = requests
+        self._carry = carry
         self._screening: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self.is_open = True
         self.accepting = True
         """False while shutting down, when only priority commands are taken."""
 
-    async def admit(self, message: InboundMessage, *, awaited: bool) -> tuple[Receipt, Entry | Reply]:
+    async def request(self, message: InboundMessage, values: CallerValues | None = None) -> Exchange:
+        receipt, taken = await self.admit(message, awaited=True, values=values)
+        if not isinstance(taken, Reply):
+            return await self._replies.callers.add(receipt, taken)
+        exchange = Exchange(receipt, lambda _: None)
+        exchange.put(taken)
+        return exchange
+
+    async def admit(
+        self, message: InboundMessage, *, awaited: bool, values: CallerValues | None = None
+    ) -> tuple[Receipt, Entry | Reply]:
         """With its entry, or else with the reply to a stop that the store had no room for."""
+        if message.attachments:
+            message = replace(message, attachments=await as_attachments(message.attachments))
         message = admission.cleaned(message)
         is_text = message.channel == SYSTEM_CHANNEL or message.attachments
-        kind = "message" if is_text else self._kind_of(message.content)
+        kind = "message" if is_text else self._kind_of(message.content, message.role)
         if not self.is_open:
             raise NotRunningError("The runtime is not running.")
         if not self.accepting and kind != "priority":
             raise NotRunningError("Shutting down. The message was not taken; send it again shortly.")
-        entry = admission.entry_for(message, kind, awaited=awaited, now=self._clock.now(), worker=self._worker)
+        options = replace(
+            admission.options_of(message, self.config),
+            own_deps=values is not None and values.deps is not None,
+            carried={**self._carry(), **message.carried},
+        )
+        entry = admission.entry_for(message, kind, options, awaited=awaited, now=self._clock.now(), worker=self._worker)
+        if values is None:
+            return await self._take(message, entry)
+        with self._requests.admitting(request := entry.receipt or uuid.uuid4().hex, values):
+            return await self._take(message, replace(entry, request=request), values.deps)
+
+    async def _take(self, message: InboundMessage, entry: Entry, deps: object = None) -> tuple[Receipt, Entry | Reply]:
         if reply := self._replies.unsaved_stops.answer_to(entry.receipt):
             return Receipt(0, admission.address_of(message), duplicate=True), reply
-        if self.screen.guards and kind != "priority":
+        if self.screen.guards and entry.kind != "priority":
             # A guard that is slower with one message than with the next must not change their order.
             async with self._screening.setdefault(entry.session, anyio.Lock()):
-                receipt, entry = await self._screen_and_store(message, entry)
+                receipt, entry = await self._screen_and_store(message, entry, deps)
         else:
             try:
                 receipt = await self._store(message, entry)
@@ -76,30 +107,32 @@ class Intake:
                     raise
                 self._replies.answer_unstored(entry, address := admission.address_of(message), reply)
                 return Receipt(0, address), reply
-        if awaited and not self.is_open:
+        if entry.awaited and not self.is_open:
             raise NotRunningError(SUSPENDED)
         if self.is_open and entry.worker and not receipt.duplicate:
             self._on_stored(replace(entry, id=receipt.id))
         return receipt, entry
 
-    async def _screen_and_store(self, message: InboundMessage, entry: Entry) -> tuple[Receipt, Entry]:
+    async def _screen_and_store(self, message: InboundMessage, entry: Entry, deps: object) -> tuple[Receipt, Entry]:
         """No guard is asked about a repeat, or about a message that would be refused anyway."""
-        session, earlier = await self._db.read(admission.precheck, message, entry, self._config)
+        session, earlier = await self._db.read(admission.precheck, message, entry, self.config)
         if earlier:
             return earlier, entry
         person = entry.on_behalf_of(session) if session else entry.person
         group = message.group or bool(session and session.is_group)
         context = self.screen.context(admission.address_of(message), person, entry.role, group=group)
+        context = replace(context, deps=context.deps if deps is None else deps, metadata=entry.options.metadata)
         message = admission.cleaned(await self.screen.message(context, message, is_command=entry.kind == "command"))
-        entry = replace(entry, content=message.content)
+        files = [await self.screen.attachment(context, each) for each in entry.attachments]
+        entry = replace(entry, content=message.content, attachments=tuple(files))
         return await self._store(message, entry), entry
 
     async def _store(self, message: InboundMessage, entry: Entry) -> Receipt:
         try:
-            return await self._db.write(admission.admit, message, entry, self._config)
+            return await self._db.write(admission.admit, message, entry, self.config)
         except UnavailableError:
             raise
         except StorageError:
             # A worker that has just woken from a freeze can hold nothing until it has joined again.
             await self._rejoin()
-            return await self._db.write(admission.admit, message, entry, self._config)
+            return await self._db.write(admission.admit, message, entry, self.config)

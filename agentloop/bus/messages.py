@@ -1,10 +1,13 @@
 """What travels on the bus."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
 
 from agentloop.config import Role
-from agentloop.sessions.attachments import Attachment
+from agentloop.providers.model import OutputSchema
+from agentloop.sessions.attachments import Attachment, File
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 
@@ -29,7 +32,16 @@ class InboundMessage:
     """Many people speak in this chat. Otherwise it belongs to its first sender, and others are refused."""
     history: Sequence[Message] | None = None
     """Answer on this history in a temporary session, which is deleted afterwards."""
-    attachments: Sequence[Attachment] = ()
+    attachments: Sequence[File | Path | str | Attachment] = ()
+    """Each is the file itself, its path, or what its channel can fetch it by."""
+    instructions: str = ""
+    """The program's, for this turn alone."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for tools and extensions. The model does not see them."""
+    output: OutputSchema | None = None
+    profile: str | None = None
+    carried: Mapping[str, str] = field(default_factory=dict)
+    """For extensions, as from their own `carry`. An HTTP request's `traceparent` comes this way."""
     album: str | None = None
     """Messages that share this arrive one by one, and get one turn."""
     default_limits: bool = True
@@ -40,12 +52,6 @@ class InboundMessage:
 class Button:
     label: str
     command: str
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    name: str
-    data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)

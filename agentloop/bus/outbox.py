@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import astuple, dataclass
 
 from agentloop.bus import chats
-from agentloop.bus.messages import Button, File, OutboundMessage, Receipt
+from agentloop.bus.messages import Button, OutboundMessage, Receipt
 from agentloop.events import Outcome, Reply
+from agentloop.sessions.attachments import File
 from agentloop.storage.database import Row, Tx
 from agentloop.storage.workers import Worker
 

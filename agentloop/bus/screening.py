@@ -10,7 +10,9 @@ from agentloop.clock import Clock
 from agentloop.config import Role
 from agentloop.errors import MessageRefusedError
 from agentloop.logs import log_failure
+from agentloop.sessions import attachments
 from agentloop.sessions import session as sessions
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Database
@@ -76,6 +78,16 @@ class Screen:
             return replace(message, content=await self.text(context, message.content), history=history)
         name, arguments = (*message.content.split(maxsplit=1), "")[:2]
         return replace(message, content=f"{name} {await self.text(context, arguments)}".strip(), history=history)
+
+    async def attachment(self, context: Context, file: Attachment) -> Attachment:
+        """A text file that a guard changes is stored as the guard's text, and one that it refuses is not stored."""
+        if not self.guards or file.data is None or (text := attachments.text_in(file.data)) is None:
+            return file
+        try:
+            screened = await self.text(context, text)
+        except MessageRefusedError as refusal:
+            return replace(file, data=None, problem=clean(str(refusal)).rstrip("."))
+        return file if screened == text else replace(file, data=screened.encode())
 
     async def _earlier(self, context: Context, message: Message) -> Message:
         calls = [replace(each, arguments=await self.text(context, each.arguments)) for each in message.tool_calls]

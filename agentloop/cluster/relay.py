@@ -15,12 +15,21 @@ from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
 from agentloop.cluster import notifications
 from agentloop.errors import StorageError
-from agentloop.events import Notice, Reply, TextDelta, TextReset, ToolFinished, ToolStarted, TurnEvent
+from agentloop.events import (
+    ApprovalRequested,
+    Notice,
+    Reply,
+    TextDelta,
+    TextReset,
+    ToolFinished,
+    ToolStarted,
+    TurnEvent,
+)
 from agentloop.storage.database import Database, Tx
 
 _GATHER_SECONDS = 0.025
 _RETRY_SECONDS = 0.5
-_EVENTS = {each.__name__: each for each in (TextDelta, TextReset, ToolStarted, ToolFinished, Notice)}
+_EVENTS = {each.__name__: each for each in (TextDelta, TextReset, ToolStarted, ToolFinished, ApprovalRequested, Notice)}
 
 
 @dataclass(frozen=True, slots=True)

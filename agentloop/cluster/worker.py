@@ -58,7 +58,8 @@ class ClusterWorker:
     async def serve(self, session: str) -> bool:
         head = await self._db.read(inbox.head, session)
         # Whoever holds the session hands it out again when its turn ends.
-        return head is None or head.worker is not None or await self._run_from(head)
+        # One with `deps` of its own is left to the tick of whichever worker has them.
+        return head is None or head.worker is not None or head.options.own_deps or await self._run_from(head)
 
     async def stop(self, session: str) -> bool:
         head = await self._db.read(inbox.head, session)

@@ -18,6 +18,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 
 _REST_AFTER_ERROR_SECONDS = 30
+_FREE = "compactor IS NULL AND paused_from IS NULL"
 _MOST_PRESSED = 1000
 _QUIET_AFTER_SECONDS = 1
 
@@ -91,7 +92,7 @@ class AutoCompact:
         jobs = []
         if self._ttl_seconds:
             idle = tx.rows(
-                f"""SELECT key, revision FROM sessions s WHERE idle_since <= ? AND compactor IS NULL AND {scope}
+                f"""SELECT key, revision FROM sessions s WHERE idle_since <= ? AND {_FREE} AND {scope}
                     AND NOT EXISTS (SELECT 1 FROM inbox WHERE session = s.key AND kind = 'message')
                     ORDER BY idle_since LIMIT ?""",
                 now - self._ttl_seconds,
@@ -101,7 +102,7 @@ class AutoCompact:
             jobs += [_Job(row["key"], Reason.IDLE, row["revision"]) for row in idle]
         retries = tx.rows(
             f"""SELECT s.key FROM summaries JOIN sessions s ON s.id = session_id
-                WHERE retry_at <= ? AND compactor IS NULL AND {scope} ORDER BY retry_at LIMIT ?""",
+                WHERE retry_at <= ? AND {_FREE} AND {scope} ORDER BY retry_at LIMIT ?""",
             now,
             *values,
             limit,

@@ -20,7 +20,9 @@ def as_line(message: Message, *, timestamps: bool) -> str:
     if message.role == "tool":
         who = f"Result of {message.name or 'a tool'}"
     else:
-        who = "Assistant" if message.role == "assistant" else speaker(message) or "User"
+        who = (
+            speaker(message) or "User" if message.role != "assistant" else "Staff" if message.automatic else "Assistant"
+        )
     when = f"[{local_time(message.timestamp)}] " if timestamps and message.role == "user" and message.timestamp else ""
     calls = [f"[calls {call.name} {call.arguments}]" for call in message.tool_calls]
     return f"{when}{who}: " + " ".join(filter(None, [message.text, *calls, CUT_SHORT * message.cut_short]))

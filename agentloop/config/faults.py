@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
 from agentloop.config.document import ConfigDocument, KeyPath
-from agentloop.config.schema import Section
+from agentloop.config.section import Section
 from agentloop.errors import ConfigError
 
 S = TypeVar("S", bound=Section)

@@ -9,7 +9,8 @@ import platformdirs
 
 from agentloop.config.document import ConfigDocument, read_document
 from agentloop.config.faults import checked, nearest
-from agentloop.config.schema import Config, Section
+from agentloop.config.schema import Config
+from agentloop.config.section import Section
 
 Sections = Mapping[str, Callable[[], type[Section]]]
 """Installed plug-ins by name, each with a way to load the shape of its settings."""

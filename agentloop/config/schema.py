@@ -1,139 +1,36 @@
 """Every setting, with its default."""
 
 import re
-from enum import Enum
+from fnmatch import fnmatchcase
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
-    AfterValidator,
-    AliasChoices,
-    AliasGenerator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PrivateAttr,
-    SecretStr,
     field_validator,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
+
+from agentloop.config.section import (
+    Count,
+    DatabaseUrl,
+    Key,
+    Limit,
+    Location,
+    Section,
+    Span,
+    Wait,
+    WebAddress,
+    is_off,
+)
 
 Role = Literal["owner", "member"]
 Verdict = Literal["allow", "ask", "deny"]
 _NO_HELPER = "off"
 EMBEDDED_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
-
-
-def _spellings(name: str) -> AliasChoices:
-    return AliasChoices(name, to_camel(name), name.replace("_", "-"))
-
-
-def _as_key(value: object) -> object:
-    if not isinstance(value, str | int) or isinstance(value, bool):
-        return value
-    key = str(value).strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ValueError("a key may hold only printable ASCII characters")
-    return key or None
-
-
-def _not_true(value: object) -> object:
-    if value is True:
-        raise ValueError("this needs a number")
-    return value
-
-
-def _is_off(value: object) -> bool:
-    """YAML reads a bare `off` as false."""
-    return value is False or (isinstance(value, str) and value.lower() == "off")
-
-
-def _as_choice(value: object, kind: Any) -> object:
-    """`value`, with each word that is one of the choices of the type `kind` spelt as that choice is."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
-        choices = arguments or [each.value for each in kind]
-        if isinstance(value, str) and value not in choices:
-            return next((each for each in choices if isinstance(each, str) and each.lower() == value.lower()), value)
-    elif origin in (Annotated, Union, UnionType):
-        for inner in arguments:
-            value = _as_choice(value, inner)
-    elif isinstance(value, dict) and len(arguments) == 2:
-        return {key: _as_choice(inner, arguments[1]) for key, inner in value.items()}
-    elif isinstance(value, list | tuple) and origin in (list, tuple, set, frozenset) and arguments:
-        return [_as_choice(inner, arguments[0]) for inner in value]
-    return value
-
-
-def _by_name(value: object) -> object:
-    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
-        return dict.fromkeys(value)
-    if not isinstance(value, dict):
-        raise ValueError("this needs a list of names, or a `name:` line for each with its settings under it")
-    return value
-
-
-def _web_address(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("this needs an address that starts with http:// or https://")
-    return value
-
-
-def _database_url(value: str) -> str:
-    if not value.strip().startswith(("postgresql://", "postgres://")):
-        raise ValueError("this needs an address that starts with postgresql://. Leave it out to use SQLite")
-    if value.count("@") > ("@" in re.split("[/?#]", value.partition("//")[2])[0]):
-        raise ValueError("write any @, /, ? or # in the user or the password as %40, %2F, %3F or %23")
-    return value.strip()
-
-
-DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
-Key = Annotated[SecretStr | None, BeforeValidator(_as_key)]
-Token = Annotated[SecretStr, BeforeValidator(_as_key)]
-WebAddress = Annotated[str, AfterValidator(_web_address)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(_not_true)]
-Limit = Annotated[int, Field(ge=1), BeforeValidator(_not_true)]
-Span = Annotated[float, Field(ge=0), BeforeValidator(_not_true)]
-Wait = Annotated[Span, Field(gt=0)]
-Location = Annotated[Path, AfterValidator(Path.expanduser)]
-
-
-class Section(BaseModel):
-    """A mapping in the configuration.
-
-    Unknown keys are faults, a key with no value has its default, and letter case does not matter in a choice.
-    """
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        hide_input_in_errors=True,
-        alias_generator=AliasGenerator(validation_alias=_spellings),
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        known = {spelling for name in cls.model_fields for spelling in _spellings(name).choices}
-        return {key: value for key, value in data.items() if value is not None or key not in known}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _any_case(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        kinds = {key: info.annotation for name, info in cls.model_fields.items() for key in _spellings(name).choices}
-        return {key: _as_choice(value, kinds.get(key)) for key, value in data.items()}
 
 
 class ModelSettings(Section):
@@ -189,7 +86,7 @@ class CompactionSettings(Section):
     @field_validator("ladder", mode="before")
     @classmethod
     def _may_be_off(cls, value: Any) -> Any:
-        return () if _is_off(value) else value
+        return () if is_off(value) else value
 
     @field_validator("ladder")
     @classmethod
@@ -202,7 +99,7 @@ class CompactionSettings(Section):
 class MemorySettings(Section):
     capture: Annotated[
         Literal["off", "conservative", "balanced", "aggressive"],
-        BeforeValidator(lambda value: "off" if _is_off(value) else value),
+        BeforeValidator(lambda value: "off" if is_off(value) else value),
     ] = "balanced"
     semantic: bool = False
     embedding_model: Annotated[str, Field(min_length=1)] = "Xenova/all-MiniLM-L6-v2"
@@ -225,6 +122,7 @@ class AgentSettings(Section):
     when_busy: Literal["steer", "queue"] = "steer"
     drain_seconds: Span = 30
     approval_minutes: Wait = 10
+    approval_unattended: Literal["wait", "deny"] | None = None
 
 
 class SubagentSettings(Section):
@@ -235,6 +133,30 @@ class SubagentSettings(Section):
 class PolicySettings(Section):
     owner: dict[str, Verdict] = {}
     member: dict[str, Verdict] = {}
+
+
+class ProfileSettings(Section):
+    """What is left out comes from the top level."""
+
+    description: str = ""
+    system_prompt: str | None = None
+    model: ModelSettings | None = None
+    tools: PolicySettings = PolicySettings()
+    only_tools: tuple[str, ...] | None = None
+    workspace: Location | None = None
+    members: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listed_tools(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("tools"), list | tuple):
+            return {**data, "tools": {}, "only_tools": data["tools"]}
+        return data
+
+
+def _command_names(value: object) -> object:
+    words = value.replace(",", " ").split() if isinstance(value, str) else value
+    return [str(each).strip().lstrip("/!").lower() for each in words] if isinstance(words, list | tuple) else words
 
 
 class ShellSettings(Section):
@@ -282,7 +204,7 @@ class LimitSettings(Section):
         """Here a key with no value, or `off`, means no limit."""
         if not isinstance(data, dict):
             return data
-        return {key: None if _is_off(value) else value for key, value in data.items()}
+        return {key: None if is_off(value) else value for key, value in data.items()}
 
     @property
     def caps_cost(self) -> bool:
@@ -291,6 +213,14 @@ class LimitSettings(Section):
     @property
     def has_daily_cap(self) -> bool:
         return self.caps_cost or self.daily_tokens_per_person is not None
+
+
+def _by_name(value: object) -> object:
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return dict.fromkeys(value)
+    if not isinstance(value, dict):
+        raise ValueError("this needs a list of names, or a `name:` line for each with its settings under it")
+    return value
 
 
 class Config(Section):
@@ -308,6 +238,9 @@ class Config(Section):
     agent: AgentSettings = AgentSettings()
     subagents: SubagentSettings = SubagentSettings()
     tools: PolicySettings = PolicySettings()
+    profiles: dict[str, Annotated[ProfileSettings, BeforeValidator(lambda given: given or {})]] = {}
+    routes: dict[str, str] = {}
+    member_commands: Annotated[tuple[str, ...] | None, BeforeValidator(_command_names)] = None
     shell: ShellSettings = ShellSettings()
     web_fetch: WebFetchSettings = WebFetchSettings()
     mcp_servers: dict[str, McpServerSettings] = {}
@@ -317,7 +250,9 @@ class Config(Section):
     log_format: Literal["text", "json"] = "text"
     extensions: Annotated[dict[str, Any], BeforeValidator(_by_name)] = {}
     """The installed extensions to load, in order, each with its own section."""
-    disabled_extensions: tuple[Literal["memory", "experience", "schedules", "subagents", "approvals"], ...] = ()
+    disabled_extensions: tuple[
+        Literal["memory", "experience", "schedules", "subagents", "approvals", "takeover", "handoff"], ...
+    ] = ()
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""
     _source: Path | None = PrivateAttr(None)
@@ -332,25 +267,41 @@ class Config(Section):
         if source is None:
             return self
         base = source.absolute().parent
+        profiles = {
+            name: each.model_copy(update={"workspace": each.workspace and base / each.workspace})
+            for name, each in self.profiles.items()
+        }
         moved = self.model_copy(
             update={"data_dir": base / self.data_dir, "workspace": self.workspace and base / self.workspace}
+            | ({"profiles": profiles} if profiles else {})
         )
         moved._source = source.absolute()
         return moved
 
     @model_validator(mode="after")
     def _workspace_apart(self) -> Self:
-        if self.workspace and self.workspace.resolve() in (
-            self.data_dir.resolve(),
-            self.data_dir.resolve() / "members",
-        ):
+        own = (self.data_dir.resolve(), self.data_dir.resolve() / "members")
+        workspaces = (self.workspace, *(each.workspace for each in self.profiles.values()))
+        if any(each and each.resolve() in own for each in workspaces):
             raise ValueError("`workspace` cannot be `data_dir` itself, or tools could read every session")
+        return self
+
+    @model_validator(mode="after")
+    def _profiles_known(self) -> Self:
+        for name in self.profiles:
+            if not re.fullmatch(r"[\w.-]{1,64}", name) or name.lower() == "default":
+                raise ValueError(
+                    f"{name!r} cannot be a profile's name: use letters, digits, ., _ and -, and not `default`"
+                )
+        for glob, name in self.routes.items():
+            if name not in self.profiles:
+                raise ValueError(f"the route {glob!r} names the profile {name!r}, which is not under `profiles`")
         return self
 
     @field_validator("helper_model", mode="before")
     @classmethod
     def _helper_may_be_off(cls, value: Any) -> Any:
-        return _NO_HELPER if _is_off(value) else value
+        return _NO_HELPER if is_off(value) else value
 
     @property
     def has_helper(self) -> bool:
@@ -359,6 +310,14 @@ class Config(Section):
     @property
     def separate_helper(self) -> ModelSettings | None:
         return self.helper_model.beside(self.model) if self.helper_model and self.has_helper else None
+
+    def profiles_for(self, role: Role) -> list[str]:
+        return [name for name, each in self.profiles.items() if each.members or role == "owner"]
+
+    def route_for(self, session: str) -> str | None:
+        """The exact key wins, then the longest glob."""
+        matching = [glob for glob in self.routes if fnmatchcase(session, glob)]
+        return self.routes[max(matching, key=lambda glob: (glob == session, len(glob)))] if matching else None
 
     def with_model(self, name: str | None) -> Self:
         name = (name or "").strip()

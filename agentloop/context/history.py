@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from agentloop.context.digest import without_context_markers
 from agentloop.context.fidelity import at_level, valid_arguments
 from agentloop.providers.model import ChatMessage, Image, ToolCall
 from agentloop.sessions.renditions import GONE
 from agentloop.sessions.transcript import INTERRUPTED, Message
 
 CUT_SHORT = "[The request above was cancelled. Do not carry on with it unless asked.]"
+TOOL_IMAGES = "[The images from the results above. They are not from the user.]"
 _MISSING_START = "[The conversation starts here.]"
 _NO_OUTPUT = "(no output)"
 
@@ -26,10 +28,8 @@ def render_history(messages: Sequence[Message], *, timestamps: bool, result_toke
         if message.role == "assistant":
             _add_reply(history, message, results, call_ids)
         elif message.text.strip() or (message.automatic and message.level != GONE):
-            images = tuple(
-                Image(each.file_id, each.media_type) for each in message.attachments if each.state == "image"
-            )
-            _add(history, ChatMessage("user", f"{_label(message, timestamps)}{message.text}", images=images))
+            text = without_context_markers(f"{_label(message, timestamps)}{message.text}")
+            _add(history, ChatMessage("user", text, images=_images([message])))
         if message.cut_short or any(result.cut_short for result in results):
             _add(history, ChatMessage("user", CUT_SHORT))
     if history and history[0].role != "user":
@@ -43,7 +43,7 @@ def local_time(timestamp: float) -> str:
 
 def speaker(message: Message) -> str | None:
     """Who wrote a message that is not simply from the chat's one user."""
-    name = re.sub(r"[\s\[\]]+", " ", message.name or "").strip()
+    name = _name(message)
     if message.automatic or message.role == "system":
         return f"System message{f' from {name}' if name else ''}, not from the user"
     return name or None
@@ -82,12 +82,26 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
         call_ids.add(call_id)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
         calls.append(ToolCall(call_id, name, valid_arguments(call.arguments), call.extra))
-        text = result.content if result else INTERRUPTED
+        text = result.text if result else INTERRUPTED
         answers.append(ChatMessage("tool", text if text.strip() else _NO_OUTPUT, tool_call_id=call_id))
     content = reply.content if reply.content.strip() else ""
+    if reply.is_from_staff:
+        content = f"[Written by a member of staff{f', {_name(reply)}' if reply.name else ''}, not by you] {content}"
     if content or calls:
         _add(history, ChatMessage("assistant", content, tuple(calls), state=reply.state))
         history += answers
+        # Not every provider takes an image in a tool's result.
+        if images := _images([each for each in results if each.level != GONE and each not in unused]):
+            history.append(ChatMessage("user", TOOL_IMAGES, images=images))
+
+
+def _images(messages: Sequence[Message]) -> tuple[Image, ...]:
+    files = (each for message in messages for each in message.attachments)
+    return tuple(Image(each.file_id, each.media_type) for each in files if each.state == "image")
+
+
+def _name(message: Message) -> str:
+    return re.sub(r"[\s\[\]]+", " ", message.name or "").strip()
 
 
 def _add(history: list[ChatMessage], message: ChatMessage) -> None:

@@ -6,12 +6,12 @@ from functools import partial
 
 from agentloop.config import Config
 from agentloop.context.additions import PromptAddition
-from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note
+from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note, without_context_markers
 from agentloop.context.fidelity import LONGEST_RESULT_TOKENS
-from agentloop.context.history import render_history
+from agentloop.context.history import TOOL_IMAGES, render_history
 from agentloop.context.signatures import without_stale_signatures
 from agentloop.providers.chain import ModelChain
-from agentloop.providers.model import IMAGE_TOKENS, ChatMessage, ModelRequest, ToolSpec
+from agentloop.providers.model import IMAGE_TOKENS, ChatMessage, ModelRequest, OutputSchema, ToolSpec
 from agentloop.sessions.window import Window
 from agentloop.text import estimate_tokens, fair_share
 
@@ -28,6 +28,9 @@ class PromptBuilder:
     persona: str
     skills: str
     additions: Sequence[PromptAddition] = ()
+    instructions: str = ""
+    """The program's, for this turn."""
+    output: OutputSchema | None = None
 
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
         """With a `budget`, additions go, and results and the digest are shortened, to fit. What people wrote stays."""
@@ -50,7 +53,9 @@ class PromptBuilder:
         session, tiny = window.session, model.first.is_tiny
         system = [self.config.system_prompt, self.persona, "" if tiny else self.skills, session.instructions]
         system += [each.standing for each in self.additions]
-        this_turn = [each.this_turn for each in self.additions if each.this_turn]
+        this_turn = [without_context_markers(each.this_turn) for each in self.additions if each.this_turn]
+        if self.instructions:
+            this_turn.append(f"Instructions for this turn:\n{without_context_markers(self.instructions)}")
         history = render_history(
             window.messages, timestamps=not (tiny or session.is_temporary), result_tokens=result_tokens
         )
@@ -62,7 +67,9 @@ class PromptBuilder:
         if this_turn:
             _add_runtime_context(history, "\n\n".join(this_turn))
         instructions = "\n\n".join(part for part in system if part.strip()) or _NO_INSTRUCTIONS
-        request = ModelRequest([ChatMessage("system", instructions), *history], () if tiny else self.tools)
+        request = ModelRequest(
+            [ChatMessage("system", instructions), *history], () if tiny else self.tools, output=self.output
+        )
         room_for_images = min(_MOST_IMAGES, model.prompt_budget // 2 // IMAGE_TOKENS)
         return request.with_newest_images(room_for_images if model.first.has_vision else 0)
 
@@ -70,7 +77,7 @@ class PromptBuilder:
 def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
     block = f"{CONTEXT_START}\n{text}\n{CONTEXT_END}"
     for index in reversed(range(len(history))):
-        if history[index].role == "user":
+        if history[index].role == "user" and history[index].content != TOOL_IMAGES:
             history[index] = replace(history[index], content=f"{block}\n\n{history[index].content}")
             return
     history.append(ChatMessage("user", block))

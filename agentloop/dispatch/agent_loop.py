@@ -10,8 +10,10 @@ from agentloop.background import Background
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
 from agentloop.bus.replies import Replies
+from agentloop.bus.requests import Requests
 from agentloop.clock import Clock
 from agentloop.dispatch.command_runner import CommandRunner
+from agentloop.dispatch.eligibility import INTERRUPTED, Eligibility
 from agentloop.dispatch.lanes import Lanes
 from agentloop.dispatch.recovery import refusal_to_run, release_dead_workers
 from agentloop.dispatch.slots import FairLimiter, TurnSlot
@@ -23,7 +25,8 @@ from agentloop.sessions.session import Session
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.fences import fenced
 from agentloop.storage.workers import Worker
-from agentloop.turn.journal import Claim, Journal
+from agentloop.turn.claims import Claim
+from agentloop.turn.journal import Journal
 from agentloop.turn.runner import TurnRunner
 
 _TICK_SECONDS = 0.25
@@ -41,6 +44,8 @@ class AgentLoop:
         replies: Replies,
         work: Background,
         *,
+        requests: Requests,
+        eligibility: Eligibility,
         turns: TurnRunner,
         journal_for: Callable[[Claim], Journal],
         commands: CommandRunner,
@@ -53,11 +58,13 @@ class AgentLoop:
         self._clock = clock
         self._replies = replies
         self._work = work
+        self._requests = requests
+        self._may_take = eligibility.may_take
         self._turns = turns
         self._journal_for = journal_for
         self._commands = commands
         self._ticks = ticks
-        self.lanes = Lanes(db, worker, clock, replies, self._serve, work, chat_slots, child_slots)
+        self.lanes = Lanes(db, worker, clock, replies, self._may_take, self._serve, work, chat_slots, child_slots)
         self._priority_running: set[int] = set()
         self.is_winding_down = False
 
@@ -114,34 +121,47 @@ class AgentLoop:
             await self._take_pending(hand_out)
 
     async def _take_pending(self, hand_out: HandOut | None) -> None:
-        priority, runnable = await self._db.read(
-            lambda tx: (inbox.priority_entries(tx, self._worker), inbox.runnable(tx, self._worker))
-        )
-        for entry in priority:
-            self.take(entry)
         # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
         awaited = self._replies.callers.sessions if self.is_winding_down else set()
-        for each in runnable:
-            is_urgent = each.session in awaited if self.is_winding_down else each.stop_requested
-            if each.is_held or is_urgent or not hand_out:
-                self.lanes.resume(each)
+
+        def is_mine(tx: Tx, each: inbox.Runnable) -> bool:
+            is_urgent = each.session in awaited if self.is_winding_down else each.stop_requested or each.has_own_deps
+            if each.is_held or not (is_urgent or not hand_out):
+                return each.is_held
+            return each.is_plain or ((entry := inbox.head(tx, each.session)) is not None and self._may_take(tx, entry))
+
+        def look(tx: Tx) -> tuple[list[Entry], list[inbox.Runnable], list[str]]:
+            runnable = inbox.runnable(tx, self._worker)
+            unheld = [each.session for each in runnable if not (each.is_held or each.has_own_deps)]
+            return inbox.priority_entries(tx, self._worker), [each for each in runnable if is_mine(tx, each)], unheld
+
+        priority, mine, unheld = await self._db.read(look)
+        for entry in priority:
+            self.take(entry)
+        for each in mine:
+            self.lanes.resume(each)
         if hand_out:
-            await hand_out([each.session for each in runnable if not each.is_held])
+            await hand_out(unheld)
 
     @contextmanager
     def _answering(self, entry: Entry) -> Iterator[None]:
         with (
+            self._requests.as_caller(entry.request),
             logger.contextualize(session=entry.session, turn=entry.turn),
             fenced(self._db, lambda tx: inbox.still_held(tx, entry)),
             self._replies.answering(entry),
         ):
             yield
 
+    def _refusal(self, entry: Entry) -> Reply | None:
+        return refusal_to_run(entry) or (INTERRUPTED if self._requests.lacks_deps(entry) else None)
+
     async def _serve(self, claim: Claim, stop: anyio.CancelScope, slot: TurnSlot) -> Entry | None:
+        refusal = self._refusal(claim.entry)
         with self._answering(claim.entry):
             if claim.entry.kind == "command":
-                return await self._commands.run(claim.entry, claim.window.session, stop, self.lanes.interrupt)
-            return await self._turns.run(self._journal_for(claim), stop, slot.vacated, refusal_to_run(claim.entry))
+                return await self._commands.run(claim.entry, claim.window.session, stop, self.lanes.interrupt, refusal)
+            return await self._turns.run(self._journal_for(claim), stop, slot.vacated, refusal)
 
     async def _run_priority(self, entry: Entry) -> None:
         def claim(tx: Tx) -> tuple[Entry, Session] | None:
@@ -151,7 +171,9 @@ class AgentLoop:
         try:
             if claimed := await self._db.write(claim):
                 with self._answering(claimed[0]):
-                    await self._commands.run(*claimed, anyio.CancelScope(), self.lanes.interrupt)
+                    await self._commands.run(
+                        *claimed, anyio.CancelScope(), self.lanes.interrupt, self._refusal(claimed[0])
+                    )
         except StorageError:
             # The last of the room may have gone to storing the command.
             if reply := await self.stop_without_writing(entry):

@@ -9,7 +9,6 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Receipt
 from agentloop.bus.replies import Replies
 from agentloop.dispatch.commands import Command, CommandContext, SessionControls
-from agentloop.dispatch.recovery import refusal_to_run
 from agentloop.dispatch.router import CommandRouter, Invocation
 from agentloop.dispatch.stopping import Interrupt, stop_turn
 from agentloop.errors import AgentLoopError
@@ -27,11 +26,13 @@ class CommandRunner:
         self._controls = controls
         self._replies = replies
 
-    async def run(self, entry: Entry, session: Session, stop: anyio.CancelScope, interrupt: Interrupt) -> Entry | None:
-        """Returns the entry that is due next."""
-        route = self._router.route(entry.content) or "That command is no longer installed."
+    async def run(
+        self, entry: Entry, session: Session, stop: anyio.CancelScope, interrupt: Interrupt, refusal: Reply | None
+    ) -> Entry | None:
+        """With a `refusal`, only end it. Returns the entry that is due next."""
+        route = self._router.route(entry.content, entry.role) or "That command is no longer installed."
         context = self._context(entry, session, route.arguments if isinstance(route, Invocation) else "", interrupt)
-        reply = refusal_to_run(entry)
+        reply = refusal
         if reply is None:
             with stop:
                 text = route if isinstance(route, str) else await _answer(route.command, context)
@@ -52,7 +53,7 @@ class CommandRunner:
 
     async def stop_without_writing(self, entry: Entry, interrupt: Interrupt) -> Reply | None:
         """Answer a message that the store has no room for. None unless it is a stop."""
-        route = self._router.route(entry.content) if entry.kind == "priority" else None
+        route = self._router.route(entry.content, entry.role) if entry.kind == "priority" else None
         if not isinstance(route, Invocation) or route.command.name != "stop":
             return None
 

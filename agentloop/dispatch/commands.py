@@ -6,6 +6,7 @@ from typing import Any
 
 from agentloop.bus import inbox
 from agentloop.bus.inbox import Entry
+from agentloop.bus.requests import Requests
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Compaction, Consolidator
 from agentloop.config import Role
@@ -48,11 +49,11 @@ class SessionControls:
     models: ModelPool
     status: StatusReporter
     status_lines: Callable[["CommandContext"], Awaitable[list[str]]]
-    commands: Mapping[str, Command]
+    commands: Callable[[Role], Mapping[str, Command]]
     members: Mapping[str, Callable[["CommandContext"], object]]
     """Further attributes of the context, by name."""
     mode: ProcessMode
-    deps: Any
+    requests: Requests
 
 
 class CommandContext:
@@ -77,10 +78,13 @@ class CommandContext:
         self.role: Role = entry.role
         self.session = session.key
         self.group = session.is_group
+        self.id = entry.id
+        """The same when a crash makes the command run again."""
         self.sent_at = entry.received_at
         self.command_prefix = prefix
         """What a command starts with in this chat."""
-        self.deps = controls.deps
+        self.deps = controls.requests.deps_of(entry.request, own=entry.options.own_deps)
+        self.metadata = entry.options.metadata
         self.restart_requested = False
         self.became_turn: Entry | None = None
 
@@ -91,7 +95,7 @@ class CommandContext:
 
     @property
     def commands(self) -> Sequence[Command]:
-        return list(self._controls.commands.values())
+        return list(self._controls.commands(self.role).values())
 
     async def status(self) -> SessionStatus:
         return await self._controls.status.of(self.session)

@@ -14,9 +14,9 @@ from agentloop.dispatch.recovery import SUSPECT_AFTER_CRASHES, Quarantine
 from agentloop.dispatch.slots import FairLimiter, TurnSlot
 from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
-from agentloop.storage.database import Database
+from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
-from agentloop.turn.journal import Claim, claim_next
+from agentloop.turn.claims import Claim, claim_next
 
 Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Awaitable[Entry | None]]
 """Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
@@ -44,6 +44,7 @@ class Lanes:
         worker: Worker,
         clock: Clock,
         replies: Replies,
+        may_take: Callable[[Tx, Entry], bool],
         serve: Serve,
         background: Background,
         chat_slots: FairLimiter,
@@ -53,6 +54,7 @@ class Lanes:
         self._worker = worker
         self._clock = clock
         self._replies = replies
+        self._may_take = may_take
         self._serve = serve
         self._background = background
         self._chat_slots = chat_slots
@@ -137,7 +139,12 @@ class Lanes:
             try:
                 await self._replies.unsaved_stops.save(self._db)
                 claim = await self._db.write(
-                    claim_next, key, self._worker.id, self._clock.now(), only_if_stopped=waiting.cancelled_caught
+                    claim_next,
+                    key,
+                    self._worker.id,
+                    self._clock.now(),
+                    self._may_take,
+                    only_if_stopped=waiting.cancelled_caught,
                 )
             except StorageError as error:
                 self._replies.callers.abandon_all(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from agentloop.bus import edits, inbox, receipts
 from agentloop.bus.inbox import Entry
+from agentloop.bus.options import TurnOptions
 from agentloop.compaction import coverage
 from agentloop.errors import SessionError
 from agentloop.sessions import derived, takes, transcript, withdrawal
@@ -39,12 +40,24 @@ def retry(tx: Tx, asking: Entry, now: float) -> Entry:
         raise SessionError("The last turn has no message to answer.")
     if asked[0].set_aside == "crashed":
         raise SessionError("The last message kept crashing the agent, so it will not be tried again.")
+    options = TurnOptions.from_json(transcript.options_of(tx, asked[0].id))
+    if options.own_deps and not asking.options.own_deps:
+        raise SessionError("The last turn was asked with `deps` of its own, so /retry must bring them too.")
     _shelve_answer(tx, session, turn, now)
     sessions.reopen_turn(tx, session)
     # An owner who retries another's turn does not lend it their rights.
     sender = asked[0].person if session.is_group and asked[0].person else asking.person
     role = asking.role if sender == asking.person else "member"
-    return inbox.make_turn(tx, replace(asking, person=sender, role=role, turn=asked[0].turn))
+    return inbox.make_turn(
+        tx,
+        replace(
+            asking,
+            person=sender,
+            role=role,
+            turn=asked[0].turn,
+            options=replace(options, carried=asking.options.carried),
+        ),
+    )
 
 
 def choose_take(tx: Tx, asking: Entry, number: int | None, now: float) -> Takes:

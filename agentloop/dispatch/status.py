@@ -1,6 +1,6 @@
 """A session at a glance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from agentloop.bus import inbox
 from agentloop.clock import Clock
@@ -32,6 +32,8 @@ class SessionStatus:
     idle_seconds: float
     ttl_minutes: float
     spent: Totals
+    profile: str | None = None
+    paused: bool = False
 
     @property
     def context_fill(self) -> float:
@@ -59,13 +61,11 @@ class StatusReporter:
             )
 
         window, failed, unanswered, spent = await self._db.read(read)
-        model, now = self._models.for_session(window.session.model if window else None), self._clock.now()
+        model, now = self._prompts.model_of(window.session, None) if window else self._models.main, self._clock.now()
         digest = window.digest if window else []
         tokens, shares = 0, list[Share]()
         if window:
-            prompts = self._prompts.builder("owner" if window.session.is_owners else "member", window.session)
-            additions = await self._prompts.additions(window, None, model.prompt_budget)
-            tokens, shares = breakdown(replace(prompts, additions=additions), window, model, now)
+            tokens, shares = breakdown(await self._prompts.builder(window, None), window, model, now)
         return SessionStatus(
             model=model.first.name,
             context_tokens=tokens,
@@ -79,4 +79,6 @@ class StatusReporter:
             idle_seconds=now - window.session.last_active if window else 0,
             ttl_minutes=self._config.session_ttl_minutes,
             spent=spent,
+            profile=self._prompts.profile_of(window.session, None).name if window else None,
+            paused=bool(window and window.session.paused_from is not None),
         )

@@ -15,6 +15,7 @@ from agentloop.logs import describe, log_failure
 from agentloop.text import clean
 from agentloop.turn.model_calls import ModelWrappers
 from agentloop.turn.prompts import PromptContext
+from agentloop.turn.runner import TurnWrapper
 from agentloop.turn.tool_calls import ToolWrapper
 
 
@@ -50,10 +51,21 @@ class ExtensionChain:
         self.tool_wrappers: list[ToolWrapper] = [
             each.wrap_tool_call for each in overriding(self._all, "wrap_tool_call")
         ]
+        self._carrying = overriding(self._all, "carry")
+        self.turn_wrappers: list[TurnWrapper] = [each.wrap_turn for each in overriding(self._all, "wrap_turn")]
         self.model_wrappers = ModelWrappers(
             [each.wrap_model_call for each in overriding(self._all, "wrap_model_call")],
             hold_streaming=any(each.holds_streaming for each in overriding(self._all, "wrap_model_call")),
         )
+
+    def carry(self) -> dict[str, str]:
+        carried: dict[str, str] = {}
+        for each in self._carrying:
+            try:
+                carried |= {str(key): str(value) for key, value in each.carry().items()}
+            except Exception as error:
+                log_failure(f"carry of the extension {each.name} failed", error)
+        return carried
 
     async def additions(self, context: PromptContext) -> list[PromptAddition]:
         """`/status` never queues, so it waits for no outside service to measure the prompt."""

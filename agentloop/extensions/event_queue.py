@@ -3,12 +3,13 @@
 import json
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
 from loguru import logger
 
 from agentloop.bus.expiry import KEEP_SECONDS, Expiring
+from agentloop.bus.options import TurnOptions
 from agentloop.config import Role
 from agentloop.events import Outcome, Reply
 from agentloop.providers.model import Usage
@@ -34,6 +35,8 @@ class EndedTurn:
     group: bool
     reply: Reply
     messages: Sequence[Message]
+    options: TurnOptions
+    request: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,16 @@ def read(tx: Tx, event: Event) -> EndedTurn | list[int] | list[str] | None:
     session = sessions.find(tx, row["session"])
     messages = transcript.between(tx, session.id, row["first_id"], row["last_id"]) if session else []
     reply = Reply(row["reply"] or "", Outcome(outcome), Usage(**usage))
-    return EndedTurn(Address(**chat), row["person"], role, group, reply, messages)
+    return EndedTurn(
+        Address(**chat),
+        row["person"],
+        role,
+        group,
+        reply,
+        messages,
+        TurnOptions.from_json(row["options"]),
+        row["request"],
+    )
 
 
 def remove(tx: Tx, event: Event) -> None:
@@ -138,6 +150,8 @@ def _turn_ended(tx: Tx, turn: TurnEnded) -> None:
         first_id=ids[0],
         last_id=ids[-1],
         reply=reply.text,
+        options=replace(turn.entry.options, instructions="", output=None, profile=turn.profile).to_json(),
+        request=turn.entry.request,
     )
 
 
@@ -146,7 +160,7 @@ def _withdrawn(tx: Tx, change: MessagesWithdrawn) -> None:
         sql = "SELECT id, first_id, last_id FROM extension_events WHERE session = ? AND reply IS NOT NULL"
         for turn in tx.rows(sql, change.session.key):
             if bisect_left(ids, turn["first_id"]) < bisect_left(ids, turn["last_id"] + 1):
-                tx.execute("UPDATE extension_events SET reply = NULL WHERE id = ?", turn["id"])
+                tx.execute("UPDATE extension_events SET reply = NULL, options = NULL WHERE id = ?", turn["id"])
         _add(tx, "messages_withdrawn", change.now, ids, session=change.session.key)
 
 

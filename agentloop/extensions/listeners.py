@@ -9,6 +9,7 @@ import anyio
 from loguru import logger
 
 from agentloop.background import Background
+from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.extension import Extension, overriding
@@ -30,13 +31,21 @@ class EventListener:
     """One process at a time holds the lease to deliver an extension's events."""
 
     def __init__(
-        self, extension: Extension, db: Database, worker: Worker, clock: Clock, screen: Screen, jobs: Background
+        self,
+        extension: Extension,
+        db: Database,
+        worker: Worker,
+        clock: Clock,
+        screen: Screen,
+        requests: Requests,
+        jobs: Background,
     ) -> None:
         self._extension = extension
         self._db = db
         self._worker = worker
         self._clock = clock
         self._screen = screen
+        self._requests = requests
         self._jobs = jobs
         self._lease = f"extension {extension.name}"
         self._delivering = anyio.Lock()
@@ -87,10 +96,17 @@ class EventListener:
     async def _call(self, event: Event) -> None:
         extension, found = self._extension, await self._db.read(event_queue.read, event)
         if isinstance(found, EndedTurn):
-            context = self._screen.context(found.chat, found.person, found.role, group=found.group)
-            await extension.turn_ended(
-                replace(context, session=event.session or "", messages=found.messages), found.reply
+            context = replace(
+                self._screen.context(found.chat, found.person, found.role, group=found.group),
+                session=event.session or "",
+                deps=self._requests.deps_of(found.request, own=found.options.own_deps),
+                messages=found.messages,
+                metadata=found.options.metadata,
+                profile=found.options.profile,
+                carried=found.options.carried,
             )
+            with self._requests.as_caller(found.request):
+                await extension.turn_ended(context, found.reply)
         elif found and event.kind == "messages_withdrawn":
             await extension.messages_withdrawn(event.session or "", cast(list[int], found))
         elif found:

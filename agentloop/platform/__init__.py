@@ -1,6 +1,6 @@
 """What channels are built on: `PlatformChannel` for a chat platform, and helpers for any channel."""
 
-from agentloop.config.schema import Key, Token, WebAddress
+from agentloop.config.section import Key, Token, WebAddress
 from agentloop.errors import ChatClosedError, ChatMovedError, PlatformError, RefusedError, SlowDownError
 from agentloop.logs import log_failure
 from agentloop.platform.channel import AccessSettings, PlatformChannel

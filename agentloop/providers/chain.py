@@ -12,6 +12,7 @@ from agentloop.clock import Clock
 from agentloop.errors import ConfigError, ContentRefusedError, ModelError, PromptTooLongError
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
+from agentloop.providers import schema_note
 from agentloop.providers.model import LLMResponse, Model, ModelRequest, ProviderState, TextSink, ToolCall, Usage
 from agentloop.providers.think_tags import ThinkFilter, lone_closing_tag, without_thinking
 from agentloop.text import clean, clean_id, estimate_tokens
@@ -87,6 +88,8 @@ class ModelChain:
         await model.prepare()
         request = request if model.has_vision else request.with_newest_images(0)
         request = request if model.reads_pdfs else request.without_documents()
+        if request.output and not (model.has_schema_mode or model.asks_for_json):
+            request = replace(schema_note.added(request, request.output), output=request.output)
         failures = 0
         while True:
             try:

@@ -19,6 +19,8 @@ _OLLAMA_WINDOW = 4096
 
 
 class HostedModel(Model):
+    asks_for_json = True
+
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.listing = listing = look_up(settings.name)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from agentloop.text import counted, estimate_tokens
 
@@ -178,7 +178,9 @@ class Model(ABC):
     reads_pdfs: bool = False
     """It is sent `ChatMessage.documents`. Any other model needs their text."""
     has_schema_mode: bool = False
-    """It sees to `ModelRequest.output` itself. Any other model must be asked for the JSON in the prompt."""
+    """It sees to `ModelRequest.output` itself. Any other model is asked for the JSON in the prompt."""
+    asks_for_json: ClassVar[bool] = False
+    """It writes that request into the prompt itself."""
     is_tiny: bool = False
     """A tiny model is offered no tools, and its prompts carry no timestamps."""
 

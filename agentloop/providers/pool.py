@@ -45,11 +45,12 @@ class ModelPool:
         self._helper = ModelChain([helper], clock, metrics) if helper else None
         if helper is None and config.separate_helper:
             self._helper = self._chain(config.separate_helper)
+        self._of_profiles: list[ModelChain] = []
         self._chosen = {self.main.first.name: self.main}
 
     @property
     def models(self) -> list[Model]:
-        chains = [*self._chosen.values(), *filter(None, [self._helper])]
+        chains = [*self._chosen.values(), *self._of_profiles, *filter(None, [self._helper])]
         return [model for chain in chains for model in chain.models]
 
     def named(self, name: str) -> ModelChain:
@@ -78,6 +79,13 @@ class ModelPool:
         except ConfigError as error:
             log_failure(f"Using {self.main.first.name} instead", error)
             return self.main
+
+    def for_profile(self, own: Model | ModelSettings | None) -> ModelChain:
+        if own is None:
+            return self.main
+        chain = ModelChain([own], self._clock, self._metrics) if isinstance(own, Model) else self._chain(own)
+        self._of_profiles.append(chain)
+        return chain
 
     def helper_for(self, choice: str | None) -> ModelChain:
         return self._helper or self.for_session(choice)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Literal
 
 from agentloop.errors import ToolError
@@ -15,6 +15,12 @@ TOO_LARGE = "it is larger than 20 MB"
 _LARGEST_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, which is the most that every provider takes.
 _SHOWN_TOKENS = 2000
 _IMAGE_MARKS = ((0, b"\x89PNG", "png"), (0, b"\xff\xd8\xff", "jpeg"), (0, b"GIF8", "gif"), (8, b"WEBP", "webp"))
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str
+    data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +37,8 @@ class Attachment:
     size: int = 0
     shown: str = ""
     """As much of a text file as goes into prompts."""
+    data: bytes | None = field(default=None, repr=False, compare=False)
+    """Only on the way to the store, for a file that needs no fetching."""
 
     @property
     def note(self) -> str:
@@ -57,8 +65,9 @@ def image_type(data: bytes) -> str | None:
 
 def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attachment:
     """What it is follows from its bytes, since senders' labels are often wrong."""
-    file_id = tx.value("INSERT INTO files (message_id, data) VALUES (?, ?) RETURNING id", message_id, data)
-    kept = replace(attachment, source="", file_id=file_id, size=len(data), state="saved")
+    sql = "INSERT INTO files (message_id, data) VALUES (?, ?) RETURNING id"
+    file_id = attachment.file_id or tx.value(sql, message_id, data)
+    kept = replace(attachment, source="", data=None, file_id=file_id, size=len(data), state="saved")
     if image := image_type(data):
         return replace(kept, state="image", media_type=f"image/{image}") if len(data) <= _LARGEST_IMAGE_BYTES else kept
     if (text := text_of_file(data)) is None:
@@ -67,6 +76,10 @@ def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attach
         gap = f'\n[… shortened from {len(text):,} characters; recall(handle="f{file_id}") has it all …]\n'
         text = clip(text, _SHOWN_TOKENS, gap)
     return replace(kept, state="text", shown=text)
+
+
+def text_in(data: bytes) -> str | None:
+    return None if image_type(data) else text_of_file(data)
 
 
 def describe(tx: Tx, message_id: int, attachments: Sequence[Attachment]) -> None:
@@ -105,7 +118,7 @@ def by_handle(tx: Tx, session: str, handle: str) -> StoredFile:
 
 
 def to_json(attachments: Sequence[Attachment]) -> str | None:
-    return json.dumps([asdict(each) for each in attachments]) if attachments else None
+    return json.dumps([asdict(replace(each, data=None)) for each in attachments]) if attachments else None
 
 
 def from_json(text: str | None) -> tuple[Attachment, ...]:

@@ -57,6 +57,12 @@ class Session:
     parent: str | None
     """For a child session, such as a subagent's, the key of the session that it works for."""
     is_owners: bool
+    profile: str | None = None
+    """Chosen by `/profile` or a handoff."""
+    route: str | None = None
+    """The profile that the configuration's `routes` give it."""
+    paused_from: int | None = None
+    """While a person answers here: the first turn that calls no model."""
     saw_mask: bool = False
     """A secret has been masked in what its model was shown."""
 
@@ -178,6 +184,29 @@ def choose_model(tx: Tx, key: str, model: str | None) -> None:
     tx.execute("UPDATE sessions SET model = ? WHERE key = ?", model, key)
 
 
+def set_route(tx: Tx, session: Session, profile: str | None) -> None:
+    tx.execute("UPDATE sessions SET route = ? WHERE id = ?", profile, session.id)
+
+
+def choose_profile(tx: Tx, key: str, profile: str | None) -> None:
+    """A new edition, here and below, makes a running turn read the session again at its next checkpoint."""
+    tx.execute("UPDATE sessions SET profile = ?, edition = edition + 1 WHERE key = ?", profile, key)
+
+
+def pause(tx: Tx, session: Session, reason: str | None = None, *, from_turn: int = 0) -> None:
+    if session.parent or session.is_temporary:
+        raise SessionError(f"{session.key} is not a conversation that a person could take over.")
+    sql = "UPDATE sessions SET paused_from = ?, pause_reason = COALESCE(?, pause_reason), edition = edition + 1"
+    first = from_turn if session.paused_from is None else min(from_turn, session.paused_from)
+    tx.execute(f"{sql} WHERE id = ?", first, reason, session.id)
+
+
+def resume(tx: Tx, session: Session) -> bool:
+    """Whether it was paused."""
+    sql = "UPDATE sessions SET paused_from = NULL, pause_reason = NULL, edition = edition + 1 WHERE id = ?"
+    return session.paused_from is not None and bool(tx.execute(sql, session.id))
+
+
 def start_turn(tx: Tx, session: Session) -> int:
     """The new turn's number."""
     sql = (
@@ -237,5 +266,8 @@ def _session(row: Row) -> Session:
         cleared_tokens=row["cleared_tokens"],
         parent=row["parent"],
         is_owners=bool(row["is_owners"]),
+        profile=row["profile"],
+        route=row["route"],
+        paused_from=row["paused_from"],
         saw_mask=bool(row["saw_mask"]),
     )

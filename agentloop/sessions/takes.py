@@ -53,7 +53,8 @@ def restore_if_unanswered(tx: Tx, session_id: int, turn: list[Message]) -> bool:
 
 def questions(turn: list[Message]) -> list[Message]:
     """All before the answer. Where a message joined the turn, that includes the work done until then."""
-    return turn[: max((at for at, each in enumerate(turn, 1) if each.role in ("user", "system")), default=0)]
+    asking = (at for at, each in enumerate(turn, 1) if each.role in ("user", "system") and not each.is_correction)
+    return turn[: max(asking, default=0)]
 
 
 def restore(tx: Tx, session_id: int, turn: int, number: int) -> list[Message]:

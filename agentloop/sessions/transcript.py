@@ -12,6 +12,8 @@ from agentloop.storage.database import Row, Tx
 
 INTERRUPTED = "Error: this call was interrupted, outcome unknown. It may or may not have taken effect."
 _NEVER_RAN = "Error: the turn ended while this call waited for approval, so it did not run."
+CORRECTION = "output check"
+"""The name on a message that tells the model what was wrong with its typed output."""
 SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
@@ -49,6 +51,14 @@ class Message:
     rendition: str = ""
     """In a window, the text of its level 1 or 2."""
     id: int = 0
+
+    @property
+    def is_correction(self) -> bool:
+        return self.automatic and self.name == CORRECTION
+
+    @property
+    def is_from_staff(self) -> bool:
+        return self.automatic and self.role == "assistant"
 
     @property
     def text(self) -> str:
@@ -227,6 +237,15 @@ def close_open_calls(
                 append(tx, session_id, Message("tool", text, now, reply.turn, name=call.name, tool_call_id=call.id))
             )
     return added
+
+
+def keep_options(tx: Tx, message_id: int, options: str) -> None:
+    tx.execute("UPDATE messages SET options = ? WHERE id = ?", options, message_id)
+
+
+def options_of(tx: Tx, message_id: int) -> str | None:
+    options: str | None = tx.value("SELECT options FROM messages WHERE id = ?", message_id)
+    return options
 
 
 def mark_cut_short(tx: Tx, message: Message) -> None:

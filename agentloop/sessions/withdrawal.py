@@ -42,6 +42,7 @@ def change(
     if not (ids := [each.id for each in (*removed, *rewritten)]):
         return Tally()
     derived.note_change(tx, session, ids)
+    tx.execute("UPDATE sessions SET pause_reason = NULL WHERE id = ?", session.id)  # It may quote them.
     renditions.withdraw(tx, ids)
     transcript.remove(tx, [each.id for each in removed])
     for message in rewritten:

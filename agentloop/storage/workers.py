@@ -16,6 +16,8 @@ class Worker:
     """Messages are handed out to any worker."""
     keeps_requests: bool = False
     """Those that a caller waits for, and subagents, stay here all the same, with a program's own tools and `deps`."""
+    program: str | None = None
+    """A hash of its instructions and tools, unless profiles tell its turns from those of others."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -38,8 +40,8 @@ class Worker:
 
 
 def register(tx: Tx, worker: Worker) -> None:
-    sql = "INSERT INTO workers (id, attended_session) VALUES (?, ?) ON CONFLICT DO NOTHING"
-    tx.execute(sql, worker.id, worker.attended_session)
+    sql = "INSERT INTO workers (id, attended_session, program) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.execute(sql, worker.id, worker.attended_session, worker.program)
 
 
 def attend(tx: Tx, worker: str, session: str | None) -> None:
@@ -48,6 +50,10 @@ def attend(tx: Tx, worker: str, session: str | None) -> None:
 
 def registered(tx: Tx) -> list[str]:
     return [row["id"] for row in tx.rows("SELECT id FROM workers")]
+
+
+def has_other_program(tx: Tx, worker: Worker) -> bool:
+    return tx.row("SELECT 1 FROM workers WHERE program <> ?", worker.program) is not None
 
 
 def unregister(tx: Tx, worker: str) -> None:

@@ -23,7 +23,13 @@ _MOST_PAGES_CONVERTED_AT_ONCE = 4
 
 
 def build_registry(
-    config: Config, db: Database, own: Sequence[Tool], with_files: Container[str], *, embedded: bool
+    config: Config,
+    db: Database,
+    own: Sequence[Tool],
+    policy: Policy,
+    servers: Sequence[McpServer],
+    secrets: Secrets,
+    with_files: Container[str],
 ) -> ToolRegistry:
     conversions = anyio.CapacityLimiter(_MOST_PAGES_CONVERTED_AT_ONCE)
 
@@ -32,7 +38,6 @@ def build_registry(
         pages = await anyio.to_thread.run_sync(import_module, "agentloop.tools.pages")
         return str(await pages.fetch(url, config.web_fetch, conversions))
 
-    secrets = Secrets(config)
     files, transfers, library = FileTools(config, secrets), TransferTools(config, db), Library(owners_folder(config))
     groups: dict[ToolGroup, list[Callable[..., Any]]] = {
         ToolGroup.TRANSFERS: [transfers.send_file, transfers.save_attachment],
@@ -44,6 +49,4 @@ def build_registry(
         *files.tools(),
         *(Tool(function, group) for group, functions in groups.items() for function in functions),
     ]
-    servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
-    policy = Policy(config.tools, embedded=embedded)
     return ToolRegistry([*built_in, *own], servers, library, policy, secrets, with_files)

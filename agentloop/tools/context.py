@@ -1,6 +1,6 @@
 """What a tool or an extension knows of the message that it is working on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -17,6 +17,9 @@ class Sender:
     async def send_file(self, name: str, data: bytes) -> None:
         raise ToolError("a file can be sent only during a turn.")
 
+    async def ask_for_person(self, reason: str) -> None:
+        raise ToolError("a person can be asked for only during a turn.")
+
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -28,24 +31,35 @@ class Context:
     """The session's key."""
     role: Role
     deps: Any
-    """What was given to `Runtime` as `deps`."""
+    """What was given as `deps` to `ask`, or else to `Runtime`."""
     _sender: Sender = field(default_factory=Sender, repr=False)
     _: KW_ONLY
     group: bool = False
     """Other people see the answer too."""
     messages: Sequence[Message] = field(default=(), repr=False)
     """The turn's stored messages so far, each with its `id`."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What was given with the message."""
+    profile: str | None = None
+    model: str = ""
+    """The name of the turn's model."""
+    carried: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What extensions gave in `carry` when the message was stored."""
     saw_mask: bool = field(default=False, repr=False)
     """Whether a secret has been masked in what this session's model was shown."""
 
     @property
     def text(self) -> str:
         """What the turn answers."""
-        return "\n".join(each.text for each in self.messages if each.role == "user")
+        return "\n".join(each.text for each in self.messages if each.role == "user" and not each.is_correction)
 
     async def send(self, text: str) -> None:
         """Send a message to this chat now, ahead of the turn's reply."""
         await self._sender.send(text)
+
+    async def ask_for_person(self, reason: str = "") -> None:
+        """Pause the session once this turn has ended, and tell the owners."""
+        await self._sender.ask_for_person(reason)
 
     async def send_file(self, name: str, data: bytes) -> None:
         """Raises ToolError where the chat cannot take it."""

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from agentloop.config import Role
+from agentloop.config import Config, Role
 from agentloop.config.faults import nearest
-from agentloop.config.schema import PolicySettings, Verdict
+from agentloop.config.schema import Verdict
 
 
 class ToolGroup(Enum):
@@ -26,17 +26,21 @@ class ToolGroup(Enum):
     """Offered only in chats that can take files."""
     SHELL = auto()
     MCP = auto()
+    OWNERS = auto()
 
 
 _DEFAULTS: dict[Role, dict[ToolGroup, Verdict]] = {
     "owner": {ToolGroup.SHELL: "ask"},
-    "member": {ToolGroup.FILES: "deny", ToolGroup.TRANSFERS: "deny", ToolGroup.SHELL: "deny", ToolGroup.MCP: "deny"},
+    "member": dict.fromkeys(
+        (ToolGroup.FILES, ToolGroup.TRANSFERS, ToolGroup.SHELL, ToolGroup.MCP, ToolGroup.OWNERS), "deny"
+    ),
 }
 _OPT_IN_WHEN_EMBEDDED = (ToolGroup.WEB, ToolGroup.FILES, ToolGroup.TRANSFERS, ToolGroup.SHELL)
 _STRICTNESS = ("allow", "ask", "deny")
 BUILT_IN = (
     *("read_file", "write_file", "edit_file", "list_files", "search_files", "send_file", "save_attachment"),
     *("shell", "web_fetch", "spawn", "schedule", "load_skill", "recall", "remember", "forget", "experience"),
+    "handoff",
 )
 """A rule may name any of these, whether or not it is switched on."""
 _ANY_MCP_TOOL = "mcp_*"
@@ -52,27 +56,32 @@ class UnmatchedRule:
 
 
 class Policy:
-    def __init__(self, settings: PolicySettings, *, embedded: bool) -> None:
-        self._rules = {"owner": settings.owner, "member": settings.member}
+    def __init__(self, config: Config, profile: str | None = None, *, embedded: bool) -> None:
+        """A profile's rules come before those of the top level."""
+        self._place = "" if profile is None else f"profiles.{profile}."
+        self._layers = [config.tools] if profile is None else [config.profiles[profile].tools, config.tools]
+        self._only = None if profile is None else config.profiles[profile].only_tools
         self._embedded = embedded
 
     def verdict(self, role: Role, name: str, group: ToolGroup) -> Verdict:
         """The exact name wins, then the longest glob, then the stricter rule."""
-        rules = self._rules[role]
-        if matching := [glob for glob in rules if fnmatch.fnmatchcase(name, glob)]:
-            return rules[max(matching, key=lambda glob: (glob == name, len(glob), _STRICTNESS.index(rules[glob])))]
-        if self._embedded and group in _OPT_IN_WHEN_EMBEDDED:
+        if self._only is not None and not any(fnmatch.fnmatchcase(name, glob) for glob in self._only):
+            return "deny"
+        for rules in (layer.owner if role == "owner" else layer.member for layer in self._layers):
+            if matching := [glob for glob in rules if fnmatch.fnmatchcase(name, glob)]:
+                return rules[max(matching, key=lambda glob: (glob == name, len(glob), _STRICTNESS.index(rules[glob])))]
+        if self._embedded and group in _OPT_IN_WHEN_EMBEDDED and name not in (self._only or ()):
             return "deny"
         return _DEFAULTS[role].get(group, "allow")
 
     def unmatched(self, tools: Iterable[str], awaited: Sequence[str]) -> Iterator[UnmatchedRule]:
         """`awaited` are the prefixes of tools that are not known yet."""
-        names = sorted({*BUILT_IN, *tools})
-        for role, rules in self._rules.items():
-            for glob in rules:
+        names, own = sorted({*BUILT_IN, *tools}), self._layers[0]
+        for key, globs in (("tools.owner", own.owner), ("tools.member", own.member), ("tools", self._only or ())):
+            for glob in globs:
                 matches = any(fnmatch.fnmatchcase(name, glob) for name in names)
                 if not (matches or glob == _ANY_MCP_TOOL or any(_may_match(glob, prefix) for prefix in awaited)):
-                    yield UnmatchedRule(f"tools.{role}.{glob}", nearest(glob, names))
+                    yield UnmatchedRule(f"{self._place}{key}.{glob}", nearest(glob, names))
 
 
 def _may_match(glob: str, prefix: str) -> bool:

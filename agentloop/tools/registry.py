@@ -131,6 +131,8 @@ class ToolRegistry:
 async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> ToolResult:
     try:
         result = await tool.run(call.arguments, context)
+        if isinstance(result, ToolResult):
+            return result
         return (
             ToolResult(result.text, quotes=result.quotes) if isinstance(result, Recalled) else ToolResult(clean(result))
         )

@@ -14,8 +14,9 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from agentloop.errors import ConfigError
+from agentloop.errors import ConfigError, ToolError
 from agentloop.providers.model import ToolSpec
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, File, text_in
 from agentloop.sessions.derived import Quote
 from agentloop.text import clean
 from agentloop.tools.context import Context
@@ -44,6 +45,7 @@ class ToolResult:
     text: str
     failed: bool = False
     quotes: tuple[Quote, ...] = ()
+    files: tuple[File, ...] = ()
 
     @classmethod
     def error(cls, problem: str) -> "ToolResult":
@@ -94,7 +96,7 @@ class Tool:
             raise BadArgumentsError("; ".join(faults)) from None
         return {str(info.alias): getattr(parsed, name) for name, info in self._arguments.model_fields.items()}
 
-    async def run(self, arguments: str, context: Context) -> str | Recalled:
+    async def run(self, arguments: str, context: Context) -> str | Recalled | ToolResult:
         """A plain function runs in a thread, which a stop abandons."""
         call = functools.partial(
             self._function, **self.check(arguments), **dict.fromkeys(self._context_parameters, context)
@@ -106,7 +108,29 @@ class Tool:
             result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
         if inspect.isawaitable(result):
             result = await result
-        return result if isinstance(result, str | Recalled) else to_json(result, fallback=str).decode()
+        parts = result if isinstance(result, list | tuple) else [result]
+        if any(isinstance(each, File) for each in parts):
+            return await anyio.to_thread.run_sync(_with_files, parts)
+        return result if isinstance(result, Recalled) else _as_text(result)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value, fallback=str).decode()
+
+
+def _with_files(parts: Iterable[object]) -> ToolResult:
+    """A text file becomes part of the result's text, so that masks and wrappers reach it."""
+    texts, files = [], []
+    for part in parts:
+        if not isinstance(part, File):
+            texts.append(_as_text(part))
+        elif len(part.data) > LARGEST_ATTACHMENT_BYTES:
+            raise ToolError(f"the tool's file {part.name} was left out: {TOO_LARGE}.")
+        elif (text := text_in(part.data)) is not None:
+            texts.append(f"[File {part.name}]\n{text}\n[End of {part.name}]")
+        else:
+            files.append(File(clean(part.name), bytes(part.data)))
+    return ToolResult(clean("\n".join(texts)), files=tuple(files))
 
 
 def own_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:

@@ -1,7 +1,7 @@
 """Makes a turn's request fit, without waiting for any model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 from agentloop.compaction import ladder
 from agentloop.compaction.consolidator import Consolidator
@@ -11,32 +11,29 @@ from agentloop.context.prompt import PromptBuilder
 from agentloop.errors import PromptTooLongError
 from agentloop.providers.model import ModelRequest
 from agentloop.storage.database import retry_until_stored
-from agentloop.tools.context import Sender
+from agentloop.tools.context import Context
 from agentloop.turn.journal import Journal
 from agentloop.turn.prompts import Prompts
 
 
 class ContextBudget:
+    _builder: PromptBuilder
+
     def __init__(
         self,
         journal: Journal,
         prompts: Prompts,
         consolidator: Consolidator,
         settings: CompactionSettings,
-        sender: Sender,
+        context: Callable[[], Context],
     ) -> None:
         self._journal = journal
         self._model = journal.model
         self._prompts = prompts
         self._consolidator = consolidator
         self._zones = settings.ladder
-        self._sender = sender
+        self._context = context
         self._edition: int | None = None
-
-    @cached_property
-    def _builder(self) -> PromptBuilder:
-        """Its tools are fixed for the turn, once MCP servers have had their moment."""
-        return self._prompts.builder(self._journal.entry.role, self._journal.window.session)
 
     async def request(self, budget: int) -> ModelRequest:
         """What loses least is tried first. The request itself stays whole."""
@@ -51,13 +48,13 @@ class ContextBudget:
         return request if request.tokens <= budget else self._build(budget)
 
     async def _take_additions(self) -> None:
-        """They are fixed for the turn, unless a message that they may rest on changes."""
-        window = self._journal.window
-        if self._edition != window.session.edition:
-            additions = await retry_until_stored(
-                lambda: self._prompts.additions(window, self._journal.entry, self._model.prompt_budget, self._sender)
+        """They and the tools are fixed for the turn, unless its profile or a message changes."""
+        journal, edition = self._journal, self._journal.window.session.edition
+        if self._edition != edition:
+            self._model, self._edition = journal.model, edition
+            self._builder = await retry_until_stored(
+                lambda: self._prompts.builder(journal.window, journal.entry, self._context())
             )
-            self._builder, self._edition = replace(self._builder, additions=additions), window.session.edition
 
     def _build(self, budget: int | None = None) -> ModelRequest:
         return self._builder.build(self._journal.window, self._model, self._journal.entry.received_at, budget)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import anyio
@@ -15,28 +15,22 @@ from agentloop.clock import Clock
 from agentloop.config import Config
 from agentloop.context.savings import footprint
 from agentloop.errors import StorageError
-from agentloop.events import STOPPED, Reply, TurnEvent
+from agentloop.events import STOPPED, Notice, Outcome, Reply, TurnEvent
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.model import Usage
-from agentloop.sessions import derived, limits, takes, transcript, usage, withdrawal
+from agentloop.sessions import attachments, derived, limits, takes, transcript, usage, withdrawal
 from agentloop.sessions import session as sessions
 from agentloop.sessions.derived import Quote
-from agentloop.sessions.session import Session
+from agentloop.sessions.session import Address, Session
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
-from agentloop.sessions.window import Window, load_window, window_of
+from agentloop.sessions.window import Window, load_window
 from agentloop.storage.database import Database, Tx, retry_until_stored, write_until_stored
+from agentloop.turn.claims import Claim, enter
+from agentloop.turn.profiles import Profile, Profiles
 
 T = TypeVar("T")
 _BATCH_QUIET_SECONDS = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    entry: Entry
-    window: Window
-    held: set[str] = field(default_factory=set)
-    """The calls that had not started when the last process ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,37 +39,19 @@ class TurnEnded:
     session: Session
     reply: Reply
     messages: Sequence[Message]
+    profile: str | None
     now: float
-
-
-def claim_next(tx: Tx, key: str, worker: str, now: float, *, only_if_stopped: bool) -> Claim | None:
-    """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
-    entry = inbox.head(tx, key)
-    if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
-        return None
-    session, held = sessions.require(tx, key), set[str]()
-    tx.fire(inbox.Starting(entry))
-    if entry.kind == "command":
-        return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
-    window = window_of(tx, session)
-    if entry.turn is None:
-        turn = sessions.start_turn(tx, session)
-        added = [transcript.append(tx, session.id, as_message(entry, turn))]
-    else:
-        turn, held = entry.turn, inbox.held_calls(tx, entry.id)
-        added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)
-    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]), held)
 
 
 class Journal:
     def __init__(
-        self, claim: Claim, model: ModelChain, db: Database, replies: Replies, config: Config, clock: Clock
+        self, claim: Claim, profiles: Profiles, db: Database, replies: Replies, config: Config, clock: Clock
     ) -> None:
         self._db = db
         self._replies = replies
         self._config = config
         self.clock = clock
-        self.model = model
+        self._profiles = profiles
         self.delivery = replies.delivery
         self.entry = claim.entry
         self.window = claim.window
@@ -94,6 +70,30 @@ class Journal:
     @property
     def person(self) -> str:
         return self.entry.on_behalf_of(self.window.session)
+
+    @property
+    def profile(self) -> Profile:
+        """A handoff changes it within a turn."""
+        return self._profiles.of(self.window.session, self.entry.role, self.entry.options.profile)
+
+    @property
+    def model(self) -> ModelChain:
+        return self._profiles.model_of(self.profile, self.window.session)
+
+    @property
+    def is_paused(self) -> bool:
+        return (first := self.window.session.paused_from) is not None and self.turn >= first
+
+    async def notify(self, text: str) -> None:
+        """Ahead of the reply, and wherever that will go."""
+        if await self.has_caller():
+            self.notices.append(text)
+            self.emit(Notice(text))
+        else:
+            await self.post(OutboundMessage.to(await self.chat_address(), text))
+
+    async def chat_address(self) -> Address:
+        return (await self.read(lambda tx: sessions.require(tx, self.window.session.chat))).address
 
     def emit(self, event: TurnEvent) -> None:
         self._replies.emit(self.receipt, event)
@@ -159,7 +159,7 @@ class Journal:
             if last_words:
                 written.append(self._append(tx, last_words))
             restored = not last_words and takes.restore_if_unanswered(tx, session.id, self._own(written))
-            if stopped and not restored:
+            if (stopped or final.outcome == Outcome.INTERRUPTED) and not restored:
                 written += self._take_batch(tx)
                 if self._config.agent.when_busy == "steer":
                     written += self._take_joiners(tx)
@@ -167,10 +167,11 @@ class Journal:
             if set_aside and not restored:
                 transcript.set_aside(tx, session.id, self.own_messages[0].id, set_aside)
             usage.record(tx, self._unsaved_calls)
-            answered = not (stopped or final.outcome.is_error)
+            answered = not (stopped or final.outcome.is_error or final.outcome == Outcome.PAUSED)
             unseen = set_aside == "silent"
             sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
-            tx.fire(TurnEnded(entry, session, final, self._own(written), now))
+            if not entry.options.by_staff:
+                tx.fire(TurnEnded(entry, session, final, self._own(written), self.profile.name, now))
             return written, final, self._replies.complete(tx, entry, session, final)
 
         await self._replies.flush(self.entry)
@@ -193,15 +194,17 @@ class Journal:
     async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
         calls, self._unsaved_calls = self._unsaved_calls, []
 
-        def save(tx: Tx) -> Sequence[Message] | Window:
+        def save(tx: Tx) -> tuple[Sequence[Message] | Window, Entry]:
             usage.record(tx, calls)
             added = add(tx)
             # A message that was removed or changed meanwhile must not reach the model again.
-            return added if derived.edition(tx, session.id) == session.edition else load_window(tx, session.key)
+            if derived.edition(tx, session.id) == session.edition:
+                return added, self.entry
+            return load_window(tx, session.key), replace(self.entry, options=inbox.still_held(tx, self.entry).options)
 
         session = self.window.session
         try:
-            saved = await self.commit(save)
+            saved, self.entry = await self.commit(save)
         except BaseException:
             self._unsaved_calls += calls  # A stop has ended the wait for room, and these are still to be counted.
             raise
@@ -215,19 +218,21 @@ class Journal:
     def _append(self, tx: Tx, message: Message, quotes: Sequence[Quote] = ()) -> Message:
         stamped = replace(message, turn=self.turn, timestamp=self.clock.now())
         if quotes:
-            return withdrawal.append_copy(tx, self.window.session, stamped, quotes)
-        return transcript.append(tx, self.window.session.id, stamped)
+            stored = withdrawal.append_copy(tx, self.window.session, stamped, quotes)
+        else:
+            stored = transcript.append(tx, self.window.session.id, stamped)
+        if files := tuple(attachments.keep(tx, stored.id, each, each.data or b"") for each in stored.attachments):
+            attachments.describe(tx, stored.id, files)
+        return replace(stored, attachments=files) if files else stored
 
     def _take_joiners(self, tx: Tx) -> list[Message]:
-        return self._join(tx, inbox.take_joiners(tx, self.entry))
+        return self._join(tx, inbox.joiners(tx, self.entry))
 
     def _take_batch(self, tx: Tx) -> list[Message]:
-        return self._join(tx, inbox.take_batch(tx, self.entry))
+        return self._join(tx, inbox.rest_of_batch(tx, self.entry))
 
     def _join(self, tx: Tx, entries: Sequence[Entry]) -> list[Message]:
-        return [transcript.append(tx, self.window.session.id, as_message(entry, self.turn)) for entry in entries]
-
-
-def as_message(entry: Entry, turn: int) -> Message:
-    message = Message("user", entry.content, entry.received_at, turn, entry.person, entry.name)
-    return replace(message, automatic=entry.automatic, attachments=entry.attachments, receipt=entry.receipt)
+        messages = [enter(tx, self.window.session.id, entry, self.turn) for entry in entries]
+        for entry in entries:
+            inbox.remove(tx, entry)
+        return messages

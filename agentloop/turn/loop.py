@@ -1,20 +1,23 @@
 """One turn: the model and the tools, in alternation, until there is an answer. It stores and sends nothing itself."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import anyio
 
-from agentloop.events import Outcome, Reply, ToolFinished, ToolStarted, TurnEvent
+from agentloop.errors import OutputError
+from agentloop.events import Outcome, Reply, TextReset, ToolFinished, ToolStarted, TurnEvent
 from agentloop.providers.model import ToolCall
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.derived import Quote
-from agentloop.sessions.transcript import Message, open_calls
+from agentloop.sessions.transcript import CORRECTION, Message, open_calls
 from agentloop.text import counted
 from agentloop.tools.tool import ToolResult
 from agentloop.turn.repeats import is_repeating
 
 _MOST_CALLS = 64
+_MOST_CORRECTIONS = 2
 
 
 class TurnLog(Protocol):
@@ -43,6 +46,8 @@ class TurnLoop:
     run_tool: Callable[[ToolCall], Awaitable[ToolResult]]
     emit: Callable[[TurnEvent], None]
     max_steps: int
+    check_output: Callable[[str], object] | None = None
+    """Raises OutputError for an answer that must be written again."""
 
     async def run(self) -> tuple[Reply, Message | None]:
         """The reply, and the model's answer if it gave one. The answer is left for the caller to record."""
@@ -53,11 +58,26 @@ class TurnLoop:
             if reply := self._reason_to_stop(steps) or await self.before_step(steps):
                 return reply, None
             step = await self.ask_model()
-            if not step.calls:
-                outcome = Outcome.TRUNCATED if step.was_cut_off else Outcome.ANSWERED
-                return Reply(step.message.content, outcome), step.message
+            if step.calls:
+                await self.log.record(step.message)
+                await self._run_calls(step.calls, was_cut_off=step.was_cut_off)
+            elif reply := await self._accept(step):
+                return reply, step.message
+
+    async def _accept(self, step: Step) -> Reply | None:
+        """None if the answer has been sent back to the model."""
+        try:
+            if self.check_output:
+                self.check_output(step.message.content)
+        except OutputError as fault:
+            if sum(message.is_correction for message in self.log.own_messages) >= _MOST_CORRECTIONS:
+                return Reply(f"The model's answer is not valid: {fault}.", Outcome.INVALID_OUTPUT)
+            text = f"That answer is not valid: {fault}. Answer again, with only JSON that fits the schema."
             await self.log.record(step.message)
-            await self._run_calls(step.calls, was_cut_off=step.was_cut_off)
+            await self.log.record(Message("user", text, name=CORRECTION, automatic=True))
+            self.emit(TextReset())
+            return None
+        return Reply(step.message.content, Outcome.TRUNCATED if step.was_cut_off else Outcome.ANSWERED)
 
     def _reason_to_stop(self, steps: int) -> Reply | None:
         if is_repeating(self.log.own_messages):
@@ -77,8 +97,9 @@ class TurnLoop:
                 tasks.start_soon(self._answer, call, obstacle)
 
     async def _answer(self, call: ToolCall, obstacle: str | None) -> None:
-        self.emit(ToolStarted(call.name, call.arguments))
+        self.emit(ToolStarted(call.name, call.arguments, call.id))
         result = ToolResult.error(f"{obstacle}, so this one did not run.") if obstacle else await self.run_tool(call)
         message = Message("tool", result.text, name=call.name, tool_call_id=call.id, succeeded=not result.failed)
-        await self.log.record(message, result.quotes)
-        self.emit(ToolFinished(call.name, result.failed))
+        files = tuple(Attachment(each.name, data=each.data) for each in result.files)
+        await self.log.record(replace(message, attachments=files), result.quotes)
+        self.emit(ToolFinished(call.name, result.failed, call.id, result.text))

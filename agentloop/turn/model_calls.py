@@ -34,7 +34,6 @@ class ModelCalls:
     def __init__(
         self,
         journal: Journal,
-        model: ModelChain,
         budget: ContextBudget,
         uploads: Uploads,
         wrappers: ModelWrappers,
@@ -42,7 +41,6 @@ class ModelCalls:
         show: Callable[[TurnEvent], None],
     ) -> None:
         self._journal = journal
-        self._model = model
         self._budget = budget
         self._uploads = uploads
         self._wrappers = wrappers
@@ -50,6 +48,10 @@ class ModelCalls:
         self._show = show
         self._shown: list[str] = []
         self.prompt_tokens = 0
+
+    @property
+    def _model(self) -> ModelChain:
+        return self._journal.model
 
     @property
     def unfinished_text(self) -> str:

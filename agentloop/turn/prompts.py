@@ -1,17 +1,18 @@
 """What a session's prompt holds besides its window: the tools on offer, and what extensions add."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from agentloop.bus.inbox import Entry
-from agentloop.config import Config, Role
+from agentloop.bus.options import NO_OPTIONS
 from agentloop.context.additions import PromptAddition
 from agentloop.context.prompt import PromptBuilder
+from agentloop.providers.chain import ModelChain
 from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window
-from agentloop.tools.context import Context, Sender
-from agentloop.tools.registry import ToolRegistry
+from agentloop.tools.context import Context
+from agentloop.turn.profiles import Profile, Profiles
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,39 +21,47 @@ class PromptContext(Context):
     entry: Entry | None = field(repr=False)
     """None for a report on the next prompt. One without a turn is being previewed, so nothing may be stored for it."""
     budget: int
+    tools: Sequence[str]
 
 
 class Prompts:
     def __init__(
-        self,
-        config: Config,
-        tools: ToolRegistry,
-        contribute: Callable[[PromptContext], Awaitable[Sequence[PromptAddition]]],
-        deps: Any,
+        self, profiles: Profiles, contribute: Callable[[PromptContext], Awaitable[Sequence[PromptAddition]]], deps: Any
     ) -> None:
-        self._config = config
-        self._tools = tools
+        self._profiles = profiles
         self._contribute = contribute
         self._deps = deps
 
-    def builder(self, role: Role, session: Session) -> PromptBuilder:
-        offer = self._tools.offer(role, session)
-        return PromptBuilder(self._config, offer.specs, offer.persona, offer.skills)
+    def profile_of(self, session: Session, entry: Entry | None) -> Profile:
+        role = entry.role if entry else "owner" if session.is_owners else "member"
+        return self._profiles.of(session, role, entry.options.profile if entry else None)
 
-    async def additions(
-        self, window: Window, entry: Entry | None, budget: int, sender: Sender | None = None
-    ) -> Sequence[PromptAddition]:
+    def model_of(self, session: Session, entry: Entry | None) -> ModelChain:
+        return self._profiles.model_of(self.profile_of(session, entry), session)
+
+    async def builder(self, window: Window, entry: Entry | None, turn: Context | None = None) -> PromptBuilder:
+        """Without the context of a `turn`, this is a preview."""
+        session, profile = window.session, self.profile_of(window.session, entry)
+        turn = turn or self._preview(window, entry, profile)
+        offer, budget = profile.tools.offer(turn.role, session), self.model_of(session, entry).prompt_budget
+        given = {each.name: getattr(turn, each.name) for each in fields(turn)}
+        names = [each.name for each in offer.specs]
+        additions = await self._contribute(
+            PromptContext(**given, window=window, entry=entry, budget=budget, tools=names)
+        )
+        options = entry.options if entry else NO_OPTIONS
+        return PromptBuilder(
+            profile.config, offer.specs, offer.persona, offer.skills, additions, options.instructions, options.output
+        )
+
+    def _preview(self, window: Window, entry: Entry | None, profile: Profile) -> Context:
         session = window.session
-        context = PromptContext(
+        return Context(
             entry.on_behalf_of(session) if entry else session.person or "",
             session.key,
-            entry.role if entry else "member",
+            entry.role if entry else "owner" if session.is_owners else "member",
             self._deps,
-            sender or Sender(),
             group=session.is_shared,
-            messages=[each for each in window.messages if entry and each.turn == (entry.turn or 0)],
-            window=window,
-            entry=entry,
-            budget=budget,
+            messages=window.messages[-1:] if entry else (),
+            profile=profile.name,
         )
-        return await self._contribute(context)

@@ -1,14 +1,15 @@
 """Runs the loop for a stored message, and ends the turn properly whatever happens in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import anyio
 from loguru import logger
 
 from agentloop.bus.inbox import Entry
+from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
@@ -19,11 +20,11 @@ from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedErr
 from agentloop.events import STOPPED, Outcome, Reply, TurnEvent
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
+from agentloop.output import check_against
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.text import clean, clip
 from agentloop.tools.context import Context
-from agentloop.tools.registry import ToolRegistry
 from agentloop.turn.budget import ContextBudget
 from agentloop.turn.journal import Journal
 from agentloop.turn.loop import TurnLoop
@@ -33,29 +34,32 @@ from agentloop.turn.sender import TurnSender
 from agentloop.turn.tool_calls import ToolCalls, ToolWrapper, Waiting
 from agentloop.turn.uploads import Uploads
 
+TurnWrapper = Callable[[Context, Callable[[], Awaitable[Reply]]], Awaitable[Reply]]
+_PAUSED: Reply = Reply("", Outcome.PAUSED)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnRunner:
     config: Config
-    tools: ToolRegistry
     prompts: Prompts
     consolidator: Consolidator
     auto_compact: AutoCompact
     screen: Screen
+    turn_wrappers: Sequence[TurnWrapper]
     model_wrappers: ModelWrappers
     tool_wrappers: Sequence[ToolWrapper]
     max_steps: Callable[[Session], int]
     metrics: Metrics
-    deps: Any
+    requests: Requests
 
     async def run(
         self, journal: Journal, stop: anyio.CancelScope, waiting: Waiting, refusal: Reply | None
     ) -> Entry | None:
         """To the end, or until `stop` is cancelled. With a `refusal`, only end it. Returns the entry that is next."""
         started, turn = anyio.current_time(), _Turn(self, journal, waiting)
-        reply = refusal
-        if refusal is None:
-            with stop, nullcontext() if turn.may_stay_silent else journal.showing_progress():
+        reply = _PAUSED if journal.entry.options.by_staff else refusal
+        if reply is None:
+            with stop, nullcontext() if turn.may_stay_silent or journal.is_paused else journal.showing_progress():
                 reply = await turn.converse_or_explain()
         reply, following = await turn.finish(reply)
         self.metrics.turn_ended(reply.outcome, seconds := anyio.current_time() - started)
@@ -71,13 +75,13 @@ class _Turn:
         self._journal = journal
         self._answer: Message | None = None
         self._set_aside: SetAside | None = None
-        self._sender = TurnSender(journal, runner.tools)
-        self._uploads = Uploads(journal, lambda text: runner.screen.text(self._context(), text))
-        budget = ContextBudget(journal, runner.prompts, runner.consolidator, runner.config.compaction, self._sender)
+        self._sender = TurnSender(journal)
+        self._uploads = Uploads(journal, lambda file: runner.screen.attachment(self._context(), file))
+        budget = ContextBudget(journal, runner.prompts, runner.consolidator, runner.config.compaction, self._context)
         self._model_calls = ModelCalls(
-            journal, journal.model, budget, self._uploads, runner.model_wrappers, self._context, self._show_text
+            journal, budget, self._uploads, runner.model_wrappers, self._context, self._show_text
         )
-        self._tool_calls = ToolCalls(journal, runner.tools, runner.tool_wrappers, self._context, waiting, journal.held)
+        self._tool_calls = ToolCalls(journal, runner.tool_wrappers, self._context, waiting)
         self.may_stay_silent = journal.entry.is_unprompted and not journal.window.session.parent
 
     @property
@@ -88,7 +92,7 @@ class _Turn:
 
     async def converse_or_explain(self) -> Reply:
         try:
-            return await self._converse()
+            return await self._through(self._runner.turn_wrappers)
         except PromptTooLongError as error:
             self._leave_out("too_long")
             return Reply(f"That is too long for the model's context window. {error}", Outcome.TOO_LONG)
@@ -118,12 +122,26 @@ class _Turn:
             reply = replace(reply, text=f"{reply.text}\n\nIt was about this:\n{clip(entry.content, 500)}")
         return await self._journal.finish(reply or STOPPED, self._answer, self._set_aside)
 
+    async def _through(self, wrappers: Sequence[TurnWrapper]) -> Reply:
+        if not wrappers:
+            return await self._converse()
+        reply = await wrappers[0](self._context(), lambda: self._through(wrappers[1:]))
+        if not isinstance(reply, Reply):
+            raise TypeError("wrap_turn must return a Reply")
+        return reply
+
     async def _converse(self) -> Reply:
         journal, runner = self._journal, self._runner
-        await runner.tools.ready()
+        await journal.profile.tools.ready()
         max_steps = runner.max_steps(journal.window.session)
         loop = TurnLoop(
-            journal, self._before_step, self._model_calls.ask, self._tool_calls.run, journal.emit, max_steps
+            journal,
+            self._before_step,
+            self._model_calls.ask,
+            self._tool_calls.run,
+            journal.emit,
+            max_steps,
+            self._output_check(),
         )
         reply, self._answer = await loop.run()
         if self._answer and self.may_stay_silent and is_nothing(reply.text):
@@ -135,7 +153,7 @@ class _Turn:
         journal = self._journal
         if journal.entry.batch and not steps:
             await journal.gather_batch()
-        if limit := await journal.limit_reached():
+        if not journal.is_paused and (limit := await journal.limit_reached()):
             if journal.entry.origin_id is None:
                 self._leave_out("refused")
             return Reply(limit.explanation, Outcome.OVER_LIMIT)
@@ -143,7 +161,16 @@ class _Turn:
             await journal.admit_joiners()
         if any(each.attachments for each in journal.own_messages):
             await self._uploads.fetch()
+        if journal.is_paused:
+            return _PAUSED
         return Reply("", Outcome.UNREADABLE) if _nothing_to_answer(journal.own_messages) else None
+
+    def _output_check(self) -> Callable[[str], object] | None:
+        entry = self._journal.entry
+        if (schema := entry.options.output) is None:
+            return None
+        values = self._runner.requests.values.get(entry.request)
+        return (values and values.check_output) or partial(check_against, schema)
 
     def _leave_out(self, why: SetAside) -> None:
         """Left in the window, a message that no model will take would spoil every later turn."""
@@ -152,11 +179,16 @@ class _Turn:
 
     def _context(self) -> Context:
         journal = self._journal
-        session, messages = journal.window.session, journal.own_messages
+        session, messages, options = journal.window.session, journal.own_messages, journal.entry.options
+        deps = self._runner.requests.deps_of(journal.entry.request, own=options.own_deps)
         return Context(
-            *(journal.person, session.key, journal.entry.role, self._runner.deps, self._sender),
+            *(journal.person, session.key, journal.entry.role, deps, self._sender),
             group=session.is_shared,
             messages=messages,
+            metadata=options.metadata,
+            profile=journal.profile.name,
+            model=journal.model.first.name,
+            carried=options.carried,
             saw_mask=session.saw_mask,
         )
 

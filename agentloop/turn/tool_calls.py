@@ -49,18 +49,19 @@ class ToolCalls:
     def __init__(
         self,
         journal: Journal,
-        tools: ToolRegistry,
         wrappers: Sequence[ToolWrapper],
         context: Callable[[], Context],
         waiting: Waiting,
-        held: set[str],
     ) -> None:
         self._journal = journal
-        self._tools = tools
         self._wrappers = wrappers
         self._context = context
         self._waiting = waiting
-        self._held = held
+        self._held = journal.held
+
+    @property
+    def _tools(self) -> ToolRegistry:
+        return self._journal.profile.tools
 
     async def run(self, call: ToolCall) -> ToolResult:
         journal = self._journal

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from agentloop.bus import outbox
 from agentloop.bus.messages import OutboundMessage
-from agentloop.errors import MessageRefusedError, ModelError
+from agentloop.errors import ModelError
 from agentloop.logs import log_failure
 from agentloop.providers.model import ModelRequest
 from agentloop.sessions import attachments, transcript
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
-from agentloop.text import clean, text_of_file
 from agentloop.turn.journal import Journal
 
 _RETRY_WAITS_SECONDS = (1, 2, 4, 8)
@@ -21,7 +20,7 @@ _NO_VISION = "this model cannot see images"
 
 
 class Uploads:
-    def __init__(self, journal: Journal, screen: Callable[[str], Awaitable[str]]) -> None:
+    def __init__(self, journal: Journal, screen: Callable[[Attachment], Awaitable[Attachment]]) -> None:
         self._journal = journal
         self._screen = screen
 
@@ -30,8 +29,7 @@ class Uploads:
         for message in self._journal.own_messages:
             for index, attachment in enumerate(message.attachments):
                 if attachment.state == "waiting":
-                    file = attachment.problem or await self._screened(await self._download(attachment))
-                    message = await self._settle(message, index, file)
+                    message = await self._settle(message, index, await self._obtain(attachment))
 
     async def with_images(self, request: ModelRequest) -> ModelRequest:
         def load(tx: Tx) -> ModelRequest:
@@ -83,18 +81,18 @@ class Uploads:
                     log_failure("A download failed", error)
         return problem
 
-    async def _screened(self, file: bytes | str) -> bytes | str:
-        """A text file that a guard changes is stored as the guard's text."""
-        if isinstance(file, str) or attachments.image_type(file) or (text := text_of_file(file)) is None:
-            return file
-        try:
-            screened = await self._screen(text)
-        except MessageRefusedError as refusal:
-            return clean(str(refusal)).rstrip(".")
-        return file if screened == text else screened.encode()
+    async def _obtain(self, attachment: Attachment) -> bytes | str:
+        """One that came with its message has been screened already."""
+        if attachment.file_id:
+            return await self._journal.read(lambda tx: attachments.data_of(tx, attachment.file_id))
+        if isinstance(data := attachment.problem or await self._download(attachment), str):
+            return data
+        screened = await self._screen(replace(attachment, data=data))
+        return screened.problem or screened.data or b""
 
     async def _settle(self, original: Message, index: int, outcome: bytes | str) -> Message:
-        journal, now = self._journal, self._journal.clock.now()
+        journal, now, notices = self._journal, self._journal.clock.now(), list[str]()
+        has_caller = await journal.has_caller()
 
         def store(tx: Tx) -> Message:
             # Its sender may have edited or deleted it during the download.
@@ -108,12 +106,15 @@ class Uploads:
             if settled.state == "image" and not journal.model.first.has_vision:
                 settled = replace(settled, problem=_NO_VISION)
             if settled.problem:
-                notice = f"I cannot read the attachment `{settled.name}`: {settled.problem}."
-                outbox.add(tx, OutboundMessage.to(journal.receipt.address, notice), now, journal.person)
+                notices[:] = [f"I cannot read the attachment `{settled.name}`: {settled.problem}."]
+                if not has_caller:
+                    outbox.add(tx, OutboundMessage.to(journal.receipt.address, notices[0]), now, journal.person)
             described = (*message.attachments[:index], settled, *message.attachments[index + 1 :])
             attachments.describe(tx, message.id, described)
             return replace(message, attachments=described)
 
         journal.amend(amended := await journal.commit(store))
+        for notice in notices if has_caller else ():
+            await journal.notify(notice)
         journal.delivery.wake(journal.entry.session)
         return amended

@@ -26,7 +26,8 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
         yield await _mcp(server)
     remote = [tool.spec.name for server in servers for tool in server.tools]
     awaited = [server.prefix for server in servers if not server.listed.is_set()]
-    for rule in Policy(config.tools, embedded=False).unmatched(remote, awaited):
+    policies = [Policy(config, name, embedded=False) for name in (None, *config.profiles)]
+    for rule in (rule for policy in policies for rule in policy.unmatched(remote, awaited)):
         yield Finding("warning", "policy", f"{rule} If it names a tool of your own program, ignore this.")
 
 

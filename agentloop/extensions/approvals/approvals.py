@@ -1,7 +1,7 @@
 """Stored requests for approval. Each holds its call, so that a restart can take that up safely."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
 from agentloop.dispatch.clock_watch import ClockRestored, ClockSetBack
@@ -31,6 +31,11 @@ class Approval:
     id: int = 0
     set_back_by: float = 0
     """How far its times have followed a clock that went back."""
+    call_id: str = ""
+    reason: str = ""
+    """Why it was denied."""
+    person: str = ""
+    """Whose turn it is. Only `oldest_open` gives this."""
 
     def is_in_time(self, now: float) -> bool:
         """By either clock, since the wait may see a jump before the store has followed it."""
@@ -76,24 +81,37 @@ def was_seen(asker: CommandContext, approval: Approval) -> bool:
 
 
 def oldest_open(tx: Tx, now: float, limit: int) -> list[Approval]:
-    return [_approval(row) for row in tx.rows(f"SELECT * FROM approvals WHERE {_OPEN} ORDER BY id LIMIT ?", now, limit)]
+    person = "(SELECT person FROM inbox WHERE inbox.id = entry_id) AS person"
+    rows = tx.rows(f"SELECT *, {person} FROM approvals WHERE {_OPEN} ORDER BY id LIMIT ?", now, limit)
+    return [replace(_approval(row), person=row["person"]) for row in rows]
 
 
-def answer(tx: Tx, approval_id: int, approved: bool, now: float) -> None:
-    if not tx.execute(f"UPDATE approvals SET approved = ? WHERE id = ? AND {_OPEN}", int(approved), approval_id, now):
+def answer(tx: Tx, approval_id: int, approved: bool, now: float, reason: str = "") -> None:
+    sql = f"UPDATE approvals SET approved = ?, reason = ? WHERE id = ? AND {_OPEN}"
+    if not tx.execute(sql, int(approved), reason, approval_id, now):
         raise NotFoundError(f"Request {approval_id} is no longer waiting.")
 
 
-def close(tx: Tx, key: CallKey) -> bool | None:
-    """Remove it, and return the owner's answer if there is one."""
+def close(tx: Tx, key: CallKey) -> Approval | None:
+    """Remove it, and return it as it stood."""
     inbox.release_call(tx, key.entry_id, key.call_id)
-    sql = "DELETE FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ? RETURNING approved"
-    approved = tx.value(sql, key.entry_id, key.message_id, key.call_id)
-    return None if approved is None else bool(approved)
+    sql = "DELETE FROM approvals WHERE entry_id = ? AND message_id = ? AND call_id = ? RETURNING *"
+    row = tx.row(sql, key.entry_id, key.message_id, key.call_id)
+    return _approval(row) if row else None
 
 
 def _approval(row: Row) -> Approval:
     approved = None if row["approved"] is None else bool(row["approved"])
     shown_in = tuple(json.loads(row["shown_in"]))
     times = row["asked_at"], row["expires_at"]
-    return Approval(row["chat"], row["question"], shown_in, *times, approved, row["id"], row["set_back_by"])
+    return Approval(
+        row["chat"],
+        row["question"],
+        shown_in,
+        *times,
+        approved,
+        row["id"],
+        row["set_back_by"],
+        row["call_id"],
+        row["reason"] or "",
+    )

@@ -13,7 +13,7 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import Button, OutboundMessage
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.events import Notice
+from agentloop.events import ApprovalRequested, Notice
 from agentloop.extensions.approvals import approvals
 from agentloop.extensions.approvals.approvals import Approval, CallKey
 from agentloop.mode import ProcessMode
@@ -35,6 +35,7 @@ class ApprovalGate:
         self._delivery = delivery
         self._configured = config.channels.keys()
         self._seconds = config.agent.approval_minutes * 60
+        self._unattended = config.agent.approval_unattended
         self._mode = mode
         self._clock = clock
 
@@ -42,13 +43,13 @@ class ApprovalGate:
         """Why the call may not run, or None once an owner has approved it."""
         journal, delivery = pending.journal, self._delivery
         key = CallKey(journal.entry.id, pending.message_id, pending.id)
-        # A turn that resumes at the start runs before its channel is attached, so the configuration counts too.
-        pushing = list({*delivery.pushing, *(delivery.platforms & self._configured)})
+        pushing = delivery.reachable(self._configured)
         has_caller = await journal.has_caller()
         approval = await journal.commit(lambda tx: self._ask(tx, journal, key, call, pushing, has_caller))
         if isinstance(approval, str):
             logger.warning("{} was {}", call.name, approval)
             return approval
+        journal.emit(ApprovalRequested(approval.id, call.name, call.arguments, pending.id))
         if has_caller and journal.entry.session in approval.shown_in:
             journal.emit(Notice(self._request(approval, journal.receipt.address)))
         for session in approval.shown_in:
@@ -73,7 +74,7 @@ class ApprovalGate:
         if approval and (approval.approved is not None or not self._mode.unattended):
             # A terminal that has been reopened no longer shows the request.
             places = [chat.address] if self._mode.only_session in approval.shown_in else []
-        elif not places:
+        elif not places and self._unattended != "wait":
             approvals.close(tx, key)
             setting = f"tools.{entry.role}.{call.name}: allow"
             return f"denied: it needs an owner's approval, and none can answer here. Set `{setting}` to permit it."
@@ -94,7 +95,8 @@ class ApprovalGate:
             return []
         owners = members.owners_chats(tx, pushing)
         served = chat.address.channel in pushing or chat.address.channel in self._delivery.outlets
-        watched = entry.awaited or self._mode.embedded or chat.address in owners or served
+        has_program = (entry.awaited or self._mode.embedded) and self._unattended != "deny"
+        watched = has_program or chat.address in owners or served
         return [chat.address] if entry.role == "owner" and watched and not chat.is_temporary else owners
 
     def _request(self, approval: Approval, place: Address) -> str:
@@ -104,13 +106,13 @@ class ApprovalGate:
 
 
 def _verdict(tx: Tx, entry: Entry, key: CallKey) -> str | None:
-    approved = approvals.close(tx, key)
+    approval = approvals.close(tx, key)
     # A stop from another process is in the store before it reaches this turn.
     if inbox.still_held(tx, entry).stopped_by:
         return "cancelled."
-    if approved is None:
+    if approval is None or approval.approved is None:
         return "denied: the request for approval timed out."
-    return None if approved else "denied by an owner."
+    return None if approval.approved else f"denied by an owner. {approval.reason}".strip()
 
 
 def _is_open(tx: Tx, key: CallKey, now: float) -> bool:

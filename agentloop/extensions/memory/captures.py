@@ -58,6 +58,7 @@ def next_due(tx: Tx, worker: Worker, now: float) -> int | None:
     scope, values = worker.scope("s.key")
     found: int | None = tx.value(
         f"""SELECT c.id FROM captures c CROSS JOIN sessions s WHERE s.id = c.session_id AND due_at <= ? AND {scope}
+            AND s.paused_from IS NULL
             AND c.owner NOT IN (SELECT owner FROM captures WHERE worker IS NOT NULL) ORDER BY due_at, c.id LIMIT 1""",
         *(now, *values),
     )

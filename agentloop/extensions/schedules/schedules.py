@@ -1,10 +1,11 @@
 """Stored schedules, and their firing."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentloop.bus import chats, inbox
 from agentloop.bus.inbox import Entry
+from agentloop.bus.options import TurnOptions
 from agentloop.compaction.wording import NOTHING
 from agentloop.config import Role
 from agentloop.config.schema import LimitSettings
@@ -35,6 +36,8 @@ class Schedule:
     timing: Timing
     next_at: float
     id: int = 0
+    profile: str | None = None
+    """The one that was asked for in the turn that added it."""
 
     def __str__(self) -> str:
         return f"{self.id}: {self.timing.describe(self.next_at)}: {clip(' '.join(self.prompt.split()), 40)}"
@@ -49,18 +52,18 @@ def add_triggers(triggers: Triggers) -> None:
 
 
 def add(tx: Tx, new: Schedule) -> Schedule:
-    if inbox.running_turn(tx, new.session).is_unprompted:
+    if (asking := inbox.running_turn(tx, new.session)).is_unprompted:
         raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
     if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= _MOST_PER_PERSON:
         raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
-    return insert(tx, new)
+    return insert(tx, replace(new, profile=asking.options.profile))
 
 
 def insert(tx: Tx, new: Schedule) -> Schedule:
     timing = new.timing
     (row,) = tx.rows(
-        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at, profile)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         *(
             new.session,
             new.person,
@@ -70,6 +73,7 @@ def insert(tx: Tx, new: Schedule) -> Schedule:
             timing.cron,
             timing.timezone,
             new.next_at,
+            new.profile,
         ),
     )
     return from_row(row)
@@ -100,7 +104,8 @@ def remove(tx: Tx, number: int) -> bool:
 
 def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
     scope, values = worker.scope("session")
-    sql = f"SELECT * FROM schedules WHERE next_at <= ? AND {scope} ORDER BY next_at LIMIT ?"
+    sql = f"""SELECT * FROM schedules WHERE next_at <= ? AND {scope}
+              AND session NOT IN (SELECT key FROM sessions WHERE paused_from IS NOT NULL) ORDER BY next_at LIMIT ?"""
     return [from_row(row) for row in tx.rows(sql, now, *values, _MOST_PER_TICK)]
 
 
@@ -126,6 +131,7 @@ def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None
             "schedule",
             automatic=True,
             timer_id=each.id,
+            options=TurnOptions(profile=each.profile),
         )
         inbox.add(tx, entry)
 
@@ -156,4 +162,6 @@ def follow_clock(tx: Tx, allowed: LimitSettings, reached: float, now: float) -> 
 
 def from_row(row: Row) -> Schedule:
     timing = Timing(row["every_seconds"], row["cron"], row["timezone"])
-    return Schedule(row["session"], row["person"], row["role"], row["prompt"], timing, row["next_at"], row["id"])
+    return Schedule(
+        row["session"], row["person"], row["role"], row["prompt"], timing, row["next_at"], row["id"], row["profile"]
+    )

@@ -1,6 +1,6 @@
 """The `spawn` tool and `/tasks`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from agentloop.bus.inbox import Entry
 from agentloop.clock import Clock
@@ -19,11 +19,19 @@ from agentloop.tools.tool import in_group
 class SubagentExtension(Extension):
     name = "subagents"
 
-    def __init__(self, db: Database, worker: Worker, clock: Clock, start: Callable[[Entry], None]) -> None:
+    def __init__(
+        self,
+        db: Database,
+        worker: Worker,
+        clock: Clock,
+        start: Callable[[Entry], None],
+        carry: Callable[[], Mapping[str, str]],
+    ) -> None:
         self._db = db
         self._worker = worker
         self._clock = clock
         self._start = start
+        self._carry = carry
 
     def tools(self) -> list[Callable[..., object]]:
         return [self.spawn]
@@ -36,7 +44,9 @@ class SubagentExtension(Extension):
         """Hand a task to a background subagent. It sees nothing of this chat, so say all that it needs."""
         if not task.strip():
             raise ToolError("the task is empty.")
-        number, entry = await self._db.write(subagents.start, ctx, clean(task), self._worker, self._clock.now())
+        number, entry = await self._db.write(
+            subagents.start, ctx, clean(task), self._carry(), self._worker, self._clock.now()
+        )
         if entry.worker:
             self._start(entry)
         return f"Task {number} has started. Its result will come as a later message; do not wait for it."

@@ -1,7 +1,7 @@
 """Background tasks. Each is one turn in a session of its own, so it is as durable as any other turn."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from agentloop.bus import inbox
@@ -42,8 +42,10 @@ def add_triggers(triggers: Triggers) -> None:
     triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "tasks"))
 
 
-def start(tx: Tx, ctx: Context, task: str, worker: Worker, now: float) -> tuple[int, Entry]:
+def start(tx: Tx, ctx: Context, task: str, carried: Mapping[str, str], worker: Worker, now: float) -> tuple[int, Entry]:
     asking, parent = inbox.running_turn(tx, ctx.session), sessions.require(tx, ctx.session)
+    options = replace(asking.options, instructions="", output=None, profile=ctx.profile, carried=carried)
+    asking = replace(asking, options=options)
     address = Address(CHILD_CHANNEL, uuid.uuid4().hex)
     entry = replace(_following(asking, address.key, task, worker, now), person=ctx.person)
     if tx.value("SELECT COUNT(*) FROM tasks WHERE origin_id = ?", entry.origin_id) >= _MOST_PER_MESSAGE:
@@ -64,7 +66,7 @@ def _report_back(tx: Tx, child: ChildReplied) -> None:
     entry, reply = child.entry, child.reply
     outcome = _OUTCOMES.get(reply.outcome, "failed" if reply.outcome.is_error else "incomplete")
     (row,) = tx.rows("UPDATE tasks SET outcome = ? WHERE session = ? RETURNING *", outcome, entry.session)
-    text = f"SubagentTask {row['id']} ({clip(row['task'], 60)}): {outcome}."
+    text = f"Task {row['id']} ({clip(row['task'], 60)}): {outcome}."
     text += "" if outcome == "cancelled" else f"\n\n{reply.text}"
     # A cancelled task is noted in the transcript, and costs no model call.
     result = replace(
@@ -103,9 +105,11 @@ def _following(entry: Entry, session: str, content: str, worker: Worker, now: fl
         role=entry.role,
         content=content,
         received_at=now,
-        worker=worker.id if worker.keeps_requests else worker.keeper,
+        worker=worker.id if worker.keeps_requests or entry.options.own_deps else worker.keeper,
         origin_id=entry.origin_id or entry.id,
         timer_id=entry.timer_id,
+        options=entry.options,
+        request=entry.request,
     )
 
 

@@ -41,3 +41,26 @@ CREATE TABLE clock_set_back (                     -- with the next two, what und
 );
 ALTER TABLE approvals ADD COLUMN set_back_by DOUBLE PRECISION NOT NULL DEFAULT 0;
 ALTER TABLE schedules ADD COLUMN set_back_from DOUBLE PRECISION;
+
+ALTER TABLE inbox ADD COLUMN options TEXT;                           -- JSON: instructions, metadata, output, profile
+ALTER TABLE inbox ADD COLUMN request TEXT;                           -- names what its caller's process keeps for it
+ALTER TABLE messages ADD COLUMN options TEXT;                        -- those of the turn that it began, for /retry
+ALTER TABLE extension_events ADD COLUMN request TEXT;
+ALTER TABLE extension_events ADD COLUMN options TEXT;
+
+CREATE TABLE inbox_files (                        -- the bytes of attachments, until their message is in the transcript
+    entry_id BIGINT NOT NULL REFERENCES inbox (id) ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    data BYTE_STRING NOT NULL,
+    PRIMARY KEY (entry_id, position)
+);
+
+ALTER TABLE sessions ADD COLUMN profile TEXT;                        -- chosen by /profile or a handoff
+ALTER TABLE sessions ADD COLUMN route TEXT;                          -- the profile that `routes` gives it
+ALTER TABLE sessions ADD COLUMN paused_from BIGINT;                  -- the first turn that calls no model
+ALTER TABLE sessions ADD COLUMN pause_reason TEXT;
+CREATE INDEX sessions_paused ON sessions (last_active) WHERE paused_from IS NOT NULL;
+
+ALTER TABLE schedules ADD COLUMN profile TEXT;
+ALTER TABLE approvals ADD COLUMN reason TEXT;                        -- why it was denied
+ALTER TABLE workers ADD COLUMN program TEXT;                         -- a hash of its instructions and tools

@@ -1,0 +1,47 @@
+"""A message's attachments, in whichever form they were given, as they will be stored."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from agentloop.errors import MessageRefusedError, MessageTooLargeError
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment, File
+from agentloop.text import clean
+
+_LONGEST_NAME = 200
+_MOST_FILES = 20
+
+
+async def as_attachments(given: Sequence[File | Path | str | Attachment]) -> list[Attachment]:
+    if isinstance(given, str | bytes | File | os.PathLike):
+        raise MessageRefusedError("`attachments` must be a list.")
+    if sum(not isinstance(each, Attachment) for each in given) > _MOST_FILES:
+        raise MessageTooLargeError(f"The message has {len(given):,} files, and the limit is {_MOST_FILES}.")
+    found = []
+    for each in given:
+        file = await anyio.to_thread.run_sync(_read, Path(each)) if isinstance(each, str | os.PathLike) else each
+        if isinstance(file, File) and isinstance(file.data, bytes | bytearray | memoryview):
+            file = Attachment(file.name, data=bytes(file.data))
+        if not isinstance(file, Attachment):
+            raise MessageRefusedError("An attachment must be a path, or a File(name, data) whose data is bytes.")
+        if len(file.data or b"") > LARGEST_ATTACHMENT_BYTES:
+            raise MessageTooLargeError(f"The attachment {file.name} was not taken: {TOO_LARGE}.")
+        found.append(replace(file, name=clean(file.name)[:_LONGEST_NAME]))
+    return found
+
+
+def _read(path: Path) -> File:
+    try:
+        if not (path := path.expanduser()).is_file():
+            raise MessageRefusedError(
+                f"The attachment {path} {'is not a file' if path.exists() else 'does not exist'}."
+            )
+        with path.open("rb") as file:
+            return File(path.name, file.read(LARGEST_ATTACHMENT_BYTES + 1))
+    except OSError as error:
+        raise MessageRefusedError(
+            f"The attachment {str(path)[:_LONGEST_NAME]} cannot be read: {error.strerror}."
+        ) from None

@@ -1,0 +1,35 @@
+"""What a message asks of its turn besides an answer. All of it is stored with the message."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from agentloop.providers.model import OutputSchema
+
+
+@dataclass(frozen=True, slots=True)
+class TurnOptions:
+    instructions: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    output: OutputSchema | None = None
+    profile: str | None = None
+    own_deps: bool = False
+    """It came with `deps`, which cannot be stored, and must run with no others."""
+    by_staff: bool = False
+    """A person has said this in the agent's place. It only enters the transcript."""
+    carried: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What extensions gave in `carry`."""
+
+    def to_json(self) -> str | None:
+        return json.dumps(asdict(self)) if self.carried or self != NO_OPTIONS else None
+
+    @classmethod
+    def from_json(cls, text: str | None) -> "TurnOptions":
+        if text is None:
+            return NO_OPTIONS
+        stored = json.loads(text)
+        return cls(**stored | {"output": stored["output"] and OutputSchema(**stored["output"])})
+
+
+NO_OPTIONS = TurnOptions()

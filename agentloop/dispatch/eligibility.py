@@ -1,0 +1,45 @@
+"""Whether this process may take up a message: it must have the turn's profile, and the `deps` that it came with."""
+
+from loguru import logger
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.bus.requests import Requests
+from agentloop.events import Outcome, Reply
+from agentloop.sessions import session as sessions
+from agentloop.storage.database import Tx
+from agentloop.turn.profiles import Profiles
+
+INTERRUPTED = Reply(
+    "The request was interrupted, and was not taken up again: the `deps` that it came with were lost in a restart.",
+    Outcome.INTERRUPTED,
+)
+
+
+class Eligibility:
+    def __init__(self, requests: Requests, profiles: Profiles) -> None:
+        self._requests = requests
+        self._profiles = profiles
+        self._missed: set[str] = set()
+
+    def may_take(self, tx: Tx, entry: Entry) -> bool:
+        """To run it, or only to close it."""
+        if entry.stopped_by or entry.options.by_staff:
+            return True
+        if entry.kind == "message" and self._lacks_profile(tx, entry):
+            return False
+        if not self._requests.lacks_deps(entry):
+            return True
+        # It waits to be repeated. Nobody can repeat background work, and any message that can run ends the wait.
+        if entry.origin_id or entry.request in self._requests.values:
+            return True
+        return not all(map(self._requests.lacks_deps, inbox.behind(tx, entry)))
+
+    def _lacks_profile(self, tx: Tx, entry: Entry) -> bool:
+        name = self._profiles.name_for(sessions.require(tx, entry.session), entry.role, entry.options.profile)
+        if name is None or name in self._profiles.named:
+            return False
+        if name not in self._missed:
+            self._missed.add(name)
+            logger.warning("A message waits for a program that has the profile {!r}. /stop in its chat drops it", name)
+        return True

@@ -1,0 +1,68 @@
+"""Requests for approval, for a program that answers them itself."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from agentloop.clock import Clock
+from agentloop.extensions.approvals import approvals
+from agentloop.extensions.approvals.approvals import Approval
+from agentloop.sessions.transcript import END
+from agentloop.storage.database import Database, retry_until_stored
+from agentloop.text import clean
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    id: int
+    session: str
+    person: str
+    tool: str
+    arguments: Mapping[str, Any]
+    call_id: str
+    asked_at: float
+    expires_at: float
+
+
+class Approvals:
+    """It sees the requests of every process that shares the store."""
+
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db = db
+        self._clock = clock
+
+    async def pending(self) -> list[ApprovalRequest]:
+        """The oldest first."""
+        return [_request(each) for each in await self._db.read(approvals.oldest_open, self._clock.now(), END)]
+
+    async def watch(self) -> AsyncIterator[ApprovalRequest]:
+        """Each request once: those that wait now, and then each new one, until cancelled."""
+        seen: set[int] = set()
+        while True:
+            waiting = await retry_until_stored(self.pending)
+            for request in (each for each in waiting if each.id not in seen):
+                yield request
+            seen = {each.id for each in waiting}
+            await anyio.sleep(_POLL_SECONDS)
+
+    async def approve(self, request_id: int) -> None:
+        """Raises NotFoundError if it has been answered, stopped or has expired."""
+        await self._db.write(approvals.answer, request_id, True, self._clock.now())
+
+    async def deny(self, request_id: int, reason: str = "") -> None:
+        """The model is told the reason."""
+        await self._db.write(approvals.answer, request_id, False, self._clock.now(), clean(reason))
+
+
+def _request(approval: Approval) -> ApprovalRequest:
+    """From the question, which is what an owner would be shown and so what will run."""
+    tool, _, arguments = approval.question.split("\n")[2].partition(" ")
+    return ApprovalRequest(
+        *(approval.id, approval.chat, approval.person, tool, json.loads(arguments), approval.call_id),
+        *(approval.asked_at, approval.expires_at),
+    )

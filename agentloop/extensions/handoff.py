@@ -1,0 +1,78 @@
+"""Changing a chat's profile: by `/profile`, or by the model's `handoff`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from agentloop.bus import inbox
+from agentloop.config import Config, Role
+from agentloop.context.additions import PromptAddition
+from agentloop.dispatch.commands import Command, CommandContext
+from agentloop.errors import SessionError, ToolError
+from agentloop.extension import Extension
+from agentloop.sessions import session as sessions
+from agentloop.storage.database import Database, Tx
+from agentloop.tools.context import Context
+from agentloop.tools.policy import ToolGroup
+from agentloop.tools.tool import in_group
+from agentloop.turn.prompts import PromptContext
+
+_DEFAULT = "default"
+
+
+class HandoffExtension(Extension):
+    name = "handoff"
+
+    def __init__(self, db: Database, config: Config) -> None:
+        self._db = db
+        self._config = config
+
+    def tools(self) -> list[Callable[..., object]]:
+        @in_group(ToolGroup.COMMON if self._config.profiles_for("member") else ToolGroup.OWNERS)
+        async def handoff(ctx: Context, profile: str) -> str:
+            """Hand this chat over to another agent, which goes on from here."""
+            name = self._permitted(profile, ctx.role)
+            await self._db.write(_hand_over, ctx.session, name)
+            return f"The chat has been handed over. You are now {name}: go on with the user's request."
+
+        return [handoff]
+
+    def commands(self) -> list[Command]:
+        return [Command("profile", "Show the profile, or change it for this chat", self._command, arguments="[NAME]")]
+
+    async def add_to_prompt(self, ctx: Context) -> PromptAddition | None:
+        assert isinstance(ctx, PromptContext)
+        others = [name for name in self._config.profiles_for(ctx.role) if name != ctx.profile]
+        if not others or "handoff" not in ctx.tools:
+            return None
+        lines = [f"- {name}: {self._config.profiles[name].description}".removesuffix(": ") for name in others]
+        return PromptAddition("Profiles", standing="\n".join(["With `handoff` you can pass this chat to:", *lines]))
+
+    async def _command(self, ctx: CommandContext) -> str:
+        if wanted := ctx.arguments.strip():
+            if ctx.group and ctx.role != "owner":
+                return "In a group, only an owner can change the profile."
+            name = None if wanted.lower() == _DEFAULT else self._permitted(wanted, ctx.role)
+            await self._db.write(sessions.choose_profile, ctx.session, name)
+        current = (await ctx.status()).profile or _DEFAULT
+        return (
+            f"This chat now uses the profile {current}." if wanted else f"Profile: {current}. {self._choices(ctx.role)}"
+        )
+
+    def _permitted(self, wanted: str, role: Role) -> str:
+        """A profile that is not for members is, to them, one that does not exist."""
+        names = self._config.profiles_for(role)
+        if name := wanted if wanted in names else next((it for it in names if it.lower() == wanted.lower()), None):
+            return name
+        raise SessionError(f"There is no such profile. {self._choices(role)}")
+
+    def _choices(self, role: Role) -> str:
+        names = self._config.profiles_for(role)
+        return f"You can choose: {', '.join(names)}." if names else "There is no other to choose."
+
+
+def _hand_over(tx: Tx, key: str, name: str) -> None:
+    if sessions.require(tx, key).parent:
+        raise ToolError("a subagent cannot hand the chat over.")
+    entry = inbox.running_turn(tx, key)
+    inbox.set_options(tx, entry, replace(entry.options, profile=name))
+    sessions.choose_profile(tx, key, name)

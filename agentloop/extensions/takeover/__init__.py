@@ -1,0 +1,1 @@
+"""A person answers in the agent's place."""

@@ -1,0 +1,100 @@
+"""Typed output: a type's schema, and the value in a model's text, however that is wrapped."""
+
+import json
+import operator
+import re
+import types
+import typing
+from collections.abc import Callable, Iterator
+from functools import lru_cache, reduce
+from typing import Any, Generic, TypeVar
+
+import typing_extensions
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from agentloop.errors import ConfigError, OutputError
+from agentloop.providers.model import OutputSchema
+
+T = TypeVar("T")
+_REASONING = re.compile(r"<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
+_OPENING = re.compile(r"[{\[]")
+_MOST_TRIES = 200
+_MOST_FAULTS = 10
+
+
+class OutputType(Generic[T]):
+    def __init__(self, kind: type[T]) -> None:
+        try:
+            self._adapter: TypeAdapter[T] = TypeAdapter(_describable(kind))
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(kind, "__name__", "output"))[:64]
+            self.schema = OutputSchema(name, self._adapter.json_schema())
+        except (PydanticUserError, NameError, RecursionError) as error:
+            raise ConfigError(f"{kind!r} cannot be an output, since JSON cannot describe it: {error}") from None
+
+    def parse(self, text: str) -> T:
+        """Raises OutputError, which says what is wrong with the likeliest value."""
+        faults: list[str] = []
+        for candidate in json_texts(text):
+            try:
+                return self._adapter.validate_json(candidate)
+            except ValidationError as error:
+                faults = faults or [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        raise _invalid(faults)
+
+
+output_type: Callable[[Any], OutputType[Any]] = lru_cache(256)(OutputType)
+
+
+def check_against(schema: OutputSchema, text: str) -> None:
+    """For a turn whose caller, and so its type, is gone. Raises OutputError."""
+    from jsonschema import Draft202012Validator
+
+    faults: list[str] = []
+    for candidate in json_texts(text):
+        if not (errors := list(Draft202012Validator(schema.schema).iter_errors(json.loads(candidate)))):
+            return
+        faults = faults or [f"{'.'.join(map(str, each.path))}: {each.message}" for each in errors]
+    raise _invalid(faults)
+
+
+def json_texts(text: str) -> list[str]:
+    """The JSON values in a reply, the longest first. Reasoning, fences and sentences around them are passed over."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return sorted(_values_in(_REASONING.sub("", text)), key=len, reverse=True)
+    return [text]
+
+
+def _values_in(text: str) -> Iterator[str]:
+    decoder, end = json.JSONDecoder(), 0
+    for _ in range(_MOST_TRIES):
+        if not (opening := _OPENING.search(text, end)):
+            return
+        try:
+            _, end = decoder.raw_decode(text, opening.start())
+            yield text[opening.start() : end]
+        except json.JSONDecodeError as error:
+            end = max(error.pos, opening.end())  # A part of a broken value is no answer.
+        except (ValueError, RecursionError):
+            return
+
+
+def _invalid(faults: list[str]) -> OutputError:
+    return OutputError("; ".join(each.removeprefix(": ")[:300] for each in faults[:_MOST_FAULTS]) or "it holds no JSON")
+
+
+def _describable(kind: Any) -> Any:
+    """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
+    if typing.is_typeddict(kind) and type(kind).__module__ == "typing":
+        hints = typing.get_type_hints(kind, include_extras=True)
+        fields = {name: _describable(hint) for name, hint in hints.items()}
+        optional = {name: typing.NotRequired[fields[name]] for name in kind.__optional_keys__}
+        make: Any = typing_extensions.TypedDict
+        return make(kind.__name__, fields | optional)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if (changed := tuple(map(_describable, arguments))) == arguments:
+        return kind
+    return (
+        reduce(operator.or_, changed) if origin is types.UnionType else origin[changed if changed[1:] else changed[0]]
+    )

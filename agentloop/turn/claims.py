@@ -1,0 +1,61 @@
+"""The commit that starts a turn, or takes one up again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from agentloop.bus import inbox
+from agentloop.bus.inbox import Entry
+from agentloop.bus.options import NO_OPTIONS
+from agentloop.sessions import session as sessions
+from agentloop.sessions import transcript
+from agentloop.sessions.transcript import Message
+from agentloop.sessions.window import Window, window_of
+from agentloop.storage.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    entry: Entry
+    window: Window
+    held: set[str] = field(default_factory=set)
+    """The calls that had not started when the last process ended."""
+
+
+def claim_next(
+    tx: Tx, key: str, worker: str, now: float, may_take: Callable[[Tx, Entry], bool], *, only_if_stopped: bool
+) -> Claim | None:
+    """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
+    entry = inbox.head(tx, key)
+    if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
+        return None
+    if not may_take(tx, entry):
+        if entry.worker:
+            inbox.let_go(tx, entry)
+        return None
+    session, held = sessions.require(tx, key), set[str]()
+    tx.fire(inbox.Starting(entry))
+    if entry.kind == "command":
+        return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
+    window = window_of(tx, session)
+    if entry.turn is None:
+        turn = sessions.start_turn(tx, session)
+        added = [enter(tx, session.id, entry, turn)]
+    else:
+        turn, held = entry.turn, inbox.held_calls(tx, entry.id)
+        added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)
+    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]), held)
+
+
+def enter(tx: Tx, session_id: int, entry: Entry, turn: int) -> Message:
+    """Put an entry's message into the transcript, with its files and its options."""
+    message = transcript.append(tx, session_id, as_message(entry, turn))
+    if entry.options != NO_OPTIONS and (options := replace(entry.options, carried={}).to_json()):
+        transcript.keep_options(tx, message.id, options)
+    return replace(message, attachments=inbox.move_files(tx, entry, message.id)) if entry.attachments else message
+
+
+def as_message(entry: Entry, turn: int) -> Message:
+    if entry.options.by_staff:
+        return Message("assistant", entry.content, entry.received_at, turn, name=entry.name, automatic=True)
+    message = Message("user", entry.content, entry.received_at, turn, entry.person, entry.name)
+    return replace(message, automatic=entry.automatic, attachments=entry.attachments, receipt=entry.receipt)
