@@ -116,3 +116,13 @@ def test_a_turn_on_sqlite_loads_no_cluster_and_no_platforms_library(tmp_path):
     loaded = set(subprocess.check_output([sys.executable, "-c", ONE_TURN, tmp_path], text=True).split())
     assert "agentloop.turn.loop" in loaded
     assert loaded & {"agentloop.cluster", "aiohttp", "telegram", "slack_sdk"} == set()
+
+
+def test_the_architecture_page_names_real_files_and_every_table():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    folders = (ROOT / "agentloop", ROOT / "channels/agentloop_channels")
+    paths = re.findall(r"`([\w/]+\.py)`", page)
+    assert len(paths) > 15
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+    migrations = "".join(each.read_text(encoding="utf-8") for each in ROOT.glob("agentloop/storage/migrations/*.sql"))
+    assert [table for table in re.findall(r"CREATE TABLE (\w+)", migrations) if f"`{table}`" not in page] == []
