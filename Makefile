@@ -22,6 +22,7 @@ bench: .venv/test.installed build/nanobot/bin/nanobot
 	$(BIN)/python -m benchmarks.compare build/nanobot
 	$(BIN)/python -m benchmarks.providers
 	$(BIN)/python -m benchmarks.resume
+	$(BIN)/python -m benchmarks.tracing
 	$(BIN)/python -m benchmarks.kills
 	$(BIN)/python -m benchmarks.long_sessions
 	$(BIN)/python -m benchmarks.gate

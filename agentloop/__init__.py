@@ -49,6 +49,7 @@ with without_collecting():
     from agentloop.sessions.session import Address, Session
     from agentloop.sessions.transcript import Message
     from agentloop.tools.context import Context
+    from agentloop.tools.tool import ErrorText
 
 __all__ = [
     "Address",
@@ -68,6 +69,7 @@ __all__ = [
     "Config",
     "Consolidator",
     "Context",
+    "ErrorText",
     "Exchange",
     "Extension",
     "File",

@@ -63,7 +63,7 @@ class Extension:
         return await proceed(request)
 
     async def wrap_tool_call(self, ctx: Context, call: ToolCall, proceed: Callable[[ToolCall], Awaitable[str]]) -> str:
-        """Return the result to store. `proceed` returns a tool's error as text too."""
+        """Return the result to store. `proceed` returns a tool's error as text too: an `ErrorText`."""
         return await proceed(call)
 
     async def turn_ended(self, ctx: Context, reply: Reply) -> None:

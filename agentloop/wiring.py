@@ -1,5 +1,6 @@
 """Builds the parts of a running agent, connects them, and takes them down together."""
 
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import cached_property
@@ -125,7 +126,8 @@ class Engine:
 
         extensions, built_in = program.extensions, self._built_in(mode)
         self._extensions = [*extensions, *built_in]
-        self._chain: ExtensionChain = ExtensionChain(extensions, built_in, clock)
+        outermost, inside = self._tracing()
+        self._chain: ExtensionChain = ExtensionChain([*outermost, *extensions], [*inside, *built_in], clock)
         chain, requests = self._chain, Requests(db, program.deps)
         self.screen = Screen(chain.guards, delivery, clock, program.deps)
         self._listeners = [
@@ -204,6 +206,20 @@ class Engine:
             ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock), db, clock),
         ]
         return [each for each in every if each.name not in config.disabled_extensions]
+
+    def _tracing(self) -> tuple[list[Extension], list[Extension]]:
+        """What goes before a program's own extensions, and what after. Whoever set up an SDK has imported the API."""
+        if "opentelemetry.trace" not in sys.modules or "tracing" in self.config.disabled_extensions:
+            return [], []
+        from agentloop.extensions.tracing import TracedCalls, TracingExtension, has_sdk
+
+        def mask(text: str) -> str:
+            return self.tools.secrets.mask(text)
+
+        if not has_sdk():
+            return [], []
+        content = self.config.tracing.content
+        return [TracingExtension(mask, content=content)], [TracedCalls(mask, content=content)]
 
     def _build_profiles(self, program: Program, built_in: Sequence[Extension], mode: ProcessMode) -> Profiles:
         top = self.config

@@ -187,6 +187,10 @@ class McpServerSettings(Section):
         return self
 
 
+class TracingSettings(Section):
+    content: bool = False
+
+
 class InboxSettings(Section):
     max_waiting: Limit = 10_000
     max_waiting_per_session: Limit = 250
@@ -246,12 +250,13 @@ class Config(Section):
     mcp_servers: dict[str, McpServerSettings] = {}
     inbox: InboxSettings = InboxSettings()
     limits: LimitSettings = LimitSettings()
+    tracing: TracingSettings = TracingSettings()
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     extensions: Annotated[dict[str, Any], BeforeValidator(_by_name)] = {}
     """The installed extensions to load, in order, each with its own section."""
     disabled_extensions: tuple[
-        Literal["memory", "experience", "schedules", "subagents", "approvals", "takeover", "handoff"], ...
+        Literal["memory", "experience", "schedules", "subagents", "approvals", "takeover", "handoff", "tracing"], ...
     ] = ()
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""

@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -109,6 +110,8 @@ class ModelChain:
         shown: list[str] = []
         thinking = ThinkFilter(starts_inside=self._omits_opening_tag.get(model.name, False))
         response: LLMResponse | None = None
+        started = time.monotonic()
+        waited: float | None = None
 
         def show(text: str) -> None:
             if text:
@@ -116,6 +119,8 @@ class ModelChain:
                 listener.on_text(text)
 
         def on_text(text: str) -> None:
+            nonlocal waited
+            waited = waited if streamed else time.monotonic() - started
             streamed.append(text)
             show(thinking.feed(text))
 
@@ -146,7 +151,7 @@ class ModelChain:
             shown.clear()
         if streamed and not shown:
             show(clean(answer.content))
-        return storable(answer, model)
+        return storable(replace(answer, usage=used, model=model.name, seconds_to_first_text=waited), model)
 
 
 def _checked(response: LLMResponse, model: Model) -> LLMResponse:

@@ -165,6 +165,10 @@ class LLMResponse:
     usage: Usage | None = None
     """None where the provider gave none; an estimate is then recorded."""
     state: ProviderState | None = None
+    model: str = field(default="", kw_only=True, compare=False)
+    """The name of the model that answered, which may be a fallback. The runtime sets it."""
+    seconds_to_first_text: float | None = field(default=None, kw_only=True, compare=False)
+    """None if no text was streamed. The runtime sets it."""
 
 
 class Model(ABC):

@@ -43,6 +43,8 @@ class Context:
     profile: str | None = None
     model: str = ""
     """The name of the turn's model."""
+    compacted: bool = False
+    """Earlier messages of the session have left the live window."""
     carried: Mapping[str, str] = field(default_factory=dict, repr=False)
     """What extensions gave in `carry` when the message was stored."""
     saw_mask: bool = field(default=False, repr=False)

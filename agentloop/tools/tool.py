@@ -40,6 +40,10 @@ class Recalled:
     quotes: tuple[Quote, ...]
 
 
+class ErrorText(str):
+    """What `proceed` gives `wrap_tool_call` for a call that failed or was denied."""
+
+
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     text: str

@@ -61,7 +61,7 @@ class Journal:
         self.notices: list[str] = []
         """What has been sent to a waiting caller, for the reply."""
         self._unsaved_calls: list[ModelCall] = []
-        self._usage = Usage()
+        self.usage = Usage()
 
     @property
     def own_messages(self) -> list[Message]:
@@ -109,7 +109,7 @@ class Journal:
         self.delivery.wake(message.address.key)
 
     def count_call(self, model: str, used: Usage) -> None:
-        self._usage += used
+        self.usage += used
         left = footprint(self.window, self.turn, used.input_tokens, self.model.prompt_budget, self._config)
         chat = self.window.session.chat
         self._unsaved_calls.append(ModelCall(self.clock.now(), chat, self.person, "turn", model, used, left))
@@ -151,7 +151,7 @@ class Journal:
             self._replies.unsaved_stops.apply(tx)
             entry = inbox.still_held(tx, self.entry)
             stopped = entry.stopped_by is not None
-            final = replace(STOPPED if stopped else reply, usage=self._usage, notices=tuple(self.notices))
+            final = replace(STOPPED if stopped else reply, usage=self.usage, notices=tuple(self.notices))
             written = list(self.window.messages)
             if transcript.open_calls(written):
                 unstarted = inbox.held_calls(tx, entry.id)

@@ -47,6 +47,8 @@ class ModelCalls:
         self._context = context
         self._show = show
         self._shown: list[str] = []
+        self._unwrapped: str | Exception | None = None
+        """The text or the failure of the latest call itself. Wrappers that pass it on change nothing for the caller."""
         self.prompt_tokens = 0
 
     @property
@@ -86,12 +88,14 @@ class ModelCalls:
         request = await self._uploads.with_images(request) if request.images else request
         if not self._wrappers.outermost_first:
             return await self._call(request)
+        self._unwrapped = None
         try:
             response = await self._through(0, request)
-        except Exception:
-            self._reset()
+        except Exception as error:
+            if error is not self._unwrapped:
+                self._reset()
             raise
-        if self.unfinished_text != response.content:
+        if self._wrappers.hold_streaming or response.content != self._unwrapped:
             self._reset()
             self._stream(response.content)
         return response
@@ -107,6 +111,8 @@ class ModelCalls:
         except (ModelError, ConfigError, MessageRefusedError):
             raise
         except Exception as error:
+            if error is self._unwrapped:
+                raise
             log_failure("A wrapped model call failed", error)
             raise MessageRefusedError(f"The turn was stopped by {type(error).__name__}. The log says where.") from None
         if not (response.content.strip() or response.tool_calls):
@@ -117,7 +123,13 @@ class ModelCalls:
         self._reset()  # A wrapper may ask more than once.
         count = self._journal.count_call
         listener = Listener(count) if self._wrappers.hold_streaming else Listener(count, self._stream, self._reset)
-        return await self._model.complete(request, listener)
+        try:
+            response = await self._model.complete(request, listener)
+        except Exception as error:
+            self._unwrapped = error
+            raise
+        self._unwrapped = response.content
+        return response
 
     def _as_message(self, request: ModelRequest, response: LLMResponse) -> Message:
         state = response.state

@@ -124,7 +124,7 @@ class _Turn:
 
     async def _through(self, wrappers: Sequence[TurnWrapper]) -> Reply:
         if not wrappers:
-            return await self._converse()
+            return replace(await self._converse(), usage=self._journal.usage)
         reply = await wrappers[0](self._context(), lambda: self._through(wrappers[1:]))
         if not isinstance(reply, Reply):
             raise TypeError("wrap_turn must return a Reply")
@@ -188,6 +188,7 @@ class _Turn:
             metadata=options.metadata,
             profile=journal.profile.name,
             model=journal.model.first.name,
+            compacted=session.cleared_to > 0,
             carried=options.carried,
             saw_mask=session.saw_mask,
         )

@@ -13,7 +13,7 @@ from agentloop.text import clean
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.registry import NeedsApproval, ToolRegistry
-from agentloop.tools.tool import ToolResult
+from agentloop.tools.tool import ErrorText, ToolResult
 from agentloop.turn.journal import Journal
 
 ToolWrapper = Callable[[Context, ToolCall, Callable[[ToolCall], Awaitable[str]]], Awaitable[str]]
@@ -100,7 +100,7 @@ class ToolCalls:
             nonlocal inner
             result = await self._through(wrappers[1:], changed, pending)
             inner = replace(result, quotes=(*inner.quotes, *result.quotes))
-            return result.text
+            return ErrorText(result.text) if result.failed else result.text
 
         try:
             text = await wrappers[0](self._context(), call, proceed)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop import InboundMessage, Message, Role
@@ -35,7 +35,9 @@ def read_request(data: bytes, headers: Mapping[str, str], role: Role) -> ChatReq
         raise bad_request("`n` must be 1.")
     options = body.get("stream_options")
     include_usage = isinstance(options, dict) and options.get("include_usage") is True
-    return ChatRequest(_message(body, headers, role), bool(body.get("stream")), include_usage)
+    carried = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
+    message = replace(_message(body, headers, role), carried=carried)
+    return ChatRequest(message, bool(body.get("stream")), include_usage)
 
 
 def read_id(name: str, value: object) -> str | None:
