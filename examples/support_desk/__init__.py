@@ -1,0 +1,1 @@
+"""A customer-support service on FastAPI and agentloop."""
