@@ -16,7 +16,14 @@ _COUNTERS = {
     "tokens": ("Tokens. Input includes those that were cached", ("model", "kind")),
     "cost_usd": ("Cost, where the price is known", ("model",)),
     "compactions": ("Summaries that were planned and carried out", ("reason", "result")),
+    "refusals": ("Messages that were not taken", ("channel", "reason")),
+    "tool_calls": ("Tool calls that have ended", ("tool", "result")),
+    "tool_seconds": ("Time spent in tool calls, waits for approval included", ("tool",)),
+    "approvals": ("Tool calls that needed approval", ("result",)),
+    "http_requests": ("Requests to the HTTP API", ("route", "status")),
+    "deliveries": ("Attempts to send a message, or a part of one, from the outbox", ("channel", "result")),
 }
+_MOST_SERIES = 500
 
 
 class Metrics:
@@ -28,21 +35,30 @@ class Metrics:
         self._turn_seconds = 0.0
         self._queues: Mapping[str, int] = {}
 
+    def count(self, name: str, *labels: str, by: float = 1) -> None:
+        """Labels come from the configuration and from code, but even those cannot add series without end."""
+        series = self._counts[name]
+        series[labels if labels in series or len(series) < _MOST_SERIES else ("other",) * len(labels)] += by
+
+    def tool_ended(self, tool: str, seconds: float, *, failed: bool) -> None:
+        self.count("tool_calls", tool, "failed" if failed else "done")
+        self.count("tool_seconds", tool, by=seconds)
+
     def turn_ended(self, outcome: str, seconds: float) -> None:
-        self._counts["turns"][outcome,] += 1
+        self.count("turns", outcome)
         self._turns_within[bisect.bisect_left(_TURN_SECONDS, seconds)] += 1
         self._turn_seconds += seconds
 
     def model_failed(self, model: str, status: int | None) -> None:
-        self._counts["model_errors"][model, str(status or "none")] += 1
+        self.count("model_errors", model, str(status or "none"))
 
     def model_used(self, model: str, cost: float | None, **tokens: int) -> None:
-        self._counts["cost_usd"][model,] += cost or 0
+        self.count("cost_usd", model, by=cost or 0)
         for kind, count in tokens.items():
-            self._counts["tokens"][model, kind] += count
+            self.count("tokens", model, kind, by=count)
 
     def compacted(self, reason: str, *, failed: bool) -> None:
-        self._counts["compactions"][reason, "failed" if failed else "done"] += 1
+        self.count("compactions", reason, "failed" if failed else "done")
 
     def exposition(self, queues: Mapping[str, int]) -> bytes:
         """Prometheus text. `queues` are the depths in the store, which all of its processes share."""

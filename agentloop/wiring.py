@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from loguru import logger
 
 from agentloop import admin
+from agentloop.activity import ActivityLog
 from agentloop.background import Background
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.callers import Callers
@@ -116,7 +117,8 @@ class Engine:
     ) -> None:
         self.config, self.clock, self.db, self.worker, self.models = config, clock, db, worker, models
         self.work, self.sending, self.housekeeping = Background(tasks), Background(tasks), Background(tasks)
-        self._delivery = delivery = Delivery(db, worker, clock, self.sending)
+        self._delivery = delivery = Delivery(db, worker, clock, self.sending, metrics)
+        activity = ActivityLog(metrics, clock, is_wanted=not mode.embedded or "log_level" in config.model_fields_set)
         self.memory = MemoryService(db, worker, config, clock, lambda: models)
         self.consolidator = consolidator = Consolidator(db, worker, models, config, clock, metrics)
         # A single message ends the idle time itself, so a compaction started now would only be thrown away.
@@ -124,7 +126,7 @@ class Engine:
             db, worker, consolidator, config, clock, self.housekeeping, when_idle=not mode.unattended
         )
 
-        extensions, built_in = program.extensions, self._built_in(mode)
+        extensions, built_in = program.extensions, self._built_in(mode, metrics)
         self._extensions = [*extensions, *built_in]
         outermost, inside = self._tracing()
         self._chain: ExtensionChain = ExtensionChain([*outermost, *extensions], [*inside, *built_in], clock)
@@ -152,7 +154,7 @@ class Engine:
             model_wrappers=chain.model_wrappers,
             tool_wrappers=chain.tool_wrappers,
             max_steps=lambda session: (config.subagents if session.parent else config.agent).max_steps,
-            metrics=metrics,
+            activity=activity,
             requests=requests,
         )
         controls = SessionControls(
@@ -183,6 +185,7 @@ class Engine:
         )
         self.intake = Intake(
             *(db, worker, config, clock, self.screen, replies, requests),
+            activity=activity,
             carry=chain.carry,
             kind_of=self.router.kind_of,
             on_stored=self.loop.take,
@@ -192,7 +195,7 @@ class Engine:
         self.bus = MessageBus(self.intake, replies, db, clock, metrics)
         self._cluster: ClusterWorker | None = None
 
-    def _built_in(self, mode: ProcessMode) -> list[Extension]:
+    def _built_in(self, mode: ProcessMode, metrics: Metrics) -> list[Extension]:
         config, db, worker, clock = self.config, self.db, self.worker, self.clock
         every = [
             SubagentExtension(db, worker, clock, lambda entry: self.loop.take(entry), lambda: self._chain.carry()),
@@ -203,7 +206,7 @@ class Engine:
             ExperienceExtension(db, config, clock),
             TakeoverExtension(db, clock, lambda: self._delivery.reachable(config.channels)),
             *([HandoffExtension(db, config)] if config.profiles else []),
-            ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock), db, clock),
+            ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock, metrics), db, clock),
         ]
         return [each for each in every if each.name not in config.disabled_extensions]
 

@@ -89,5 +89,8 @@ async def test_metrics_need_the_key_and_json_logs_name_the_session_and_turn(cli,
     assert [(each["level"], each["session"], each["turn"]) for each in lines] == [
         ("info", None, None),
         ("warning", "http:s", 1),
+        ("info", "http:s", 1),
         ("info", "http:s", None),
+        ("info", None, None),
+        ("info", "http:s", 2),
     ]

@@ -72,6 +72,10 @@ class MessageBus:
         """Raises `StorageError` if the store is damaged, out of room or out of reach."""
         await self._db.check_health()
 
+    def count_request(self, route: str, status: int) -> None:
+        """For the metrics and the log. `route` is a route's pattern, never a path that a client chose."""
+        self._intake.activity.request_answered(route, status)
+
     async def metrics(self) -> bytes:
         """In Prometheus's text format."""
         depths = await self._db.read(lambda tx: {"inbox": inbox.size(tx), "outbox": outbox.size(tx)})

@@ -15,6 +15,7 @@ from agentloop.clock import Clock
 from agentloop.errors import ConfigError
 from agentloop.events import TurnEvent
 from agentloop.logs import describe, log_failure
+from agentloop.metrics import Metrics
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx, write_until_stored
@@ -66,7 +67,8 @@ class Outlet(ABC):
 
 
 class Delivery:
-    def __init__(self, db: Database, worker: Worker, clock: Clock, background: Background) -> None:
+    def __init__(self, db: Database, worker: Worker, clock: Clock, background: Background, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._db = db
         self._worker = worker
         self._clock = clock
@@ -175,8 +177,10 @@ class Delivery:
                 raise TimeoutError
         except Exception as error:
             logger.warning("A message for {!r} was not sent: {}", item.message.address.key, describe(error))
+            self._metrics.count("deliveries", outlet.name, "failed")
             await self._db.write(_set_back, item, outlet, error, self._clock.now())
         else:
+            self._metrics.count("deliveries", outlet.name, "sent")
             await write_until_stored(self._db, lambda tx: _note_sent(tx, item, outlet, rest))
 
 

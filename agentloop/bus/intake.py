@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
+from agentloop.activity import ActivityLog
 from agentloop.bus import admission
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.files import as_attachments
@@ -37,6 +38,7 @@ class Intake:
         replies: Replies,
         requests: Requests,
         *,
+        activity: ActivityLog,
         kind_of: Callable[[str, Role], Kind],
         carry: Callable[[], Mapping[str, str]],
         on_stored: Callable[[Entry], None],
@@ -48,6 +50,7 @@ class Intake:
         self.config = config
         self._clock = clock
         self.screen = screen
+        self.activity = activity
         self._kind_of = kind_of
         self._on_stored = on_stored
         self._rejoin = rejoin
@@ -72,6 +75,12 @@ class Intake:
         self, message: InboundMessage, *, awaited: bool, values: CallerValues | None = None
     ) -> tuple[Receipt, Entry | Reply]:
         """With its entry, or else with the reply to a stop that the store had no room for."""
+        with self.activity.noting_refusals(message.channel):
+            return await self._admit(message, awaited, values)
+
+    async def _admit(
+        self, message: InboundMessage, awaited: bool, values: CallerValues | None
+    ) -> tuple[Receipt, Entry | Reply]:
         if message.attachments:
             message = replace(message, attachments=await as_attachments(message.attachments))
         message = admission.cleaned(message)

@@ -97,6 +97,7 @@ class Reception:
         if is_closed:
             await self._db.write(chats.reopen, message.channel, message.chat_id)
         if role is None:
+            self._intake.activity.refused(self._channel, "stranger")
             await self._answer(message, None)
             return
         try:

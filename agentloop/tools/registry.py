@@ -57,6 +57,9 @@ class ToolRegistry:
         self.secrets = secrets
         self._servers_due = anyio.current_time() + _WAIT_FOR_SERVERS_SECONDS
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._tools or name in self._all()
+
     async def ready(self) -> None:
         """Just after the start, give MCP servers a moment to list their tools."""
         for server in self.servers:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
-from loguru import logger
 
+from agentloop.activity import ActivityLog
 from agentloop.bus.inbox import Entry
 from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
@@ -19,7 +19,6 @@ from agentloop.context.fidelity import weight
 from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedError, ModelError, PromptTooLongError
 from agentloop.events import STOPPED, Outcome, Reply, TurnEvent
 from agentloop.logs import log_failure
-from agentloop.metrics import Metrics
 from agentloop.output import check_against
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message, SetAside
@@ -49,7 +48,7 @@ class TurnRunner:
     model_wrappers: ModelWrappers
     tool_wrappers: Sequence[ToolWrapper]
     max_steps: Callable[[Session], int]
-    metrics: Metrics
+    activity: ActivityLog
     requests: Requests
 
     async def run(
@@ -62,8 +61,8 @@ class TurnRunner:
             with stop, nullcontext() if turn.may_stay_silent or journal.is_paused else journal.showing_progress():
                 reply = await turn.converse_or_explain()
         reply, following = await turn.finish(reply)
-        self.metrics.turn_ended(reply.outcome, seconds := anyio.current_time() - started)
-        logger.trace("A turn ended as {} after {:.3f} s", reply.outcome, seconds)
+        seconds, used = anyio.current_time() - started, reply.usage
+        self.activity.turn_ended(journal.entry.session, reply.outcome, seconds, used.input_tokens, used.output_tokens)
         if tokens := turn.next_prompt_tokens:
             self.auto_compact.turn_ended(journal.window, tokens, journal.model.prompt_budget)
         return following
@@ -81,7 +80,7 @@ class _Turn:
         self._model_calls = ModelCalls(
             journal, budget, self._uploads, runner.model_wrappers, self._context, self._show_text
         )
-        self._tool_calls = ToolCalls(journal, runner.tool_wrappers, self._context, waiting)
+        self._tool_calls = ToolCalls(journal, runner.tool_wrappers, self._context, waiting, runner.activity.metrics)
         self.may_stay_silent = journal.entry.is_unprompted and not journal.window.session.parent
 
     @property

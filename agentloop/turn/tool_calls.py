@@ -4,9 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
+import anyio
+
 from agentloop.bus import inbox
 from agentloop.errors import MessageRefusedError, ToolError
 from agentloop.logs import log_failure
+from agentloop.metrics import Metrics
 from agentloop.providers.model import ToolCall
 from agentloop.sessions import session as sessions
 from agentloop.text import clean
@@ -52,7 +55,9 @@ class ToolCalls:
         wrappers: Sequence[ToolWrapper],
         context: Callable[[], Context],
         waiting: Waiting,
+        metrics: Metrics,
     ) -> None:
+        self._metrics = metrics
         self._journal = journal
         self._wrappers = wrappers
         self._context = context
@@ -68,10 +73,12 @@ class ToolCalls:
         reply = next(each for each in reversed(journal.own_messages) if each.tool_calls)
         pending = PendingCall(call.id, reply.id, journal, self._waiting, was_held=call.id in self._held)
         self._held.discard(call.id)
+        started, label = anyio.current_time(), call.name if call.name in self._tools else "(unknown)"
         try:
             result = await self._through(self._wrappers, call, pending)
         except ApprovalNeededError as error:
             result = ToolResult.error(str(error))
+        self._metrics.tool_ended(label, anyio.current_time() - started, failed=result.failed)
         if pending.was_held:
             # The tool may have gone since, and then nothing has let the call go.
             await journal.commit(lambda tx: inbox.release_call(tx, journal.entry.id, call.id))

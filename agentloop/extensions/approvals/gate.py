@@ -16,6 +16,7 @@ from agentloop.config import Config
 from agentloop.events import ApprovalRequested, Notice
 from agentloop.extensions.approvals import approvals
 from agentloop.extensions.approvals.approvals import Approval, CallKey
+from agentloop.metrics import Metrics
 from agentloop.mode import ProcessMode
 from agentloop.platform import members
 from agentloop.providers.model import ToolCall
@@ -28,10 +29,13 @@ from agentloop.turn.tool_calls import PendingCall
 
 _POLL_SECONDS = 0.1
 _MOST_OPEN = 5
+_CANCELLED, _TIMED_OUT = "cancelled.", "denied: the request for approval timed out."
+_RESULTS = {None: "approved", _CANCELLED: "cancelled", _TIMED_OUT: "timed_out"}
 
 
 class ApprovalGate:
-    def __init__(self, delivery: Delivery, config: Config, mode: ProcessMode, clock: Clock) -> None:
+    def __init__(self, delivery: Delivery, config: Config, mode: ProcessMode, clock: Clock, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._delivery = delivery
         self._configured = config.channels.keys()
         self._seconds = config.agent.approval_minutes * 60
@@ -48,6 +52,7 @@ class ApprovalGate:
         approval = await journal.commit(lambda tx: self._ask(tx, journal, key, call, pushing, has_caller))
         if isinstance(approval, str):
             logger.warning("{} was {}", call.name, approval)
+            self._metrics.count("approvals", "not_asked")
             return approval
         journal.emit(ApprovalRequested(approval.id, call.name, call.arguments, pending.id))
         if has_caller and journal.entry.session in approval.shown_in:
@@ -58,7 +63,9 @@ class ApprovalGate:
             # The answer may be given in another process.
             while await journal.read(partial(_is_open, key=key, now=self._clock.now())):
                 await anyio.sleep(_POLL_SECONDS)
-        return await journal.commit(lambda tx: _verdict(tx, journal.entry, key))
+        verdict = await journal.commit(lambda tx: _verdict(tx, journal.entry, key))
+        self._metrics.count("approvals", _RESULTS.get(verdict, "denied"))
+        return verdict
 
     def _ask(
         self, tx: Tx, journal: Journal, key: CallKey, call: ToolCall, pushing: list[str], has_caller: bool
@@ -109,9 +116,9 @@ def _verdict(tx: Tx, entry: Entry, key: CallKey) -> str | None:
     approval = approvals.close(tx, key)
     # A stop from another process is in the store before it reaches this turn.
     if inbox.still_held(tx, entry).stopped_by:
-        return "cancelled."
+        return _CANCELLED
     if approval is None or approval.approved is None:
-        return "denied: the request for approval timed out."
+        return _TIMED_OUT
     return None if approval.approved else f"denied by an owner. {approval.reason}".strip()
 
 

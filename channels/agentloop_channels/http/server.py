@@ -43,7 +43,12 @@ class _Api:
         application.router.add_post("/v1/outbox/collect", self._collect)
         application.router.add_get("/v1/messages", self._messages)
         application.router.add_delete("/v1/messages/{id:[0-9]{1,18}}", self._delete_message)
+        application.on_response_prepare.append(self._count)
         return application
+
+    async def _count(self, request: web.Request, response: web.StreamResponse) -> None:
+        resource = request.match_info.route.resource
+        self._bus.count_request(resource.canonical if resource else "(unknown)", response.status)
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
