@@ -16,6 +16,7 @@ lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/typed_output.py
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/test.installed build/nanobot/bin/nanobot

@@ -3,9 +3,10 @@
 import json
 import operator
 import re
+import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, Generic, TypeVar
 
@@ -25,10 +26,10 @@ _MOST_FAULTS = 10
 class OutputType(Generic[T]):
     def __init__(self, kind: type[T]) -> None:
         try:
-            self._adapter: TypeAdapter[T] = TypeAdapter(_describable(kind))
+            self._adapter: TypeAdapter[T] = TypeAdapter(describable(kind))
             name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(kind, "__name__", "output"))[:64]
             self.schema = OutputSchema(name, self._adapter.json_schema())
-        except (PydanticUserError, NameError, RecursionError) as error:
+        except (PydanticUserError, NameError, TypeError) as error:
             raise ConfigError(f"{kind!r} cannot be an output, since JSON cannot describe it: {error}") from None
 
     def parse(self, text: str) -> T:
@@ -42,16 +43,25 @@ class OutputType(Generic[T]):
         raise _invalid(faults)
 
 
-output_type: Callable[[Any], OutputType[Any]] = lru_cache(256)(OutputType)
+_cached: Callable[[Any], OutputType[Any]] = lru_cache(256)(OutputType)
+
+
+def output_type(kind: Any) -> OutputType[Any]:
+    if not isinstance(kind, Hashable):
+        raise ConfigError(f"`output` must be a type, such as a dataclass, not a {type(kind).__name__} object.")
+    return _cached(kind)
 
 
 def check_against(schema: OutputSchema, text: str) -> None:
     """For a turn whose caller, and so its type, is gone. Raises OutputError."""
     from jsonschema import Draft202012Validator
+    from referencing import Registry
 
+    # With an empty registry, a `$ref` to a URL is an error rather than a download.
+    validator = Draft202012Validator(schema.schema, registry=Registry())
     faults: list[str] = []
     for candidate in json_texts(text):
-        if not (errors := list(Draft202012Validator(schema.schema).iter_errors(json.loads(candidate)))):
+        if not (errors := list(validator.iter_errors(json.loads(candidate)))):
             return
         faults = faults or [f"{'.'.join(map(str, each.path))}: {each.message}" for each in errors]
     raise _invalid(faults)
@@ -84,16 +94,20 @@ def _invalid(faults: list[str]) -> OutputError:
     return OutputError("; ".join(each.removeprefix(": ")[:300] for each in faults[:_MOST_FAULTS]) or "it holds no JSON")
 
 
-def _describable(kind: Any) -> Any:
+def describable(kind: Any, made: dict[type, Any] | None = None) -> Any:
     """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
-    if typing.is_typeddict(kind) and type(kind).__module__ == "typing":
-        hints = typing.get_type_hints(kind, include_extras=True)
-        fields = {name: _describable(hint) for name, hint in hints.items()}
-        optional = {name: typing.NotRequired[fields[name]] for name in kind.__optional_keys__}
-        make: Any = typing_extensions.TypedDict
-        return make(kind.__name__, fields | optional)
+    made = {} if made is None else made
+    if sys.version_info < (3, 12) and typing.is_typeddict(kind):
+        if kind not in made:
+            make: Any = typing_extensions.TypedDict
+            made[kind] = copy = make(kind.__name__, {})  # Its fields come later, since they may name it.
+            hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+            copy.__annotations__ = {name: describable(hint, made) for name, hint in hints.items()}
+            for name in ("__doc__", "__required_keys__", "__optional_keys__"):
+                setattr(copy, name, getattr(kind, name))
+        return made[kind]
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if (changed := tuple(map(_describable, arguments))) == arguments:
+    if (changed := tuple(describable(each, made) for each in arguments)) == arguments:
         return kind
     return (
         reduce(operator.or_, changed) if origin is types.UnionType else origin[changed if changed[1:] else changed[0]]

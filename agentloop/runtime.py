@@ -45,7 +45,8 @@ from agentloop.output import output_type
 from agentloop.program import ProfileCode, Program, split_profiles
 from agentloop.providers.model import Model
 from agentloop.sessions.attachments import File
-from agentloop.sessions.session import Address
+from agentloop.sessions.session import Address, full_name
+from agentloop.text import clean_id
 from agentloop.tools.tool import own_tools
 from agentloop.wiring import APP_CHANNEL, Engine, running_engine
 
@@ -152,7 +153,7 @@ class Runtime:
         instructions: str = "",
         metadata: Mapping[str, Any] | None = None,
         deps: Any = None,
-        attachments: Sequence[File | Path | str] = (),
+        attachments: Sequence[File | bytes | Path | str] = (),
         output: type[Output] | None = None,
         profile: str | None = None,
         message_id: str | None = None,
@@ -183,7 +184,7 @@ class Runtime:
         instructions: str = "",
         metadata: Mapping[str, Any] | None = None,
         deps: Any = None,
-        attachments: Sequence[File | Path | str] = (),
+        attachments: Sequence[File | bytes | Path | str] = (),
         output: type[Output] | None = None,
         profile: str | None = None,
         message_id: str | None = None,
@@ -202,7 +203,7 @@ class Runtime:
                 yield _for_caller(event, output) if isinstance(event, Reply) else event
 
     async def status(self, session: str = "default") -> SessionStatus:
-        return await self._engine.status.of(_address(session).key)
+        return await self._engine.status.of(clean_id(_address(session).key))
 
     async def prepare(self) -> None:
         """Download, load or import what the main model needs now, rather than in the first turn."""
@@ -303,7 +304,7 @@ class Runtime:
 
 
 def _address(session: str) -> Address:
-    return Address.of_key(session if ":" in session else f"{APP_CHANNEL}:{session}")
+    return Address.of_key(full_name(session, APP_CHANNEL))
 
 
 def _message(text: str, session: str, person: str | None, role: Role, group: bool) -> InboundMessage:

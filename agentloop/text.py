@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 
 BYTES_PER_TOKEN = 3.5
 _WINDOWS = "cp1252"
@@ -15,6 +16,17 @@ _BINARY = re.compile("[\x00-\x06\x0e-\x19]")
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 _GAP = " […] "
 _SHORTEST_USEFUL_LINE = 40
+
+
+class Verbose:
+    """A verbose regular expression that compiles on first use."""
+
+    def __init__(self, source: str, flags: re.RegexFlag = re.NOFLAG) -> None:
+        self._source, self._flags = source, flags
+
+    @cached_property
+    def re(self) -> re.Pattern[str]:
+        return re.compile(self._source, self._flags | re.VERBOSE)
 
 
 def clean(text: str) -> str:

@@ -252,7 +252,7 @@ class Engine:
             details=admin.SessionReports(db, self.status),
             next_prompt=admin.PromptPreviews(db, clock, self.tools, self.prompts),
             usage=admin.UsageReports(db, clock),
-            memory=admin.Memory(self.memory),
+            memory=admin.Memory(self.memory, APP_CHANNEL),
             facts=admin.Facts(db, config.project, clock, self.screen),
             cases=admin.Cases(db, config, clock, self.screen),
             people=admin.People(db),

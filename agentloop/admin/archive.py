@@ -172,7 +172,7 @@ class Archive:
         )
 
     def _key(self, name: str) -> str:
-        return clean_id(name if ":" in name or not self._channel else f"{self._channel}:{name}")
+        return clean_id(sessions.full_name(name, self._channel))
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from agentloop.admin.footprint import footprint_of
+from agentloop.bus.options import TurnOptions
 from agentloop.config import Config
 from agentloop.extensions.experience import cases
 from agentloop.extensions.memory.facts import Fact
@@ -16,7 +17,7 @@ from agentloop.sessions import session as sessions
 from agentloop.sessions.records import message_to_json
 from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
-from agentloop.storage.database import Tx, marks
+from agentloop.storage.database import Row, Tx, marks
 from agentloop.text import iso
 from agentloop.tools.folder import members_folder
 
@@ -50,7 +51,10 @@ def stored_data(tx: Tx, person: str) -> Json:
             for group, messages in footprint.group_turns
         ],
         **{table: theirs(table, *columns) for table, columns in (cases.EXPORTED | schedules.EXPORTED).items()},
-        "unanswered": theirs("inbox", "session", "content"),
+        "unanswered": [
+            _unanswered(tx, row)
+            for row in tx.rows(f"SELECT * FROM inbox WHERE person IN ({marks(identities)}) ORDER BY id", *identities)
+        ],
         "access": theirs("members", "person", "name", "role"),
         "model_calls": theirs("model_calls", "called_at", "session", "model", "input_tokens", "output_tokens", "cost"),
     }
@@ -83,11 +87,23 @@ def _without_recalled(messages: Sequence[Message]) -> list[Message]:
 
 
 def _messages(tx: Tx, messages: Sequence[Message]) -> list[Json]:
-    def files(message: Message) -> Json:
-        found = [
-            {"name": each.name, "base64": base64.b64encode(attachments.data_of(tx, each.file_id)).decode()}
-            for each in message.attachments
-        ]
-        return {"files": found} if found else {}
+    def extras(message: Message) -> Json:
+        files = [(each.name, attachments.data_of(tx, each.file_id)) for each in message.attachments]
+        return _extras(transcript.options_of(tx, message.id) if message.role == "user" else None, files)
 
-    return [message_to_json(each) | files(each) for each in messages]
+    return [message_to_json(each) | extras(each) for each in messages]
+
+
+def _unanswered(tx: Tx, row: Row) -> Json:
+    described = attachments.from_json(row["attachments"])
+    stored = tx.rows("SELECT position, data FROM inbox_files WHERE entry_id = ? ORDER BY position", row["id"])
+    files = [(described[each["position"]].name, bytes(each["data"])) for each in stored]
+    return {"session": row["session"], "content": row["content"]} | _extras(row["options"], files)
+
+
+def _extras(stored_options: str | None, files: Sequence[tuple[str, bytes]]) -> Json:
+    """What came with a message besides its text."""
+    options = TurnOptions.from_json(stored_options)
+    encoded = [{"name": name, "base64": base64.b64encode(data).decode()} for name, data in files]
+    found = {"instructions": options.instructions, "metadata": options.metadata, "files": encoded}
+    return {key: value for key, value in found.items() if value}

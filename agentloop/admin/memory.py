@@ -19,7 +19,9 @@ from agentloop.text import clean, clean_id
 
 
 class Memory:
-    def __init__(self, service: MemoryService) -> None:
+    def __init__(self, service: MemoryService, channel: str = "") -> None:
+        """A name with no colon is that of a session or a person on `channel`."""
+        self._channel = channel
         self._service = service
         self._db = service.db
         self._config = service.config
@@ -27,16 +29,18 @@ class Memory:
 
     async def search(self, query: str, *, session: str, limit: int = 10) -> list[Hit]:
         """What `recall` would find from the session with this key, best first."""
-        return await self._service.finder.find(clean_id(session), clean(query), limit, thorough=True)
+        return await self._service.finder.find(self._key(session), clean(query), limit, thorough=True)
 
     async def facts(self, *, person: str | None = None, session: str | None = None) -> list[Fact]:
         """The current ones: a person's in every project, those that a session sees, or everyone's."""
+
+        person = person and sessions.full_name(person, self._channel)
 
         def read(tx: Tx) -> list[Fact]:
             found = facts.belonging_to(tx, of_person(tx, people.checked(person), "")) if person else facts.everyones(tx)
             if session is None:
                 return [each for each in found if not each.superseded]
-            scope = scope_of(tx, sessions.require(tx, clean_id(session)), self._config.project)
+            scope = scope_of(tx, sessions.require(tx, self._key(session)), self._config.project)
             return [each for each in found if scope and facts.is_visible(each, scope)]
 
         return await self._db.read(read)
@@ -53,7 +57,7 @@ class Memory:
 
     async def index(self, session: str) -> None:
         """Make a session's messages searchable now, rather than in the background or at the first search."""
-        await self._service.index(clean_id(session))
+        await self._service.index(self._key(session))
 
     async def link(self, one: str, other: str) -> list[str]:
         """Make one person of two identities, and return all of that person's."""
@@ -69,3 +73,6 @@ class Memory:
 
     async def receipts(self) -> list[Erasure]:
         return await self._db.read(erasures.every)
+
+    def _key(self, session: str) -> str:
+        return clean_id(sessions.full_name(session, self._channel))

@@ -17,6 +17,8 @@ from agentloop.errors import (
     NotYourSessionError,
     SessionError,
 )
+from agentloop.output import output_type
+from agentloop.providers.model import OutputSchema
 from agentloop.sessions import limits, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.attachments import Attachment
@@ -30,6 +32,8 @@ MAX_MESSAGE_BYTES = 1_000_000
 
 def cleaned(message: InboundMessage) -> InboundMessage:
     """The message as it will be stored. Raises MessageRefusedError for one that never can be."""
+    if not isinstance(message.instructions, str):
+        raise MessageRefusedError(f"`instructions` must be text, not {type(message.instructions).__name__}.")
     for text in (message.content, message.instructions, *(earlier.content for earlier in message.history or ())):
         if (size := byte_length(text)) > MAX_MESSAGE_BYTES:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
@@ -62,7 +66,8 @@ def options_of(message: InboundMessage, config: Config) -> TurnOptions:
         raise MessageRefusedError(f"`metadata` must be a mapping that JSON can hold: {error}.") from None
     if len(stored) > MAX_MESSAGE_BYTES:
         raise MessageTooLargeError(f"`metadata` is too large: {len(stored):,} bytes, and the limit is 1 MB.")
-    return TurnOptions(message.instructions, json.loads(stored), message.output, message.profile)
+    output = message.output if isinstance(message.output, OutputSchema | None) else output_type(message.output).schema
+    return TurnOptions(message.instructions, json.loads(stored), output, message.profile)
 
 
 def address_of(message: InboundMessage) -> Address:

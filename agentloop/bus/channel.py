@@ -7,7 +7,9 @@ from agentloop.bus.bus import MessageBus
 from agentloop.bus.delivery import Outlet
 from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.config import Section
+from agentloop.errors import RefusedError
 from agentloop.events import TurnEvent
+from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
 
 
 class Channel(ABC):
@@ -30,6 +32,10 @@ class Channel(ABC):
         """
         raise NotImplementedError
 
+    async def fetch(self, attachment: Attachment) -> bytes:
+        """The bytes of an `Attachment` that was published with a `source`. Raise RefusedError if there will be none."""
+        raise RefusedError("its channel cannot fetch files")
+
     def show(self, about: Receipt, event: TurnEvent) -> None:  # noqa: B027
         """See the progress of a message. This must not block, and a crash may lose events."""
 
@@ -44,5 +50,17 @@ class ChannelOutlet(Outlet):
         await self._channel.send(message)
         return ""
 
+    async def fetch(self, attachment: Attachment) -> bytes | str:
+        return await fetch_from(self._channel, attachment)
+
     def show(self, about: Receipt, event: TurnEvent) -> None:
         self._channel.show(about, event)
+
+
+async def fetch_from(channel: Channel, attachment: Attachment) -> bytes | str:
+    """The file, or why there will be none."""
+    try:
+        data = None if attachment.size > LARGEST_ATTACHMENT_BYTES else await channel.fetch(attachment)
+    except RefusedError as error:
+        return str(error)
+    return TOO_LARGE if data is None or len(data) > LARGEST_ATTACHMENT_BYTES else data

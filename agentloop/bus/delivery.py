@@ -46,9 +46,9 @@ class Outlet(ABC):
         """A short message, while nothing can be stored."""
         await self.send(message)
 
+    @abstractmethod
     async def fetch(self, attachment: Attachment) -> bytes | str:
         """The file, or why there will be none."""
-        return "its channel cannot fetch files"
 
     def set_progress(self, about: Receipt, *, is_running: bool) -> None: ...  # noqa: B027
 

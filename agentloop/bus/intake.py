@@ -1,7 +1,7 @@
 """The one way in: a message from any channel is checked, screened, stored, and then handed to the loop."""
 
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context as Variables
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -66,6 +66,8 @@ class Intake:
     async def request(self, message: InboundMessage, values: CallerValues | None = None) -> Exchange:
         receipt, taken = await self.admit(message, awaited=True, values=values)
         if not isinstance(taken, Reply):
+            if receipt.duplicate:
+                await self._requests.take_up(receipt.id, taken.person, values or CallerValues(Variables()))
             return await self._replies.callers.add(receipt, taken)
         exchange = Exchange(receipt, lambda _: None)
         exchange.put(taken)
@@ -98,7 +100,7 @@ class Intake:
         entry = admission.entry_for(message, kind, options, awaited=awaited, now=self._clock.now(), worker=self._worker)
         if values is None:
             return await self._take(message, entry)
-        with self._requests.admitting(request := entry.receipt or uuid.uuid4().hex, values):
+        with self._requests.admitting(values) as request:
             return await self._take(message, replace(entry, request=request), values.deps)
 
     async def _take(self, message: InboundMessage, entry: Entry, deps: object = None) -> tuple[Receipt, Entry | Reply]:

@@ -32,13 +32,14 @@ class InboundMessage:
     """Many people speak in this chat. Otherwise it belongs to its first sender, and others are refused."""
     history: Sequence[Message] | None = None
     """Answer on this history in a temporary session, which is deleted afterwards."""
-    attachments: Sequence[File | Path | str | Attachment] = ()
+    attachments: Sequence[File | bytes | Path | str | Attachment] = ()
     """Each is the file itself, its path, or what its channel can fetch it by."""
     instructions: str = ""
     """The program's, for this turn alone."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for tools and extensions. The model does not see them."""
-    output: OutputSchema | None = None
+    output: type[Any] | OutputSchema | None = None
+    """The reply is JSON that fits this. Of a type, only its schema is stored and checked."""
     profile: str | None = None
     carried: Mapping[str, str] = field(default_factory=dict)
     """For extensions, as from their own `carry`. An HTTP request's `traceparent` comes this way."""

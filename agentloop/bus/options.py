@@ -27,7 +27,7 @@ class TurnOptions:
     @classmethod
     def from_json(cls, text: str | None) -> "TurnOptions":
         if text is None:
-            return NO_OPTIONS
+            return cls()  # Not NO_OPTIONS, whose metadata one turn could change for all.
         stored = json.loads(text)
         return cls(**stored | {"output": stored["output"] and OutputSchema(**stored["output"])})
 

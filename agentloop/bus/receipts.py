@@ -75,4 +75,4 @@ def read_reply(kept: str) -> Reply:
 
 
 def _hashed(parts: Sequence[object]) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]

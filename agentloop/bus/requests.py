@@ -1,6 +1,6 @@
 """What a caller in this process gave with its message, and no store can hold. It is kept while that has work left."""
 
-from collections import Counter
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import Context as Variables
@@ -21,26 +21,33 @@ class CallerValues:
 
 
 class Requests:
-    """By `Entry.request`, which a repeat of the message has too, and which the work that it starts inherits."""
+    """By `Entry.request`, which the work that a message starts inherits."""
 
     def __init__(self, db: Database, deps: Any) -> None:
         self._db = db
         self._deps = deps
         self.values: dict[str | None, CallerValues] = {}
-        self._admitting: Counter[str] = Counter()
+        self._admitting: set[str] = set()
         self._admitted_since_look: set[str] = set()
 
     @contextmanager
-    def admitting(self, request: str, values: CallerValues) -> Iterator[None]:
-        """The values are in place before the message is stored, since its turn may start at once."""
-        if (first := self.values.get(request)) is None or first.deps is None:
-            self.values[request] = values
-        self._admitting[request] += 1
+    def admitting(self, values: CallerValues) -> Iterator[str]:
+        """Gives the request's name. The values are in place before it is stored, since its turn may start at once."""
+        self.values[request := uuid.uuid4().hex] = values
+        self._admitting.add(request)
         try:
-            yield
+            yield request
         finally:
-            self._admitting -= Counter([request])
+            self._admitting.discard(request)
             self._admitted_since_look.add(request)
+
+    async def take_up(self, first_id: int, person: str, values: CallerValues) -> None:
+        """For a repeat that has been admitted. Only its own sender can bring what the first message has lost."""
+        sql = "SELECT request FROM inbox WHERE id = ? AND person = ?"
+        if request := await self._db.read(lambda tx: tx.value(sql, first_id, person)):
+            first = self.values.get(request)
+            if first is None or (first.deps is None and values.deps is not None):
+                self.values[request] = values
 
     def deps_of(self, request: str | None, *, own: bool) -> Any:
         """None where the request's own have been lost."""
@@ -63,9 +70,9 @@ class Requests:
 
     async def tick(self) -> None:
         self._admitted_since_look.clear()
-        if stored := self.values.keys() - self._admitting.keys():
+        if stored := self.values.keys() - self._admitting:
             in_use = await self._db.read(_in_use)
-            for request in stored - in_use - self._admitting.keys() - self._admitted_since_look:
+            for request in stored - in_use - self._admitting - self._admitted_since_look:
                 self.values.pop(request, None)
 
 

@@ -84,7 +84,7 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
         calls.append(ToolCall(call_id, name, valid_arguments(call.arguments), call.extra))
         text = result.text if result else INTERRUPTED
         answers.append(ChatMessage("tool", text if text.strip() else _NO_OUTPUT, tool_call_id=call_id))
-    content = reply.content if reply.content.strip() else ""
+    content = without_context_markers(reply.content) if reply.content.strip() else ""
     if reply.is_from_staff:
         content = f"[Written by a member of staff{f', {_name(reply)}' if reply.name else ''}, not by you] {content}"
     if content or calls:
@@ -106,7 +106,8 @@ def _name(message: Message) -> str:
 
 def _add(history: list[ChatMessage], message: ChatMessage) -> None:
     if history and history[-1].role == message.role:
-        content = "\n\n".join(filter(None, (history[-1].content, message.content)))
+        # Each of two messages may hold half of a marker.
+        content = without_context_markers("\n\n".join(filter(None, (history[-1].content, message.content))))
         history[-1] = replace(message, content=content, images=history[-1].images + message.images)
     else:
         history.append(message)

@@ -55,7 +55,7 @@ class PromptBuilder:
         system += [each.standing for each in self.additions]
         this_turn = [without_context_markers(each.this_turn) for each in self.additions if each.this_turn]
         if self.instructions:
-            this_turn.append(f"Instructions for this turn:\n{without_context_markers(self.instructions)}")
+            this_turn.append(f"[Instructions for this turn]\n{without_context_markers(self.instructions)}")
         history = render_history(
             window.messages, timestamps=not (tiny or session.is_temporary), result_tokens=result_tokens
         )

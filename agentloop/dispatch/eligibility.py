@@ -28,12 +28,13 @@ class Eligibility:
             return True
         if entry.kind == "message" and self._lacks_profile(tx, entry):
             return False
-        if not self._requests.lacks_deps(entry):
+        # Without its deps it waits to be repeated. Nobody can repeat background work, and a new message ends the wait.
+        if entry.origin_id or not self._awaits_repeat(entry):
             return True
-        # It waits to be repeated. Nobody can repeat background work, and any message that can run ends the wait.
-        if entry.origin_id or entry.request in self._requests.values:
-            return True
-        return not all(map(self._requests.lacks_deps, inbox.behind(tx, entry)))
+        return not all(map(self._awaits_repeat, inbox.behind(tx, entry)))
+
+    def _awaits_repeat(self, entry: Entry) -> bool:
+        return entry.options.own_deps and entry.request not in self._requests.values
 
     def _lacks_profile(self, tx: Tx, entry: Entry) -> bool:
         name = self._profiles.name_for(sessions.require(tx, entry.session), entry.role, entry.options.profile)

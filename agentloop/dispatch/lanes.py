@@ -1,8 +1,9 @@
 """One lane for each session that has work: in order within it, and side by side under a bound."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 
@@ -18,7 +19,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 from agentloop.turn.claims import Claim, claim_next
 
-Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Awaitable[Entry | None]]
+Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Coroutine[Any, Any, Entry | None]]
 """Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
 
 _REST_AFTER_ERROR_SECONDS = 1
@@ -155,7 +156,11 @@ class Lanes:
                 lane.look_again |= waiting.cancelled_caught
                 return
             lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
-            following = await self._serve(claim, lane.interrupt, slot)
+            # In a task of its own, so that a context variable that one turn sets is gone in the next.
+            async with anyio.create_task_group() as tasks:
+                served = tasks.start_soon(self._serve, claim, lane.interrupt, slot)
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            following = served.return_value
             if following and (self.runs_on or following.worker == self._worker.id):
                 lane.person = following.person
                 self.wake(following.session, following.person)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from loguru import logger
 
 from agentloop.bus import chats, outbox
+from agentloop.bus.channel import fetch_from
 from agentloop.bus.delivery import Outlet
 from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.clock import Clock
@@ -15,7 +16,7 @@ from agentloop.logs import describe
 from agentloop.platform import drafts
 from agentloop.platform.channel import PlatformChannel
 from agentloop.platform.drafts import Drafts
-from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, Attachment
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.session import Address
 from agentloop.storage.database import Database, Tx
 
@@ -63,11 +64,7 @@ class PlatformOutlet(Outlet):
         self._channel.show(about, event)
 
     async def fetch(self, attachment: Attachment) -> bytes | str:
-        try:
-            data = None if attachment.size > LARGEST_ATTACHMENT_BYTES else await self._channel.fetch(attachment)
-        except RefusedError as error:
-            return str(error)
-        return TOO_LARGE if data is None or len(data) > LARGEST_ATTACHMENT_BYTES else data
+        return await fetch_from(self._channel, attachment)
 
     def set_progress(self, about: Receipt, *, is_running: bool) -> None:
         (self._drafts.begin if is_running else self._drafts.end)(about)

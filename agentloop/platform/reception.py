@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
 
 from agentloop.bus import admission, chats, edits, inbox, outbox, receipts
 from agentloop.bus.delivery import Delivery
@@ -14,7 +15,7 @@ from agentloop.platform import members, pairing
 from agentloop.platform.reconnection import Reconnection
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
-from agentloop.sessions.attachments import Attachment
+from agentloop.sessions.attachments import Attachment, File
 from agentloop.sessions.session import Address
 from agentloop.storage import workers
 from agentloop.storage.database import Database, Tx
@@ -34,7 +35,7 @@ class PlatformMessage:
     message_id: str | None = None
     sender_name: str | None = None
     group: bool = False
-    attachments: Sequence[Attachment] = ()
+    attachments: Sequence[File | bytes | Path | Attachment] = ()
     album: str | None = None
 
 

@@ -29,6 +29,11 @@ class Address:
         return cls(channel, chat_id)
 
 
+def full_name(name: str, channel: str) -> str:
+    """A session's or a person's name that has no colon is on `channel`, if there is one."""
+    return name if ":" in name or not channel else f"{channel}:{name}"
+
+
 @dataclass(frozen=True, slots=True)
 class Session:
     """A session as it was when it was read. The marks are message ids."""

@@ -19,6 +19,7 @@ from agentloop.logs import log_failure
 from agentloop.providers.model import ToolSpec
 from agentloop.tools.context import Context
 from agentloop.tools.policy import ToolGroup
+from agentloop.tools.secrets import without_credentials
 from agentloop.tools.tool import BadArgumentsError
 
 if TYPE_CHECKING:
@@ -167,7 +168,9 @@ class McpServer:
 def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return "it timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+    return (
+        "it timed out" if isinstance(error, TimeoutError) else without_credentials(str(error)) or type(error).__name__
+    )
 
 
 def _text(result: "CallToolResult") -> str:

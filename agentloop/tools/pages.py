@@ -11,6 +11,7 @@ from yarl import URL
 from agentloop.config.schema import WebFetchSettings
 from agentloop.errors import ToolError
 from agentloop.tools.addresses import Guard
+from agentloop.tools.secrets import without_credentials
 
 _MOST_REDIRECTS = 5
 _TEXT_TYPES = re.compile(r"text/.*|application/(.*\+)?(json|xml|javascript|yaml)")
@@ -26,7 +27,7 @@ async def fetch(url: str, settings: WebFetchSettings, conversions: anyio.Capacit
     except TimeoutError:
         raise ToolError(f"the page timed out after {settings.timeout_seconds:g} s.") from None
     except (aiohttp.ClientError, ValueError) as error:
-        raise ToolError(f"the page could not be fetched: {error}") from None
+        raise ToolError(f"the page could not be fetched: {without_credentials(str(error))}") from None
 
 
 async def _follow(

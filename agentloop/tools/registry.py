@@ -108,7 +108,7 @@ class ToolRegistry:
             if not approved and (must_ask or self._policy.verdict(context.role, call.name, tool.group) == "ask"):
                 tool.check(call.arguments)
                 return NeedsApproval(call)
-            result = await _outcome(tool, call, context)
+            result = await _outcome(tool, call, context, self.secrets)
         except BadArgumentsError as error:
             result = ToolResult.error(f"invalid arguments, so {call.name} did not run. {error}")
         except ToolError as error:
@@ -131,7 +131,7 @@ class ToolRegistry:
         }
 
 
-async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> ToolResult:
+async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context, secrets: Secrets) -> ToolResult:
     try:
         result = await tool.run(call.arguments, context)
         if isinstance(result, ToolResult):
@@ -148,4 +148,4 @@ async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context) -> To
         if isinstance(error, asyncio.CancelledError) and anyio.current_effective_deadline() == -math.inf:
             raise
         log_failure(f"The tool {call.name} failed", error)
-        return ToolResult.error(f"{type(error).__name__}: {error}")
+        return ToolResult.error(f"{type(error).__name__}: {secrets.mask_error(str(error), context.session)}")

@@ -10,6 +10,8 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, SecretStr
 
 from agentloop.config import Config
+from agentloop.credentials import credentials_in
+from agentloop.text import Verbose
 from agentloop.tools.masks import MASK
 
 # Masking anything shorter, such as the `1` of DEBUG=1, would mangle every result.
@@ -18,6 +20,19 @@ _SECRET_NAME = re.compile(
     "(key|token|secret|pass|password|passwd|auth|authorization|credentials?|cookie)(?![a-z])", re.IGNORECASE
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+# The model can do without any part of an error, so these take more for a secret than `credentials_in` does.
+_IN_AN_ERROR = (
+    Verbose(r":// [^/:@\s]*+ : (?! \d+/ ) (?P<value> \S{1,512} ) @"),
+    Verbose(r":// (?P<value> [^/:@\s]{16,}+ ) @"),
+    Verbose(r"""(?i) (?: \b bearer | authorization \W{1,5} (?: basic | token | bot ) ) [ ]+ (?P<value> [^\s'",]+ )"""),
+    Verbose(rf"""(?i) [?&] [\w.-]{{0,64}}? (?: {_SECRET_NAME.pattern} | sig | signature ) = (?P<value> [^\s&'"]+ )"""),
+    Verbose(
+        rf"""(?i) (?: pwd | (?! (?<! [\w-] ) key ) {_SECRET_NAME.pattern} ) (?: = | ['"]:[ ]? )
+        (?P<value> '[^']*' | "[^"]*" | [^\s&;,'"]+ )"""
+    ),
+    Verbose(r"(?s) (?P<value> -----BEGIN [A-Z ]{1,20} PRIVATE[ ]KEY .*? (?: -----END [A-Z ]+ ----- | $ ) )"),
+)
+_MOST_CREDENTIALS = 100
 _ASSIGNMENT = re.compile(r"([\w-]+)=([^&\s]+)")
 _PLACEHOLDERS = {"ollama", "unused", "lm-studio", "not-needed"}
 
@@ -49,8 +64,28 @@ class Secrets:
             self.masked_for.add(session)
         return masked
 
+    def mask_error(self, text: str, session: str) -> str:
+        """Someone else's exception can quote secrets that are in no configuration of ours."""
+        if (masked := without_credentials(self.mask(text))) != text:
+            self.masked_for.add(session)
+        return masked
+
     def any_lost(self, old: str, new: str) -> bool:
         return any(new.count(secret) < old.count(secret) for secret in self._longest_first)
+
+
+def without_credentials(error: str) -> str:
+    for pattern in _IN_AN_ERROR:
+        error = pattern.re.sub(_with_value_masked, error)
+    # The mask's own word would be read as a label.
+    for value in sorted(credentials_in(error.replace(MASK, "<>"), _MOST_CREDENTIALS), key=len, reverse=True):
+        # Some are known by their start alone.
+        error = re.sub(rf"{re.escape(value)}(?:\.?[\w-])*", MASK, error)
+    return error
+
+
+def _with_value_masked(found: re.Match[str]) -> str:
+    return found.string[found.start() : found.start("value")] + MASK + found.string[found.end("value") : found.end()]
 
 
 def _within(value: object, name: str = "") -> Iterator[str]:

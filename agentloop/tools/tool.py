@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from agentloop.errors import ConfigError, ToolError
+from agentloop.output import describable
 from agentloop.providers.model import ToolSpec
 from agentloop.sessions.attachments import LARGEST_ATTACHMENT_BYTES, TOO_LARGE, File, text_in
 from agentloop.sessions.derived import Quote
@@ -23,7 +24,7 @@ from agentloop.tools.context import Context
 from agentloop.tools.policy import ToolGroup
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
+_ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):[ ]*\n(?P<entries>(?:\n*[ ]+\S.*\n?)+)\n*", re.MULTILINE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -90,7 +91,10 @@ class Tool:
         except (NameError, PydanticUserError) as error:
             raise ConfigError(f"The tool {name} has a parameter whose type cannot be described: {error}") from None
         del schema["title"]
-        self.spec = ToolSpec(name, inspect.getdoc(function) or "", schema)
+        description, of_parameters = _read_docstring(inspect.getdoc(function) or "")
+        for parameter in of_parameters.keys() & schema["properties"].keys():
+            schema["properties"][parameter].setdefault("description", of_parameters[parameter])
+        self.spec = ToolSpec(name, description, schema)
 
     def check(self, arguments: str) -> dict[str, object]:
         try:
@@ -145,9 +149,24 @@ def own_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
     return list(tools.values())
 
 
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The text without its `Args:`, and what those say of each parameter. A section that cannot be read stays."""
+    if not (section := _ARGS_SECTION.search(text)):
+        return text, {}
+    from docstring_parser import ParseError, google
+
+    try:
+        # Only this section is parsed, since the parser drops those that it does not know.
+        entries = google.parse(f"\nArgs:\n{section['entries']}").params
+    except ParseError:
+        return text, {}
+    described = {each.arg_name: " ".join(each.description.split()) for each in entries if each.description}
+    return (text[: section.start()] + text[section.end() :]).strip(), described
+
+
 def _read_signature(name: str, function: Callable[..., Any]) -> tuple[list[str], type[BaseModel]]:
     hints = typing.get_type_hints(function, include_extras=True)
-    context_parameters = []
+    context_parameters, made = [], dict[type, Any]()
     fields: dict[str, Any] = {}
     for index, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -155,7 +174,7 @@ def _read_signature(name: str, function: Callable[..., Any]) -> tuple[list[str],
         if hints.get(parameter.name) is Context or (parameter.name == "ctx" and "ctx" not in hints):
             context_parameters.append(parameter.name)
             continue
-        hint: Any = hints.get(parameter.name, Any)
+        hint: Any = describable(hints.get(parameter.name, Any), made)
         default = ... if parameter.default is parameter.empty else parameter.default
         if isinstance(default, FieldInfo):
             hint, default = Annotated[hint, default], ...

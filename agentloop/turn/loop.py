@@ -12,7 +12,7 @@ from agentloop.providers.model import ToolCall
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.derived import Quote
 from agentloop.sessions.transcript import CORRECTION, Message, open_calls
-from agentloop.text import counted
+from agentloop.text import clean, counted
 from agentloop.tools.tool import ToolResult
 from agentloop.turn.repeats import is_repeating
 
@@ -53,6 +53,8 @@ class TurnLoop:
         """The reply, and the model's answer if it gave one. The answer is left for the caller to record."""
         if left_open := [call for _, call in open_calls(self.log.own_messages)]:  # As in a turn that resumes.
             await self._run_calls(left_open)
+        elif self.check_output and (last := self.log.own_messages[-1]).role == "assistant":
+            await self._correct(self._fault_in(last) or "it did not pass the program's check")
         while True:
             steps = sum(message.role == "assistant" for message in self.log.own_messages)
             if reply := self._reason_to_stop(steps) or await self.before_step(steps):
@@ -66,18 +68,26 @@ class TurnLoop:
 
     async def _accept(self, step: Step) -> Reply | None:
         """None if the answer has been sent back to the model."""
+        if (fault := self._fault_in(step.message)) is None:
+            return Reply(step.message.content, Outcome.TRUNCATED if step.was_cut_off else Outcome.ANSWERED)
+        if sum(message.is_correction for message in self.log.own_messages) >= _MOST_CORRECTIONS:
+            return Reply(f"The model's answer is not valid: {fault}.", Outcome.INVALID_OUTPUT)
+        await self.log.record(step.message)
+        await self._correct(fault)
+        return None
+
+    def _fault_in(self, answer: Message) -> str | None:
         try:
             if self.check_output:
-                self.check_output(step.message.content)
+                self.check_output(answer.content)
         except OutputError as fault:
-            if sum(message.is_correction for message in self.log.own_messages) >= _MOST_CORRECTIONS:
-                return Reply(f"The model's answer is not valid: {fault}.", Outcome.INVALID_OUTPUT)
-            text = f"That answer is not valid: {fault}. Answer again, with only JSON that fits the schema."
-            await self.log.record(step.message)
-            await self.log.record(Message("user", text, name=CORRECTION, automatic=True))
-            self.emit(TextReset())
-            return None
-        return Reply(step.message.content, Outcome.TRUNCATED if step.was_cut_off else Outcome.ANSWERED)
+            return clean(str(fault))
+        return None
+
+    async def _correct(self, fault: str) -> None:
+        text = f"That answer is not valid: {fault}. Answer again, with only JSON that fits the schema."
+        await self.log.record(Message("user", text, name=CORRECTION, automatic=True))
+        self.emit(TextReset())
 
     def _reason_to_stop(self, steps: int) -> Reply | None:
         if is_repeating(self.log.own_messages):

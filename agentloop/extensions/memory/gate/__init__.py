@@ -1,6 +1,6 @@
 """Decides, without a model, which turns are worth extracting facts from and what an extractor may never see."""
 
-from agentloop.extensions.memory.gate.credentials import has_credential
+from agentloop.credentials import has_credential
 from agentloop.extensions.memory.gate.facts import FactType, Level
 from agentloop.extensions.memory.gate.language import is_english
 from agentloop.extensions.memory.gate.repeats import fingerprint

@@ -2,10 +2,11 @@
 
 from agentloop.extensions.memory.gate.facts import FactType
 from agentloop.extensions.memory.gate.pastes import reads_as_a_document
-from agentloop.extensions.memory.gate.patterns import Phrases, Verbose
+from agentloop.extensions.memory.gate.patterns import Phrases
 from agentloop.extensions.memory.gate.replies import taken_up
 from agentloop.extensions.memory.gate.rules import FOR_THE_MOMENT, LOOSE_RULES, RULES
 from agentloop.extensions.memory.gate.sentences import assertions
+from agentloop.text import Verbose
 
 _STEP = Phrases("(.|,|:|and|then|next|first|finally|you|is just) [you|we|i] [just] &(<action>|CODE|<verb_and_object>)")
 _LISTED_STEP = Verbose(r"(?m) ^ [ ]{0,4} (?: \$ | \d[.)] | (?i:step)[ ]\d:? ) [ ] [A-Za-z./`]")

@@ -1,6 +1,6 @@
 """A cheap guess at whether the gate's English rules can read a text."""
 
-from agentloop.extensions.memory.gate.patterns import Verbose
+from agentloop.text import Verbose
 
 _SAMPLE = 4000
 _FEWEST_WORDS = 4

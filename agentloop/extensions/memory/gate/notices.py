@@ -2,8 +2,8 @@
 
 import re
 
-from agentloop.extensions.memory.gate.patterns import Verbose
 from agentloop.extensions.memory.gate.sentences import SENTENCE_BREAK
+from agentloop.text import Verbose
 
 _NOTICE = Verbose(
     r"""

@@ -2,7 +2,7 @@
 
 import re
 
-from agentloop.extensions.memory.gate.patterns import Verbose
+from agentloop.text import Verbose
 
 _LONGEST_TYPED = 3000
 _LONGEST_REMARK = 400

@@ -1,4 +1,4 @@
-"""Patterns that compile on first use: verbose regular expressions for raw text, and phrases for sentences.
+"""Patterns for sentences, which compile on first use.
 
 Phrases are written one to a line, which an indented line continues. They are matched against whole words, as
 `sentences.spelled_out` gives them:
@@ -31,15 +31,6 @@ _SIGNS = {
     "$": "(?=[.,:] )",
 }
 _TOKEN = r"[!&]\(|\.\.\.|<\w+>|[~*]?\w+\*?|\S"
-
-
-class Verbose:
-    def __init__(self, source: str, flags: re.RegexFlag = re.NOFLAG) -> None:
-        self._source, self._flags = source, flags
-
-    @cached_property
-    def re(self) -> re.Pattern[str]:
-        return re.compile(self._source, self._flags | re.VERBOSE)
 
 
 class Phrases:

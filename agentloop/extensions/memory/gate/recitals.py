@@ -1,6 +1,6 @@
 """Recalled memories in a conversation. Extracting them again would make memory feed on itself."""
 
-from agentloop.extensions.memory.gate.patterns import Verbose
+from agentloop.text import Verbose
 
 _BLOCK = Verbose(
     r"""(?ims) \[ (?P<tag> runtime[ ]context | memory ) \] .*? (?: \[/(?P=tag)\] | \Z )

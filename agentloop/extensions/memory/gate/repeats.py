@@ -4,8 +4,8 @@ import hashlib
 import unicodedata
 from collections.abc import Sequence
 
-from agentloop.extensions.memory.gate.patterns import Verbose
 from agentloop.sessions.transcript import Message
+from agentloop.text import Verbose
 
 _MEANINGFUL = Verbose(
     r"""

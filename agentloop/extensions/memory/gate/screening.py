@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from agentloop.extensions.memory.gate.credentials import asks_for_credential, credentials_in, refused_as_credential
+from agentloop.credentials import asks_for_credential, credentials_in, refused_as_credential
 from agentloop.extensions.memory.gate.notices import without_file_lists, without_progress
 from agentloop.extensions.memory.gate.pastes import without_pastes
 from agentloop.extensions.memory.gate.recitals import asks_for_memories, asks_to_forget, recites, without_memory_blocks

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from agentloop.extensions.memory.gate.patterns import Phrases, Verbose
+from agentloop.extensions.memory.gate.patterns import Phrases
 from agentloop.extensions.memory.gate.vocabulary import SPELLINGS
+from agentloop.text import Verbose
 
 SENTENCE_BREAK = Verbose(r"\s (?: (?<=\n) | (?<=[.!?].) (?<!\b[A-Z][rs]\..) (?<!\bMrs\..) (?<!\.[ge]\..) )")
 _TOKEN = Verbose(

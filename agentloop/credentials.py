@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from agentloop.extensions.memory.gate.patterns import Verbose
+from agentloop.text import Verbose
 
 _ISSUED = Verbose(
     r"""
