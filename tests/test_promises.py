@@ -32,7 +32,7 @@ MEMBERS = {
     "Runtime.memory": "search facts forget flush index link export erase receipts",
     "MessageBus": "publish_inbound request publish_outbound collect",
     "MessageBus.request()": "__enter__ __exit__ __aiter__ reply",
-    "Channel": "name run send show Settings",
+    "Channel": "name run send show Settings fetch",
     "PlatformChannel": "__init__ Settings settings listen post max_length length_of split edit delete edit_seconds"
     " show_typing fetch command_prefix check aclose",
     "Reception": "receive revise press connected role_of knows holds_lease chat_moved chat_changed commands",
@@ -43,7 +43,7 @@ MEMBERS = {
     "Button": "label command",
     "File": "name data",
     "Consolidator": "compact",
-    "Context": "model compacted carried person session role deps send send_file group messages text",
+    "Context": "model compacted carried person session role deps send send_file group messages text metadata",
     "Extension": "name Settings holds_streaming bus tools commands run tick on_message add_to_prompt add_to_status"
     " carry wrap_turn wrap_model_call wrap_tool_call turn_ended messages_withdrawn person_erased",
     "Message": "id role content person automatic",
@@ -52,13 +52,17 @@ MEMBERS = {
     "CommandContext": "arguments person role session group deps status stop_turn compact start_over retry choose_model",
     "CommandContext.status()": STATUS,
     "Model": "complete name context_window",
-    "ModelRequest": "messages tools text",
+    "ModelRequest": "messages tools text output",
     "ModelRequest.messages[]": "role content",
     "ModelRequest.tools[]": "name description parameters",
-    "Reply": "text outcome usage notices",
-    "InboundMessage": "channel sender_id chat_id content thread_id message_id role sender_name group",
+    "Reply": "text outcome usage notices output",
+    "InboundMessage": "channel sender_id chat_id content thread_id message_id role sender_name group"
+    " instructions metadata attachments output profile",
     "OutboundMessage": "channel chat_id content thread_id reply_to buttons file",
     "Receipt": "id",
+    "ToolStarted": "name arguments call_id",
+    "ToolFinished": "name failed call_id result",
+    "ApprovalRequested": "id name arguments call_id",
     "Outcome": " ".join(agentloop.Outcome.__members__),
     "Session": "key person",
     "ScriptedModel": "__init__ requests",
@@ -76,7 +80,7 @@ NEVER_BUILT_BY_PROGRAMS = (
     *("ChatMessage", "ToolSpec", "OutputSchema", "Image", "InlineDocument", "ProviderState"),
 )
 INTERNAL = {
-    "InboundMessage": "attachments album history default_limits",
+    "InboundMessage": "album history default_limits",
     "Attachment": "state file_id shown",
     "LLMResponse": "state",
     "ToolCall": "extra",
