@@ -43,8 +43,10 @@ async def test_instructions_hold_for_every_step_of_one_turn_and_for_its_retry(st
     agent = await start(model := ScriptedModel(call("locale"), default="Gut."), tools=[locale])
     await agent.ask("Hello", instructions="Answer in German.", metadata={"locale": "de-AT"})
     await agent.ask("/retry")
+    await agent.ask("/retry", instructions="Answer in French.")
+    assert "Answer in French." in model.requests[-1].text
     await agent.ask("Again")
-    assert [each.text.count("Answer in German.") for each in model.requests] == [1, 1, 1, 0]
+    assert [each.text.count("Answer in German.") for each in model.requests] == [1, 1, 1, 0, 0]
     assert results(model.requests[1]) == ["5"]
     assert not any("de-AT" in each.text for each in model.requests)
     assert "German" not in str(await agent.sessions.read("default"))
@@ -108,16 +110,21 @@ async def test_metadata_that_one_turn_changes_is_not_anothers(start):
 
 @pytest.mark.parametrize("how", ["erase", "delete", "delete_message", "undo"])
 async def test_removal_reaches_what_came_with_a_message(start, stack, stored_bytes, how):
-    agent = await start(ScriptedModel(default="Noted."))
+    agent = await start(ScriptedModel(call("spawn", task="Look it up"), default="Noted."), policy={})
     await agent.ask("Hello", session="ann", message_id="1", **PRIVATE)
     await agent.settle()
     assert set(re.findall(b"Zanzibar|Quixotic|Marmalade", stored_bytes())) == {b"Zanzibar", b"Quixotic", b"Marmalade"}
     first = (await agent.sessions.read("ann")).messages[0]
+
+    async def undo_both_turns():
+        for _ in range(2):
+            await agent.ask("/undo", session="ann")
+
     await {
         "erase": lambda: agent.memory.erase("app:ann"),
         "delete": lambda: agent.sessions.delete("ann"),
         "delete_message": lambda: agent.sessions.delete_message("ann", first.id),
-        "undo": lambda: agent.ask("/undo", session="ann"),
+        "undo": undo_both_turns,
     }[how]()
     await stack.aclose()
     assert re.findall(b"Zanzibar|Quixotic|Marmalade", stored_bytes()) == []

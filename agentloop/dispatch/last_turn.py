@@ -43,6 +43,8 @@ def retry(tx: Tx, asking: Entry, now: float) -> Entry:
     options = TurnOptions.from_json(transcript.options_of(tx, asked[0].id))
     if options.own_deps and not asking.options.own_deps:
         raise SessionError("The last turn was asked with `deps` of its own, so /retry must bring them too.")
+    given = {name: getattr(asking.options, name) for name in ("instructions", "metadata", "output")}
+    options = replace(options, **{name: value for name, value in given.items() if value})
     _shelve_answer(tx, session, turn, now)
     sessions.reopen_turn(tx, session)
     # An owner who retries another's turn does not lend it their rights.

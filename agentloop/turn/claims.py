@@ -49,7 +49,9 @@ def claim_next(
 def enter(tx: Tx, session_id: int, entry: Entry, turn: int) -> Message:
     """Put an entry's message into the transcript, with its files and its options."""
     message = transcript.append(tx, session_id, as_message(entry, turn))
-    if entry.options != NO_OPTIONS and (options := replace(entry.options, carried={}).to_json()):
+    # Background work has a copy of its first message's metadata, which must not outlive that message.
+    metadata = {} if entry.origin_id else entry.options.metadata
+    if entry.options != NO_OPTIONS and (options := replace(entry.options, metadata=metadata, carried={}).to_json()):
         transcript.keep_options(tx, message.id, options)
     return replace(message, attachments=inbox.move_files(tx, entry, message.id)) if entry.attachments else message
 
