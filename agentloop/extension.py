@@ -1,6 +1,7 @@
 """The one way in which a feature joins the runtime."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from agentloop.bus.bus import MessageBus
@@ -23,6 +24,8 @@ class Extension:
     """Show no text of a reply until `wrap_model_call` has returned it."""
     bus: MessageBus
     """Set when the runtime starts, before `run`."""
+    data_dir: Path
+    """The store's folder, in which it may keep a folder of its own. Set with `bus`."""
 
     def tools(self) -> Iterable[Callable[..., Any]]:
         """Functions, as for `Runtime(tools=…)`."""

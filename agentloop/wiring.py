@@ -181,6 +181,7 @@ class Engine:
             commands=CommandRunner(self.router, controls, replies),
             chat_slots=FairLimiter(config.agent.max_concurrent_turns),
             child_slots=FairLimiter(config.subagents.max_concurrent),
+            before_each=[each.catch_up for each in self._listeners if set(each.kinds) - {"turn_ended"}],
             ticks=ticks,
         )
         self.intake = Intake(
@@ -282,7 +283,7 @@ class Engine:
         for listener in self._listeners:
             await listener.subscribe()
         for extension in self._extensions:
-            extension.bus = self.bus
+            extension.bus, extension.data_dir = self.bus, self.config.data_dir
         for extension in overriding(self._extensions, "run"):
             Background(tasks).start(f"The extension {extension.name}", extension.run)
         await self.loop.tick()

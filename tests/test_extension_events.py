@@ -259,3 +259,35 @@ async def test_a_turn_that_nobody_takes_is_dropped_after_a_week(away, catch_up, 
         await later(agent, clock, 8 * DAY)
     assert [event[0] for event in await catch_up()] == ["withdrawn"]
     assert any("Dropped 1 ended turns" in line for line in logs)
+
+
+class Notes(Extension):
+    """It is slow to hear of a removal."""
+
+    def __init__(self):
+        self.kept = {}
+
+    async def add_to_prompt(self, ctx):
+        shown = " ".join(self.kept.values())
+        self.kept[ctx.messages[0].id] = ctx.text
+        return shown
+
+    async def messages_withdrawn(self, session, ids):
+        await asyncio.sleep(0.05)
+        self.kept = {key: text for key, text in self.kept.items() if key not in ids}
+
+    async def person_erased(self, person):
+        await asyncio.sleep(0.05)
+        self.kept = {}
+
+
+@pytest.mark.parametrize("removal", ["undo", "erase"])
+async def test_the_next_turn_waits_until_an_extension_has_heard_of_a_removal(start, removal):
+    model, notes = ScriptedModel(default="OK."), Notes()
+    agent = await start(model, extensions=[notes])
+    await agent.ask("Bluebird")
+    await (agent.ask("/undo") if removal == "undo" else agent.memory.erase("app:default"))
+    await agent.ask("Robin")
+    await agent.settle()
+    assert "Bluebird" not in model.requests[-1].text
+    assert list(notes.kept.values()) == ["Robin"]

@@ -12,9 +12,10 @@ from agentloop.admin.erasure import subject_of
 from agentloop.admin.export import fact_record
 from agentloop.admin.memory import Memory
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
-from agentloop.cli.store import with_memory
+from agentloop.cli.store import with_memory, with_store
 from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
+from agentloop.extensions import event_queue
 from agentloop.extensions.memory.hits import Hit
 from agentloop.sessions.erasures import Erasure, Reason
 from agentloop.text import clean, iso
@@ -94,6 +95,11 @@ def forget(
         say(f"Erased {person}. {receipt_text(receipt)}")
     else:
         say(f"Nothing was stored for {person}. Receipt {receipt.id} says so.")
+    for each in with_store(config_path, lambda db, _: db.read(event_queue.backlogs)):
+        if each.erasures:
+            warn(
+                f"The extension {each.extension} keeps what it has until it hears of this, which it does when it runs."
+            )
 
 
 @app.command()

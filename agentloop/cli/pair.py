@@ -17,7 +17,7 @@ from agentloop.platform.pairing import PairingRequest
 from agentloop.storage.database import T
 from agentloop.text import duration, iso
 
-app = typer.Typer(help="Let people in on Telegram and Slack. It takes effect at once.", no_args_is_help=True)
+app = typer.Typer(help="Let people in on a chat platform. It takes effect at once.", no_args_is_help=True)
 
 
 @app.command("list")

@@ -51,6 +51,7 @@ class AgentLoop:
         commands: CommandRunner,
         chat_slots: FairLimiter,
         child_slots: FairLimiter,
+        before_each: Sequence[Callable[[str, str, anyio.CancelScope], Awaitable[None]]],
         ticks: Sequence[Callable[[], Awaitable[None]]],
     ) -> None:
         self._db = db
@@ -63,6 +64,7 @@ class AgentLoop:
         self._turns = turns
         self._journal_for = journal_for
         self._commands = commands
+        self._before_each = before_each
         self._ticks = ticks
         self.lanes = Lanes(db, worker, clock, replies, self._may_take, self._serve, work, chat_slots, child_slots)
         self._priority_running: set[int] = set()
@@ -157,6 +159,8 @@ class AgentLoop:
         return refusal_to_run(entry) or (INTERRUPTED if self._requests.lacks_deps(entry) else None)
 
     async def _serve(self, claim: Claim, stop: anyio.CancelScope, slot: TurnSlot) -> Entry | None:
+        for prepare in self._before_each:
+            await prepare(claim.entry.session, claim.entry.on_behalf_of(claim.window.session), stop)
         refusal = self._refusal(claim.entry)
         with self._answering(claim.entry):
             if claim.entry.kind == "command":

@@ -98,6 +98,15 @@ def due(tx: Tx, extension: str, now: float, longest_wait: float, limit: int) -> 
     return [_event(row) for row in tx.rows(sql, extension, now, now + 2 * longest_wait, limit)]
 
 
+def owes_removal(tx: Tx, extension: str, session: str, person: str) -> bool:
+    """Whether a withdrawal in the session, or the person's erasure, has yet to be tried."""
+    untried = "FROM extension_events WHERE extension = ? AND attempts = 0"
+    if tx.row(f"SELECT 1 {untried} AND kind = 'messages_withdrawn' AND session = ? LIMIT 1", extension, session):
+        return True
+    erased = tx.rows(f"SELECT details {untried} AND kind = 'person_erased'", extension)
+    return any(person in json.loads(row["details"]) for row in erased)
+
+
 def read(tx: Tx, event: Event) -> EndedTurn | list[int] | list[str] | None:
     """As things stand now: the turn, the messages' ids or the person's identities. None if it has gone."""
     if (row := tx.row("SELECT * FROM extension_events WHERE id = ?", event.id)) is None:

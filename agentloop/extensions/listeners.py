@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast, get_args
 
@@ -12,6 +13,7 @@ from agentloop.background import Background
 from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
+from agentloop.errors import StorageError
 from agentloop.extension import Extension, overriding
 from agentloop.extensions import event_queue
 from agentloop.extensions.event_queue import EndedTurn, Event, EventKind
@@ -25,6 +27,7 @@ _AT_ONCE = 32
 _TIMEOUT_SECONDS = 120
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 3600
 _ATTEMPTS_FOR_A_TURN = 10
+_CATCH_UP_SECONDS, _POLL_SECONDS = 5, 0.02
 
 
 class EventListener:
@@ -60,6 +63,15 @@ class EventListener:
         due = await self._db.read(self._due)
         if due and not self._delivering.locked():
             self._jobs.start(f"Delivering to {self._extension.name}", self.deliver)
+
+    async def catch_up(self, session: str, person: str, stop: anyio.CancelScope) -> None:
+        """Before a turn, or it could be shown what has been removed, and a late erasure could take what it adds."""
+        with anyio.move_on_after(_CATCH_UP_SECONDS), suppress(StorageError):
+            while await self._db.read(event_queue.owes_removal, self._extension.name, session, person):
+                if stop.cancel_called:
+                    return
+                await self.tick()
+                await anyio.sleep(_POLL_SECONDS)
 
     async def deliver(self) -> None:
         """All that is due."""
