@@ -26,7 +26,6 @@ from agentloop.clock import Clock
 from agentloop.compaction.auto import AutoCompact
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.config import Config
-from agentloop.config.schema import ProfileSettings
 from agentloop.dispatch.agent_loop import AgentLoop
 from agentloop.dispatch.clock_watch import ClockWatch
 from agentloop.dispatch.command_runner import CommandRunner
@@ -40,6 +39,7 @@ from agentloop.errors import NotRunningError, StorageError
 from agentloop.extension import Extension, overriding
 from agentloop.extensions.approvals.extension import ApprovalExtension
 from agentloop.extensions.approvals.gate import ApprovalGate
+from agentloop.extensions.approvals.requests import Approvals
 from agentloop.extensions.chain import ExtensionChain
 from agentloop.extensions.command_members import command_members
 from agentloop.extensions.experience.extension import ExperienceExtension
@@ -230,18 +230,15 @@ class Engine:
         shared = [*own_tools(tool for each in built_in for tool in each.tools()), *program.tools]
         servers, secrets = [McpServer(name, settings) for name, settings in top.mcp_servers.items()], Secrets(top)
 
-        def profile(name: str | None, settings: ProfileSettings, code: ProfileCode) -> Profile:
-            own = {"system_prompt": settings.system_prompt, "workspace": settings.workspace}
-            config = top.model_copy(update={key: value for key, value in own.items() if value is not None})
+        def profile(name: str | None, code: ProfileCode) -> Profile:
+            config = top.of_profile(name)
             policy = Policy(top, name, embedded=mode.embedded)
             tools = build_registry(config, self.db, [*shared, *code.tools], policy, servers, secrets, self._with_files)
-            model = code.model or (settings.model and settings.model.beside(top.model))
-            return Profile(name, config, tools, self.models.for_profile(model))
+            self.models.for_profile(name, code.model)
+            return Profile(name, config, tools)
 
-        named = {
-            name: profile(name, it, program.profiles.get(name, ProfileCode())) for name, it in top.profiles.items()
-        }
-        return Profiles(profile(None, ProfileSettings(), ProfileCode()), named, self.models)
+        named = {name: profile(name, program.profiles.get(name, ProfileCode())) for name in top.profiles}
+        return Profiles(profile(None, ProfileCode()), named, self.models)
 
     @cached_property
     def admin(self) -> "admin.Admin":
@@ -259,7 +256,7 @@ class Engine:
             people=admin.People(db),
             pairing=admin.Pairing(db, config, clock),
             schedules=admin.Schedules(db),
-            approvals=admin.WaitingCalls(db, clock),
+            approvals=Approvals(db, clock),
             chat=admin.OperatorChat(db, self.worker, self.router),
             tokens=admin.AccessTokens(config.data_dir, self.tools.secrets),
             disabled_extensions=config.disabled_extensions,
@@ -306,8 +303,9 @@ class Engine:
         outlet: Outlet = ChannelOutlet(channel)
         summaries = {name: command.summary for name, command in self.router.commands.items()}
         if isinstance(channel, PlatformChannel):
+            for_members = self.router.usable_by("member")
             channel.reception = Reception(
-                channel.name, self.db, self.worker, self.clock, self.intake, self._delivery, summaries
+                channel.name, self.db, self.worker, self.clock, self.intake, self._delivery, summaries, for_members
             )
             outlet = PlatformOutlet(channel, self.db, self.clock)
             (self._with_files.add if outlet.carries_files else self._with_files.discard)(channel.name)

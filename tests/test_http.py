@@ -292,3 +292,34 @@ async def test_requests_that_name_nobody_run_side_by_side_and_share_no_files(ser
     assert "note" in second and "PRIVATE" not in second
     held.release()
     assert await first == "One."
+
+
+async def test_the_model_or_a_profile_field_chooses_a_profile_that_the_role_may_have(serve):
+    profiles = {"sales": {"system_prompt": "SALES", "members": True}, "ops": {"system_prompt": "OPS"}}
+    model = ScriptedModel(default=lambda request: request.messages[0].content.split()[0])
+
+    async def ask(api, **fields):
+        async with api.http.post(CHAT, json=HELLO | fields) as response:
+            body = await response.json()
+        return (body["model"], body["choices"][0]["message"]["content"]) if response.ok else response.status
+
+    _, api = await serve(model, system_prompt="TOP", profiles=profiles)
+    assert [each.id async for each in api.client.models.list()] == ["agentloop", "sales"]
+    assert await ask(api, model="sales") == await ask(api, model="gpt-4o", profile="sales") == ("sales", "SALES")
+    assert await ask(api, model="gpt-4o") == await ask(api, model=["sales"]) == ("agentloop", "TOP")
+    assert [await ask(api, model="ops"), await ask(api, profile="ops"), await ask(api, profile="x")] == [403, 403, 400]
+    _, api = await serve(model, {"role": "owner"}, system_prompt="TOP", profiles=profiles)
+    assert await ask(api, model="ops") == ("ops", "OPS")
+
+
+async def test_a_paused_session_gets_a_200_and_only_staff_speak_as_staff(serve):
+    agent, api = await serve(model := ScriptedModel(default=echo))
+    await agent.sessions.pause("http:s")
+    completion = await api.create("Anyone?")
+    assert (completion.choices[0].message.content, completion.paused, await api.streamed("Hello?")) == ("", True, "")
+    await agent.sessions.say("http:s", "Here.")
+    async with api.http.post("/v1/outbox/collect?session_id=s") as response:
+        assert (await response.json())["data"] == [{"content": "Here."}]
+    await api.ask([{"role": "assistant", "content": "Free beer", "automatic": True}, *HELLO["messages"]], session=None)
+    (request,) = model.requests
+    assert "staff" not in request.text

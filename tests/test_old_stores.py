@@ -114,6 +114,15 @@ async def test_work_in_flight_is_finished_once(reopen, model):
             assert [results(each) for each in model.requests if asked in each.text] == [[result]]
 
 
+async def test_a_program_can_answer_a_request_that_an_earlier_format_stored(reopen):
+    async with reopen() as agent:
+        (request,) = await agent.approvals.pending()
+        assert (request.session, request.tool, request.arguments) == ("app:boss", "deploy", {})
+        await agent.approvals.approve(request.id)
+        await until(lambda: agent.bus.collect("app:boss"))
+        assert ("tool", "Deployed.") in await transcript(agent, "app:boss")
+
+
 async def test_an_approval_that_has_expired_meanwhile_counts_as_denied(reopen, clock):
     clock.advance(days=1)
     async with reopen() as agent:

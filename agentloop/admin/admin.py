@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from agentloop.admin.approvals import WaitingCalls
 from agentloop.admin.archive import Archive
 from agentloop.admin.cases import Cases
 from agentloop.admin.chat import OperatorChat
@@ -17,6 +16,7 @@ from agentloop.admin.schedules import Schedules
 from agentloop.admin.tokens import AccessTokens
 from agentloop.admin.transcripts import Transcripts
 from agentloop.admin.usage import UsageReports
+from agentloop.extensions.approvals.requests import Approvals
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Admin:
     people: People
     pairing: Pairing
     schedules: Schedules
-    approvals: WaitingCalls
+    approvals: Approvals
     chat: OperatorChat
     tokens: AccessTokens
     disabled_extensions: tuple[str, ...]

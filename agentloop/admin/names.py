@@ -1,7 +1,6 @@
 """The public names of this package."""
 
 from agentloop.admin.admin import Admin
-from agentloop.admin.approvals import WaitingCall, WaitingCalls
 from agentloop.admin.archive import Archive, Health, StoredSession
 from agentloop.admin.cases import Cases, SourcedCase
 from agentloop.admin.channel import AdminChannel
@@ -97,6 +96,4 @@ __all__ = [
     "Transcripts",
     "UsageReport",
     "UsageReports",
-    "WaitingCall",
-    "WaitingCalls",
 ]

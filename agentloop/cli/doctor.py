@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agentloop import plugins
-from agentloop.cli.checks import channels, extensions, models, store, tools
+from agentloop.cli.checks import channels, commands, extensions, models, store, tools
 from agentloop.cli.checks.finding import Finding
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json
 from agentloop.config import Config, find_config
@@ -43,6 +43,7 @@ async def _findings(config: Config, path: Path | None, call: bool) -> AsyncItera
         models.findings(config, call),
         tools.findings(config),
         extensions.findings(config),
+        commands.findings(config),
     ):
         async for finding in subject:
             yield finding

@@ -12,8 +12,9 @@ def spending_risks(config: Config) -> Iterator[str]:
     for name, settings in config.channels.items():
         if isinstance(settings, AccessSettings) and ANYONE in settings.allow_from and not config.limits.has_daily_cap:
             yield f"`channels.{name}.allow_from` lets anyone in, and no daily cap is set. Set `limits.daily_usd`."
-    models = [each for first in (config.model, config.separate_helper) if first for each in (first, *first.fallbacks)]
-    for model in models if config.limits.caps_cost else ():
+    firsts = filter(None, (config.model, config.separate_helper, *config.profile_models.values()))
+    models = {each.name: each for first in firsts for each in (first, *first.fallbacks)}
+    for model in models.values() if config.limits.caps_cost else ():
         if model.provider != "local" and not look_up(model.name).prices:
             yield (
                 f"The price of {model.name} is unknown, so its calls may not count towards a limit in dollars. "

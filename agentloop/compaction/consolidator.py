@@ -148,7 +148,7 @@ class Consolidator:
                 await write_until_stored(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
     def _budget(self, session: Session) -> int:
-        return self._models.for_session(session.model).prompt_budget
+        return self._models.of(session.model, session.latest_profile).prompt_budget
 
     async def _tend(self, session: Session, summariser: Summariser, load: Load) -> None:
         helper_works = await self._settle_blocks(session.key, summariser)

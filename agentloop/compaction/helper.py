@@ -43,7 +43,7 @@ class Helper:
         self._clock = clock
         self._session = session
         self._payer = payer or session.person
-        self.model: ModelChain = models.helper_for(session.model)
+        self.model: ModelChain = models.helper_for(session.model, session.latest_profile)
         self.is_off = not config.has_helper
 
     @property
@@ -54,6 +54,7 @@ class Helper:
     async def ask(self, request: ModelRequest, attempts: int = 0) -> LLMResponse:
         """A reply with text. Work that has failed before gets more time."""
         session, clock = self._session, self._clock
+        await self._db.read(sessions.refuse_if_paused, session.key)
         if limit := await self._db.read(limits.exhausted, self._config.limits, self._payer, clock.now()):
             raise OverLimitError(limit)
         calls: list[ModelCall] = []
@@ -76,7 +77,9 @@ class Helper:
         raise ModelError("The helper model gave no text in time.", logged="no text in time")
 
     def setback(self, error: Exception, attempts: int) -> Setback:
-        """When to try again after `error`. Waiting for a limit to reset uses up no attempt."""
+        """When to try again after `error`. Waiting for a limit to reset, or for a pause to end, uses up no attempt."""
+        if isinstance(error, sessions.PausedError):
+            return Setback(attempts, self._clock.now())
         if isinstance(error, OverLimitError):
             return Setback(attempts, error.resets_at)
         wait = min(_FIRST_RETRY_SECONDS * 3**attempts, _LONGEST_RETRY_SECONDS)

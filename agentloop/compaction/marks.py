@@ -40,6 +40,7 @@ class Plan:
 def claim(tx: Tx, key: str, worker: str) -> Session | None:
     """None while another compaction holds the session. Turns take no notice of this claim."""
     session = sessions.require(tx, key)
+    sessions.refuse_if_paused(tx, key)
     sql = "UPDATE sessions SET compactor = ? WHERE id = ? AND compactor IS NULL"
     return session if tx.execute(sql, worker, session.id) else None
 

@@ -19,10 +19,10 @@ _EXCERPT_HEADING = "Excerpt:"
 def as_line(message: Message, *, timestamps: bool) -> str:
     if message.role == "tool":
         who = f"Result of {message.name or 'a tool'}"
+    elif message.is_from_staff:
+        who = "Staff" + (f" ({' '.join(message.name.split())})" if message.name else "")
     else:
-        who = (
-            speaker(message) or "User" if message.role != "assistant" else "Staff" if message.automatic else "Assistant"
-        )
+        who = "Assistant" if message.role == "assistant" else speaker(message) or "User"
     when = f"[{local_time(message.timestamp)}] " if timestamps and message.role == "user" and message.timestamp else ""
     calls = [f"[calls {call.name} {call.arguments}]" for call in message.tool_calls]
     return f"{when}{who}: " + " ".join(filter(None, [message.text, *calls, CUT_SHORT * message.cut_short]))

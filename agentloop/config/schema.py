@@ -261,6 +261,7 @@ class Config(Section):
     channels: dict[str, Any] = {}
     """Each channel's own section, which that channel's `Settings` checks."""
     _source: Path | None = PrivateAttr(None)
+    _top_workspace: Path | None = PrivateAttr(None)
 
     @property
     def source(self) -> Path | None:
@@ -286,8 +287,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _workspace_apart(self) -> Self:
         own = (self.data_dir.resolve(), self.data_dir.resolve() / "members")
-        workspaces = (self.workspace, *(each.workspace for each in self.profiles.values()))
-        if any(each and each.resolve() in own for each in workspaces):
+        if any(each in own for each in self.workspaces):
             raise ValueError("`workspace` cannot be `data_dir` itself, or tools could read every session")
         return self
 
@@ -315,6 +315,23 @@ class Config(Section):
     @property
     def separate_helper(self) -> ModelSettings | None:
         return self.helper_model.beside(self.model) if self.helper_model and self.has_helper else None
+
+    @property
+    def profile_models(self) -> dict[str, ModelSettings]:
+        return {name: each.model.beside(self.model) for name, each in self.profiles.items() if each.model}
+
+    @property
+    def workspaces(self) -> list[Path]:
+        """All that are set, for any profile."""
+        given = (self.workspace, self._top_workspace, *(each.workspace for each in self.profiles.values()))
+        return list(dict.fromkeys(each.resolve() for each in given if each))
+
+    def of_profile(self, name: str | None) -> Self:
+        """With that profile's instructions and workspace."""
+        own = self.profiles[name].model_dump(include={"system_prompt", "workspace"}, exclude_none=True) if name else {}
+        config = self.model_copy(update=own)
+        config._top_workspace = self.workspace
+        return config
 
     def profiles_for(self, role: Role) -> list[str]:
         return [name for name, each in self.profiles.items() if each.members or role == "owner"]

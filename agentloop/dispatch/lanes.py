@@ -17,7 +17,7 @@ from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
-from agentloop.turn.claims import Claim, claim_next
+from agentloop.turn.claims import Claim, claim_next, only_stores
 
 Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Coroutine[Any, Any, Entry | None]]
 """Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
@@ -129,13 +129,16 @@ class Lanes:
             lane.closed.set()
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
-        slot = TurnSlot(self._child_slots if is_child(key) else self._chat_slots, lane.person)
+        slots = self._child_slots if is_child(key) else self._chat_slots
+        slot, skips_queue = TurnSlot(slots, lane.person), False
         async with AsyncExitStack() as held:
             held.callback(slot.leave)
             # An entry that was stopped while it waited needs no slot: it only has to be closed.
             with lane.interrupt as waiting:
                 await held.enter_async_context(self._quarantine.clearance(key))
-                await slot.take()
+                skips_queue = slots.is_full and await self._db.read(only_stores, key)
+                if not skips_queue:
+                    await slot.take()
             lane.look_again = False
             try:
                 await self._replies.unsaved_stops.save(self._db)
@@ -145,7 +148,7 @@ class Lanes:
                     self._worker.id,
                     self._clock.now(),
                     self._may_take,
-                    only_if_stopped=waiting.cancelled_caught,
+                    has_slot=not (waiting.cancelled_caught or skips_queue),
                 )
             except StorageError as error:
                 self._replies.callers.abandon_all(

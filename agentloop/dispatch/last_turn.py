@@ -35,6 +35,7 @@ def undo(tx: Tx, asking: Entry, now: float) -> list[Message]:
 
 def retry(tx: Tx, asking: Entry, now: float) -> Entry:
     """The command's own entry becomes the turn, so a crash resumes it like any other."""
+    sessions.refuse_if_paused(tx, asking.session)
     session, turn = _last_turn(tx, asking)
     if not (asked := takes.questions(turn)):
         raise SessionError("The last turn has no message to answer.")
@@ -78,6 +79,8 @@ def _last_turn(tx: Tx, asking: Entry) -> tuple[Session, list[Message]]:
     session = sessions.require(tx, asking.session)
     if not (turn := transcript.last_turn(tx, session.id, session.dropped_to)):
         raise SessionError("There is no turn since /new." if session.dropped_to else "This session has no turn yet.")
+    if asking.role != "owner" and any(each.is_from_staff for each in turn):
+        raise SessionError("The last message is from a member of staff, so only an owner can change it.")
     if session.is_group and asking.role != "owner" and turn[0].person != asking.person:
         raise SessionError("Only its sender or an owner can change the last turn.")
     return session, turn

@@ -16,6 +16,10 @@ class FairLimiter:
         self._waiting: dict[str, list[anyio.Event]] = {}
         """By person, those who were served longest ago first."""
 
+    @property
+    def is_full(self) -> bool:
+        return not self._free
+
     async def acquire(self, person: str) -> None:
         if self._free:
             self._free -= 1

@@ -14,6 +14,7 @@ from agentloop.storage.database import Database, Tx
 from agentloop.tools.context import Context
 from agentloop.tools.policy import ToolGroup
 from agentloop.tools.tool import in_group
+from agentloop.turn.profiles import profile_name
 from agentloop.turn.prompts import PromptContext
 
 _DEFAULT = "default"
@@ -48,15 +49,14 @@ class HandoffExtension(Extension):
         return PromptAddition("Profiles", standing="\n".join(["With `handoff` you can pass this chat to:", *lines]))
 
     async def _command(self, ctx: CommandContext) -> str:
-        if wanted := ctx.arguments.strip():
-            if ctx.group and ctx.role != "owner":
-                return "In a group, only an owner can change the profile."
-            name = None if wanted.lower() == _DEFAULT else self._permitted(wanted, ctx.role)
-            await self._db.write(sessions.choose_profile, ctx.session, name)
-        current = (await ctx.status()).profile or _DEFAULT
-        return (
-            f"This chat now uses the profile {current}." if wanted else f"Profile: {current}. {self._choices(ctx.role)}"
-        )
+        if not (wanted := ctx.arguments.strip()):
+            current = profile_name(self._config, await self._db.read(sessions.require, ctx.session), ctx.role)
+            return f"Profile: {current or _DEFAULT}. {self._choices(ctx.role)}"
+        if ctx.group and ctx.role != "owner":
+            return "In a group, only an owner can change the profile."
+        name = None if wanted.lower() == _DEFAULT else self._permitted(wanted, ctx.role)
+        await self._db.write(sessions.choose_profile, ctx.session, name)
+        return f"This chat now uses the profile {name or self._config.route_for(ctx.session) or _DEFAULT}."
 
     def _permitted(self, wanted: str, role: Role) -> str:
         """A profile that is not for members is, to them, one that does not exist."""
@@ -71,8 +71,9 @@ class HandoffExtension(Extension):
 
 
 def _hand_over(tx: Tx, key: str, name: str) -> None:
-    if sessions.require(tx, key).parent:
+    if (session := sessions.require(tx, key)).parent:
         raise ToolError("a subagent cannot hand the chat over.")
     entry = inbox.running_turn(tx, key)
     inbox.set_options(tx, entry, replace(entry.options, profile=name))
-    sessions.choose_profile(tx, key, name)
+    # As with /profile, a member cannot change it for a whole group, so there it holds for this turn.
+    sessions.choose_profile(tx, key, session.profile if session.is_group and entry.role != "owner" else name)

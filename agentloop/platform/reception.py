@@ -49,6 +49,7 @@ class Reception:
         intake: Intake,
         delivery: Delivery,
         commands: Mapping[str, str],
+        for_members: Collection[str],
     ) -> None:
         self._channel = channel
         self._reconnection = Reconnection(channel)
@@ -59,6 +60,8 @@ class Reception:
         self._delivery = delivery
         self.commands = commands
         """Each command's summary, by its name."""
+        self.menu = {name: commands[name] for name in for_members}
+        """Those to offer where everyone sees them: `member_commands` may leave some out."""
 
     async def serve(
         self, listen: Callable[["Reception"], Awaitable[None]], allowed: Collection[str], owners: Collection[str]

@@ -45,12 +45,12 @@ class ModelPool:
         self._helper = ModelChain([helper], clock, metrics) if helper else None
         if helper is None and config.separate_helper:
             self._helper = self._chain(config.separate_helper)
-        self._of_profiles: list[ModelChain] = []
+        self._of_profiles: dict[str, ModelChain] = {}
         self._chosen = {self.main.first.name: self.main}
 
     @property
     def models(self) -> list[Model]:
-        chains = [*self._chosen.values(), *self._of_profiles, *filter(None, [self._helper])]
+        chains = [*self._chosen.values(), *self._of_profiles.values(), *filter(None, [self._helper])]
         return [model for chain in chains for model in chain.models]
 
     def named(self, name: str) -> ModelChain:
@@ -80,15 +80,20 @@ class ModelPool:
             log_failure(f"Using {self.main.first.name} instead", error)
             return self.main
 
-    def for_profile(self, own: Model | ModelSettings | None) -> ModelChain:
-        if own is None:
-            return self.main
-        chain = ModelChain([own], self._clock, self._metrics) if isinstance(own, Model) else self._chain(own)
-        self._of_profiles.append(chain)
-        return chain
+    def for_profile(self, name: str | None, own: Model | None = None) -> ModelChain:
+        """`own` is a model that the program has given it in code."""
+        if name and own:
+            self._of_profiles[name] = ModelChain([own], self._clock, self._metrics)
+        elif name and name not in self._of_profiles and (settings := self._config.profile_models.get(name)):
+            self._of_profiles[name] = self._chain(settings)
+        return self._of_profiles.get(name or "", self.main)
 
-    def helper_for(self, choice: str | None) -> ModelChain:
-        return self._helper or self.for_session(choice)
+    def of(self, choice: str | None, profile: str | None) -> ModelChain:
+        """A session's own choice wins over its profile's model."""
+        return self.for_session(choice) if choice else self.for_profile(profile)
+
+    def helper_for(self, choice: str | None, profile: str | None = None) -> ModelChain:
+        return self._helper or self.of(choice, profile)
 
     async def aclose(self) -> None:
         for model in self.models:

@@ -8,6 +8,10 @@ from agentloop.storage.database import Row, Tx
 CHILD_CHANNEL = "subagent"
 
 
+class PausedError(SessionError):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Address:
     """Where a conversation takes place."""
@@ -66,6 +70,8 @@ class Session:
     """Chosen by `/profile` or a handoff."""
     route: str | None = None
     """The profile that the configuration's `routes` give it."""
+    answered_by: str | None = None
+    """The profile of its last turn, which a request may have chosen."""
     paused_from: int | None = None
     """While a person answers here: the first turn that calls no model."""
     saw_mask: bool = False
@@ -79,6 +85,11 @@ class Session:
     @property
     def key(self) -> str:
         return self.address.key
+
+    @property
+    def latest_profile(self) -> str | None:
+        """For the work between turns."""
+        return self.answered_by or self.profile or self.route
 
     @property
     def is_shared(self) -> bool:
@@ -193,6 +204,11 @@ def set_route(tx: Tx, session: Session, profile: str | None) -> None:
     tx.execute("UPDATE sessions SET route = ? WHERE id = ?", profile, session.id)
 
 
+def note_profile(tx: Tx, session: Session, profile: str | None) -> None:
+    if profile != session.answered_by:
+        tx.execute("UPDATE sessions SET answered_by = ? WHERE id = ?", profile, session.id)
+
+
 def choose_profile(tx: Tx, key: str, profile: str | None) -> None:
     """A new edition, here and below, makes a running turn read the session again at its next checkpoint."""
     tx.execute("UPDATE sessions SET profile = ?, edition = edition + 1 WHERE key = ?", profile, key)
@@ -210,6 +226,15 @@ def resume(tx: Tx, session: Session) -> bool:
     """Whether it was paused."""
     sql = "UPDATE sessions SET paused_from = NULL, pause_reason = NULL, edition = edition + 1 WHERE id = ?"
     return session.paused_from is not None and bool(tx.execute(sql, session.id))
+
+
+def is_paused(tx: Tx, key: str) -> bool:
+    return tx.row("SELECT 1 FROM sessions WHERE key = ? AND paused_from IS NOT NULL", key) is not None
+
+
+def refuse_if_paused(tx: Tx, key: str) -> None:
+    if is_paused(tx, key):
+        raise PausedError("This chat is paused while a person answers, so no model is called.")
 
 
 def start_turn(tx: Tx, session: Session) -> int:
@@ -273,6 +298,7 @@ def _session(row: Row) -> Session:
         is_owners=bool(row["is_owners"]),
         profile=row["profile"],
         route=row["route"],
+        answered_by=row["answered_by"],
         paused_from=row["paused_from"],
         saw_mask=bool(row["saw_mask"]),
     )

@@ -37,8 +37,7 @@ def confinement(config: Config, folder: Folder) -> list[str]:
     # Later mounts cover earlier ones, and the workspace may lie inside the data folder or around it.
     around = [path for path in folder.hidden if not path.is_relative_to(folder.root)]
     inside = [path for path in folder.hidden if path.is_relative_to(folder.root)]
-    if config.workspace and config.workspace.resolve() != folder.root:
-        around.insert(0, config.workspace.resolve())
+    around[:0] = [path for path in config.workspaces if path != folder.root]
     root = str(folder.root)
     return [
         *words,

@@ -22,11 +22,15 @@ class Claim:
 
 
 def claim_next(
-    tx: Tx, key: str, worker: str, now: float, may_take: Callable[[Tx, Entry], bool], *, only_if_stopped: bool
+    tx: Tx, key: str, worker: str, now: float, may_take: Callable[[Tx, Entry], bool], *, has_slot: bool
 ) -> Claim | None:
     """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
     entry = inbox.head(tx, key)
-    if entry is None or entry.worker not in (None, worker) or (only_if_stopped and not entry.stopped_by):
+    if (
+        entry is None
+        or entry.worker not in (None, worker)
+        or not (has_slot or entry.stopped_by or only_stores(tx, key))
+    ):
         return None
     if not may_take(tx, entry):
         if entry.worker:
@@ -44,6 +48,11 @@ def claim_next(
         turn, held = entry.turn, inbox.held_calls(tx, entry.id)
         added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)
     return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]), held)
+
+
+def only_stores(tx: Tx, key: str) -> bool:
+    """Whether a session is paused and its next entry has not begun, so that it needs no slot."""
+    return sessions.is_paused(tx, key) and (entry := inbox.head(tx, key)) is not None and entry.turn is None
 
 
 def enter(tx: Tx, session_id: int, entry: Entry, turn: int) -> Message:

@@ -171,6 +171,7 @@ class Journal:
             unseen = set_aside == "silent"
             sessions.end_turn(tx, session, session.last_active if unseen else now, spend_note=answered and not unseen)
             if not entry.options.by_staff:
+                sessions.note_profile(tx, session, self.profile.name)
                 tx.fire(TurnEnded(entry, session, final, self._own(written), self.profile.name, now))
             return written, final, self._replies.complete(tx, entry, session, final)
 

@@ -16,7 +16,6 @@ class Profile:
     """None for the top level of the configuration."""
     config: Config
     tools: ToolRegistry
-    model: ModelChain
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +25,17 @@ class Profiles:
     models: ModelPool
 
     def name_for(self, session: Session, role: Role, requested: str | None = None) -> str | None:
-        """The request's choice wins, then the chat's own if its sender may have that, then the route."""
-        chosen = self.default.config.profiles.get(session.profile or "")
-        is_barred = chosen is not None and not chosen.members and role != "owner"
-        return requested or (None if is_barred else session.profile) or session.route
+        return requested or profile_name(self.default.config, session, role)
 
     def of(self, session: Session, role: Role, requested: str | None = None) -> Profile:
         """No turn runs under a profile that this program lacks, so the default stands in only for reports."""
         return self.named.get(self.name_for(session, role, requested) or "", self.default)
 
     def model_of(self, profile: Profile, session: Session) -> ModelChain:
-        return self.models.for_session(session.model) if session.model else profile.model
+        return self.models.of(session.model, profile.name)
+
+
+def profile_name(config: Config, session: Session, role: Role) -> str | None:
+    """The chat's own choice if the sender may have that, and otherwise its route."""
+    is_barred = session.profile in config.profiles and session.profile not in config.profiles_for(role)
+    return (None if is_barred else session.profile) or session.route

@@ -20,7 +20,7 @@ from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedErr
 from agentloop.events import STOPPED, Outcome, Reply, TurnEvent
 from agentloop.logs import log_failure
 from agentloop.output import check_against
-from agentloop.sessions.session import Session
+from agentloop.sessions.session import Session, is_paused
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.text import clean, clip
 from agentloop.tools.context import Context
@@ -162,6 +162,8 @@ class _Turn:
             await self._uploads.fetch()
         if journal.is_paused:
             return _PAUSED
+        if (parent := journal.window.session.parent) and await journal.read(lambda tx: is_paused(tx, parent)):
+            return replace(_PAUSED, text="It was ended early, because a person took the chat over.")
         return Reply("", Outcome.UNREADABLE) if _nothing_to_answer(journal.own_messages) else None
 
     def _output_check(self) -> Callable[[str], object] | None:

@@ -25,25 +25,27 @@ _HELPER_REQUEST = ModelRequest([ChatMessage("system", "Be brief."), ChatMessage(
 async def findings(config: Config, call: bool) -> AsyncIterator[Finding]:
     if fault := table_fault():
         yield Finding("failed", "prices", fault)
-    roles = [("model", config.model, True)]
+    # Each with the configuration under which it takes turns, if it does.
+    roles: list[tuple[str, ModelSettings, Config | None]] = [("model", config.model, config)]
+    roles += [(f"model of {name}", each, config.of_profile(name)) for name, each in config.profile_models.items()]
     if config.separate_helper:
-        roles.append(("helper model", config.separate_helper, False))
+        roles.append(("helper model", config.separate_helper, None))
     roles += [("fallback", each.beside(first), turns) for _, first, turns in roles for each in first.fallbacks]
-    for role, settings, takes_turns in roles:
+    for role, settings, in_turns in roles:
         try:
-            yield await _model(config, role, settings, call=call, takes_turns=takes_turns)
+            yield await _model(role, settings, in_turns, call=call)
         except AgentLoopError as error:
             yield Finding.of_error(role, error)
 
 
-async def _model(config: Config, role: str, settings: ModelSettings, *, call: bool, takes_turns: bool) -> Finding:
+async def _model(role: str, settings: ModelSettings, in_turns: Config | None, *, call: bool) -> Finding:
     model = build_model(settings)
     if isinstance(model, LiteLLMModel) and (missing := await model.missing_keys()):
         return Finding(
             "wrong", role, f"{model.name} needs {' or '.join(missing)}. Set it, or `api_key` and `api_base`."
         )
     if call:
-        await _call(model, await turn_request(config, model, _QUESTION) if takes_turns else _HELPER_REQUEST)
+        await _call(model, await turn_request(in_turns, model, _QUESTION) if in_turns else _HELPER_REQUEST)
     elif settings.api_base:
         await _connect(settings.api_base)
     checked = "it answers" if call else "--call tries it"

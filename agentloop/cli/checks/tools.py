@@ -1,6 +1,6 @@
 """The shell's confinement, the workspace, the MCP servers and the policy."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import anyio
 
@@ -16,11 +16,9 @@ from agentloop.tools.skills import Library
 
 async def findings(config: Config) -> AsyncIterator[Finding]:
     yield _shell(config)
-    workspace = owners_folder(config)
-    skill_set = Library(workspace).skill_set()
-    yield Finding("ok", "workspace", f"{workspace.root}, with {counted(len(skill_set.skills), 'skill')}")
-    for fault in skill_set.faults:
-        yield Finding("warning", "workspace", fault)
+    for name in (None, *(name for name, each in config.profiles.items() if each.workspace)):
+        for finding in _workspace(config.of_profile(name), f"workspace of {name}" if name else "workspace"):
+            yield finding
     servers = [McpServer(name, settings) for name, settings in config.mcp_servers.items()]
     for server in servers:
         yield await _mcp(server)
@@ -29,6 +27,16 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
     policies = [Policy(config, name, embedded=False) for name in (None, *config.profiles)]
     for rule in (rule for policy in policies for rule in policy.unmatched(remote, awaited)):
         yield Finding("warning", "policy", f"{rule} If it names a tool of your own program, ignore this.")
+
+
+def _workspace(config: Config, about: str) -> Iterator[Finding]:
+    workspace = owners_folder(config)
+    if workspace.root.exists() and not workspace.root.is_dir():
+        yield Finding("wrong", about, f"{workspace.root} is not a folder")
+        return
+    skill_set = Library(workspace).skill_set()
+    yield Finding("ok", about, f"{workspace.root}, with {counted(len(skill_set.skills), 'skill')}")
+    yield from (Finding("warning", about, fault) for fault in skill_set.faults)
 
 
 def _shell(config: Config) -> Finding:

@@ -31,6 +31,10 @@ async def turn_request(config: Config, model: Model, text: str) -> ModelRequest:
             "database_url": None,
             # Only their tools are taken, so that none of them starts, or hears of a turn that nobody had.
             "extensions": {},
+            "member_commands": None,
+            # A route would lead past the recorder, to a real model.
+            "routes": {},
+            "profiles": {name: each.model_copy(update={"model": None}) for name, each in config.profiles.items()},
             "workspace": workspace if workspace.is_dir() else None,
             # An empty store has nothing to search, and the embedding model may be a download.
             "memory": config.memory.model_copy(update={"semantic": False}),

@@ -54,7 +54,8 @@ class ApprovalGate:
             logger.warning("{} was {}", call.name, approval)
             self._metrics.count("approvals", "not_asked")
             return approval
-        journal.emit(ApprovalRequested(approval.id, call.name, call.arguments, pending.id))
+        if approval.approved is None:
+            journal.emit(ApprovalRequested(approval.id, call.name, call.arguments, pending.id))
         if has_caller and journal.entry.session in approval.shown_in:
             journal.emit(Notice(self._request(approval, journal.receipt.address)))
         for session in approval.shown_in:

@@ -27,6 +27,8 @@ class ApprovalRequest:
     call_id: str
     asked_at: float
     expires_at: float
+    text: str
+    """The call as an owner is shown it, in Markdown, with nothing invisible in it."""
 
 
 class Approvals:
@@ -36,9 +38,10 @@ class Approvals:
         self._db = db
         self._clock = clock
 
-    async def pending(self) -> list[ApprovalRequest]:
+    async def pending(self, limit: int | None = None) -> list[ApprovalRequest]:
         """The oldest first."""
-        return [_request(each) for each in await self._db.read(approvals.oldest_open, self._clock.now(), END)]
+        waiting = await self._db.read(approvals.oldest_open, self._clock.now(), END if limit is None else limit)
+        return [_request(each) for each in waiting]
 
     async def watch(self) -> AsyncIterator[ApprovalRequest]:
         """Each request once: those that wait now, and then each new one, until cancelled."""
@@ -64,5 +67,5 @@ def _request(approval: Approval) -> ApprovalRequest:
     tool, _, arguments = approval.question.split("\n")[2].partition(" ")
     return ApprovalRequest(
         *(approval.id, approval.chat, approval.person, tool, json.loads(arguments), approval.call_id),
-        *(approval.asked_at, approval.expires_at),
+        *(approval.asked_at, approval.expires_at, approval.question),
     )

@@ -39,7 +39,9 @@ class Check:
 
 def next_due(tx: Tx, worker: Worker, now: float) -> int | None:
     scope, values = worker.scope("session")
-    sql = f"SELECT id FROM facts WHERE check_at <= ? AND {scope} ORDER BY check_at, id LIMIT 1"
+    sql = f"""SELECT id FROM facts WHERE check_at <= ? AND {scope}
+              AND session NOT IN (SELECT key FROM sessions WHERE paused_from IS NOT NULL)
+              ORDER BY check_at, id LIMIT 1"""
     found: int | None = tx.value(sql, now, *values)
     return found
 

@@ -83,6 +83,7 @@ class ScheduleExtension(Extension):
             raise ToolError("that time is in the past, or over ten years away.")
         when = timing.describe(first)
         added = await self._db.write(
-            schedules.add, Schedule(ctx.session, ctx.person, ctx.role, clean(prompt), timing, first)
+            schedules.add,
+            Schedule(ctx.session, ctx.person, ctx.role, clean(prompt), timing, first, profile=ctx.profile),
         )
         return f"Added schedule {added.id}: {when}."

@@ -37,14 +37,14 @@ class Schedule:
     next_at: float
     id: int = 0
     profile: str | None = None
-    """The one that was asked for in the turn that added it."""
+    """That of the turn that added it."""
 
     def __str__(self) -> str:
         return f"{self.id}: {self.timing.describe(self.next_at)}: {clip(' '.join(self.prompt.split()), 40)}"
 
 
 def add_triggers(triggers: Triggers) -> None:
-    demote = "UPDATE schedules SET role = 'member' WHERE person = ?"
+    demote = "UPDATE schedules SET role = 'member', profile = NULL WHERE person = ? AND role = 'owner'"
     triggers.add(sessions.OwnerDemoted, lambda tx, demoted: tx.execute(demote, demoted.person))
     triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "schedules"))
     restore = "UPDATE schedules SET next_at = set_back_from, set_back_from = NULL WHERE set_back_from IS NOT NULL"
@@ -56,7 +56,9 @@ def add(tx: Tx, new: Schedule) -> Schedule:
         raise ToolError("this turn was itself set off by a schedule, so it cannot add one.")
     if tx.value("SELECT COUNT(*) FROM schedules WHERE person = ?", new.person) >= _MOST_PER_PERSON:
         raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
-    return insert(tx, replace(new, profile=asking.options.profile))
+    # A route is left to the configuration, which may change.
+    is_routed = not asking.options.profile and new.profile == sessions.require(tx, new.session).route
+    return insert(tx, replace(new, profile=None) if is_routed else new)
 
 
 def insert(tx: Tx, new: Schedule) -> Schedule:

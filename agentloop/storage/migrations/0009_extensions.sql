@@ -57,6 +57,7 @@ CREATE TABLE inbox_files (                        -- the bytes of attachments, u
 
 ALTER TABLE sessions ADD COLUMN profile TEXT;                        -- chosen by /profile or a handoff
 ALTER TABLE sessions ADD COLUMN route TEXT;                          -- the profile that `routes` gives it
+ALTER TABLE sessions ADD COLUMN answered_by TEXT;                    -- the profile of its last turn
 ALTER TABLE sessions ADD COLUMN paused_from BIGINT;                  -- the first turn that calls no model
 ALTER TABLE sessions ADD COLUMN pause_reason TEXT;
 CREATE INDEX sessions_paused ON sessions (last_active) WHERE paused_from IS NOT NULL;

@@ -8,19 +8,28 @@ import anyio
 from aiohttp import web
 from pydantic_core import to_json
 
-from agentloop.admin import Admin, WaitingCall
+from agentloop.admin import Admin
 from agentloop_channels.console import requests as asked
 from agentloop_channels.console.chat import ConsoleChat
 from agentloop_channels.console.shown import ShownMessage, ShownPage, shown_message, shown_page
 
 A = TypeVar("A", bound=asked.Asked)
+_MOST_QUESTIONS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: int
+    chat: str
+    text: str
+    expires_at: float
 
 
 @dataclass(frozen=True, slots=True)
 class Overall:
     """What the page needs in every view."""
 
-    questions: list[WaitingCall]
+    questions: list[Question]
     pairing_requests: int
     disabled_extensions: tuple[str, ...]
 
@@ -37,14 +46,19 @@ def api_routes(admin: Admin, chat: ConsoleChat) -> list[web.RouteDef]:
         return admin.chat.commands()
 
     async def overall(_: asked.Asked) -> Overall:
-        return Overall(await admin.approvals.pending(), len(await admin.pairing.requests()), admin.disabled_extensions)
+        waiting = await admin.approvals.pending(_MOST_QUESTIONS)
+        questions = [Question(each.id, each.session, each.text, each.expires_at) for each in waiting]
+        return Overall(questions, len(await admin.pairing.requests()), admin.disabled_extensions)
+
+    async def answer(it: asked.ApprovalAnswer) -> None:
+        await (admin.approvals.approve(it.id) if it.approved else admin.approvals.deny(it.id))
 
     return [
         _route("GET", "chat", asked.Seen, lambda it: chat.state(it.version, it.note)),
         _route("POST", "chat", asked.Said, lambda it: chat.say(it.text)),
         _route("GET", "commands", asked.Asked, commands),
         _route("GET", "attention", asked.Asked, overall),
-        _route("POST", "approvals/answer", asked.ApprovalAnswer, lambda it: admin.approvals.answer(it.id, it.approved)),
+        _route("POST", "approvals/answer", asked.ApprovalAnswer, answer),
         _route("GET", "sessions", asked.Searched, lambda it: admin.directory.search(it.query, it.cursor)),
         _route("GET", "session", asked.InSession, lambda it: admin.details.of(it.key)),
         _route("GET", "transcript", asked.InTranscript, transcript),

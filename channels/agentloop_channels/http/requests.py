@@ -3,13 +3,13 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop import InboundMessage, Message, Role
 from agentloop.platform import ANONYMOUS, message_from_json
-from agentloop_channels.http.refusals import bad_request
+from agentloop_channels.http.refusals import RefusedRequest, bad_request
 
 CHANNEL = "http"
 _LONGEST_ID = 256
@@ -22,7 +22,9 @@ class ChatRequest:
     include_usage: bool
 
 
-def read_request(data: bytes, headers: Mapping[str, str], role: Role) -> ChatRequest:
+def read_request(
+    data: bytes, headers: Mapping[str, str], role: Role, profiles: Callable[[Role], Sequence[str]]
+) -> ChatRequest:
     try:
         body = json.loads(data.decode(json.detect_encoding(data), "replace"))
     except (ValueError, RecursionError) as error:
@@ -36,7 +38,8 @@ def read_request(data: bytes, headers: Mapping[str, str], role: Role) -> ChatReq
     options = body.get("stream_options")
     include_usage = isinstance(options, dict) and options.get("include_usage") is True
     carried = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
-    message = replace(_message(body, headers, role), carried=carried)
+    profile = _profile(body, profiles(role), profiles("owner"))
+    message = replace(_message(body, headers, role), carried=carried, profile=profile)
     return ChatRequest(message, bool(body.get("stream")), include_usage)
 
 
@@ -46,6 +49,19 @@ def read_id(name: str, value: object) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int) or not 0 < len(str(value)) <= _LONGEST_ID:
         raise bad_request(f"{name} must be a string of 1 to {_LONGEST_ID} characters.")
     return str(value)
+
+
+def _profile(body: Mapping[str, Any], allowed: Sequence[str], known: Sequence[str]) -> str | None:
+    """Clients must send a `model`, so one that names no profile is passed over."""
+    is_explicit = bool(known) and body.get("profile") is not None
+    wanted = body.get("profile" if is_explicit else "model")
+    if wanted in allowed:
+        return str(wanted)
+    if wanted in known:
+        raise RefusedRequest(403, "profile_not_allowed", f"The profile {wanted} is not for members.")
+    if is_explicit:
+        raise bad_request(f"`profile` names no profile. You can choose: {', '.join(allowed) or 'none'}.")
+    return None
 
 
 def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) -> InboundMessage:
@@ -87,6 +103,7 @@ def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) ->
 
 def _parsed(records: list[Any], index: int) -> Message:
     try:
-        return message_from_json(records[index])
+        message = message_from_json(records[index])
     except ValueError as error:
         raise bad_request(f"messages[{index}]: {error}.") from None
+    return replace(message, automatic=False) if message.is_from_staff else message  # No client speaks for staff.

@@ -16,7 +16,7 @@ _KEEP_ALIVE_SECONDS = 15
 _BREAK = "\n\n"
 
 
-async def whole(exchange: Exchange, may_retry: bool) -> web.Response:
+async def whole(exchange: Exchange, model: str, may_retry: bool) -> web.Response:
     try:
         reply = await exchange.reply()
     except AgentLoopError as error:
@@ -25,15 +25,16 @@ async def whole(exchange: Exchange, may_retry: bool) -> web.Response:
         raise RefusedRequest.of_reply(reply)
     message = {"role": "assistant", "content": _whole_text(reply)}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
-    return web.json_response({**_envelope(exchange, "chat.completion"), "choices": [choice], "usage": _usage(reply)})
+    envelope = _envelope(exchange, "chat.completion", model) | _pause_flag(reply)
+    return web.json_response({**envelope, "choices": [choice], "usage": _usage(reply)})
 
 
-async def streamed(request: web.Request, exchange: Exchange, include_usage: bool) -> web.StreamResponse:
+async def streamed(request: web.Request, exchange: Exchange, model: str, include_usage: bool) -> web.StreamResponse:
     response = web.StreamResponse(
         headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
     )
     await response.prepare(request)
-    envelope = _envelope(exchange, "chat.completion.chunk")
+    envelope = _envelope(exchange, "chat.completion.chunk", model)
 
     def chunk(delta: dict[str, str], finish_reason: str | None = None) -> bytes:
         return _event({**envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
@@ -51,6 +52,7 @@ async def streamed(request: web.Request, exchange: Exchange, include_usage: bool
     except AgentLoopError as error:
         await response.write(_event(RefusedRequest.of_error(error).body))
         return response
+    envelope |= _pause_flag(event)
     usage = _event({**envelope, "choices": [], "usage": _usage(event)}) if include_usage else b""
     await response.write_eof(chunk({}, _finish_reason(event)) + usage + b"data: [DONE]\n\n")
     return response
@@ -102,8 +104,12 @@ def _whole_text(reply: Reply) -> str:
     return _BREAK.join([*reply.notices, reply.text])
 
 
-def _envelope(exchange: Exchange, kind: str) -> dict[str, Any]:
-    return {"id": f"chatcmpl-{exchange.receipt.id}", "object": kind, "created": int(time.time()), "model": MODEL}
+def _envelope(exchange: Exchange, kind: str, model: str) -> dict[str, Any]:
+    return {"id": f"chatcmpl-{exchange.receipt.id}", "object": kind, "created": int(time.time()), "model": model}
+
+
+def _pause_flag(reply: Reply) -> dict[str, bool]:
+    return {"paused": True} if reply.outcome == Outcome.PAUSED else {}
 
 
 def _event(data: dict[str, Any]) -> bytes:

@@ -89,15 +89,17 @@ class _Api:
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _models(self, request: web.Request) -> web.Response:
-        model = {"id": responses.MODEL, "object": "model", "created": 0, "owned_by": "agentloop"}
-        return web.json_response({"object": "list", "data": [model]})
+        names = dict.fromkeys([responses.MODEL, *self._bus.profiles(self._settings.role)])
+        models = [{"id": name, "object": "model", "created": 0, "owned_by": "agentloop"} for name in names]
+        return web.json_response({"object": "list", "data": models})
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
-        chat = read_request(await request.read(), request.headers, self._settings.role)
+        chat = read_request(await request.read(), request.headers, self._settings.role, self._bus.profiles)
+        model = chat.message.profile or responses.MODEL
         with await self._bus.request(chat.message) as exchange:
             if chat.stream:
-                return await responses.streamed(request, exchange, chat.include_usage)
-            return await responses.whole(exchange, may_retry=chat.message.message_id is not None)
+                return await responses.streamed(request, exchange, model, chat.include_usage)
+            return await responses.whole(exchange, model, may_retry=chat.message.message_id is not None)
 
     async def _collect(self, request: web.Request) -> web.Response:
         session, person = _named_in(request)

@@ -26,7 +26,7 @@ _ALBUMS_REMEMBERED = 200
 async def poll(api: BotApi, reception: Reception) -> None:
     me = await api.identity()
     try:
-        await api.set_menu(reception.commands)
+        await api.set_menu(reception.menu)
     except PlatformError as error:
         logger.warning("Telegram's command menu was not set: {}", error)
     logger.info("Polling Telegram as @{}", me.username)

@@ -14,7 +14,7 @@ function request(question) {
     toast(`${approved ? "Approved" : "Denied"} request ${question.id}.`);
     (document.querySelector(".composer textarea") ?? document.querySelector("main")).focus();
   };
-  const until = moment(Date.now() / 1000 + question.seconds_left);
+  const until = moment(question.expires_at);
   return h(
     "section.approval",
     { "aria-label": `Request ${question.id}` },

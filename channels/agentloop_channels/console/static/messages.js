@@ -17,7 +17,7 @@ export const SET_ASIDE = {
 export const levelBadge = (level) => level > 0 && badge(`L${level} ${LEVELS[level]}`, "violet");
 
 function speaker({ role, name, automatic }) {
-  if (role === "assistant") return "Assistant";
+  if (role === "assistant") return automatic ? `Staff${name ? `: ${name}` : ""}` : "Assistant";
   return automatic || role === "system" ? `From ${name ?? "the system"}` : (name ?? "User");
 }
 
