@@ -24,18 +24,19 @@ PROMISED = ROOT / "tests/data/promised.txt"
 STATUS = "model context_tokens context_window spent"
 MEMBERS = {
     "Runtime": "__init__ __aenter__ __aexit__ from_config ask stream serve shutdown status settle prepare sessions"
-    " memory admin bus consolidator",
+    " memory approvals admin bus consolidator",
     "Runtime.status()": STATUS,
-    "Runtime.sessions": "overviews read delete delete_message edit_message",
+    "Runtime.sessions": "overviews read pause resume say paused delete delete_message edit_message",
     "Runtime.sessions.read()": "session messages",
     "Runtime.sessions.read().messages[]": "id role content",
+    "Runtime.approvals": "pending watch approve deny",
     "Runtime.memory": "search facts forget flush index link export erase receipts",
-    "MessageBus": "publish_inbound request publish_outbound collect",
+    "MessageBus": "publish_inbound request publish_outbound collect profiles",
     "MessageBus.request()": "__enter__ __exit__ __aiter__ reply",
     "Channel": "name run send show Settings fetch",
     "PlatformChannel": "__init__ Settings settings listen post max_length length_of split edit delete edit_seconds"
     " show_typing fetch command_prefix check aclose",
-    "Reception": "receive revise press connected role_of knows holds_lease chat_moved chat_changed commands",
+    "Reception": "receive revise press connected role_of knows holds_lease chat_moved chat_changed commands menu",
     "AccessSettings": "allow_from owners",
     "PlatformMessage": "sender_id chat_id content thread_id message_id sender_name group attachments album",
     "Address": "channel chat_id thread_id",
@@ -43,10 +44,11 @@ MEMBERS = {
     "Button": "label command",
     "File": "name data",
     "Consolidator": "compact",
-    "Context": "model compacted carried person session role deps send send_file group messages text metadata",
+    "Context": "model compacted carried person session role deps send send_file group"
+    " messages text metadata profile ask_for_person",
     "Extension": "name Settings holds_streaming bus tools commands run tick on_message add_to_prompt add_to_status"
     " carry wrap_turn wrap_model_call wrap_tool_call turn_ended messages_withdrawn person_erased",
-    "Message": "id role content person automatic",
+    "Message": "id role content person automatic is_from_staff",
     "LLMResponse": "content tool_calls usage model seconds_to_first_text",
     "ToolCall": "name arguments",
     "CommandContext": "arguments person role session group deps status stop_turn compact start_over retry choose_model",
@@ -145,6 +147,7 @@ async def objects_in_use():
             "Runtime.sessions": agent.sessions,
             "Runtime.sessions.read()": stored,
             "Runtime.sessions.read().messages[]": stored.messages[0],
+            "Runtime.approvals": agent.approvals,
             "Runtime.memory": agent.memory,
             "MessageBus": agent.bus,
             "MessageBus.request()": exchange,

@@ -10,7 +10,7 @@ from agentloop import Context, Outcome
 from agentloop.errors import NotFoundError, SessionError
 from agentloop.platform import message_from_json, message_to_json
 from agentloop.testing import Hold, ScriptedModel, call
-from tests.support import echo, handled, later, said, transcript, until
+from tests.support import Recorder, echo, handled, later, said, serving, transcript, until
 
 BACKGROUND = {"member": {"recall": "deny", "forget": "deny"}}
 
@@ -166,3 +166,12 @@ async def test_an_owner_takes_over_from_their_own_chat(bot, platform):
         await send("Thanks", 2)
         assert platform.texts(2) == ["One moment.", "Yes, I am.", "Back."]
         assert "Still there?" in model.requests[-1].text
+
+
+async def test_a_channel_named_app_is_given_what_staff_say_to_a_programs_session(start):
+    agent = await start(ScriptedModel())
+    async with serving(agent, Recorder("app")) as channel:
+        await agent.sessions.pause("demo")
+        await agent.sessions.say("demo", "Here.")
+        await agent.settle()
+        assert channel.texts == ["Here."]

@@ -91,7 +91,7 @@ def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
     """Give a new session its history, working out where its turns start."""
     rows, turn, answered = [], 1, False
     for message in messages:
-        if (message.role == "user" and answered) or (message.is_from_staff and rows):
+        if (message.role == "user" and answered) or message.is_from_staff:
             turn += 1
         answered = message.role in ("assistant", "tool") or message.cut_short
         rows.append(_values(session_id, replace(message, turn=turn)))

@@ -162,9 +162,13 @@ class _Turn:
             await self._uploads.fetch()
         if journal.is_paused:
             return _PAUSED
-        if (parent := journal.window.session.parent) and await journal.read(lambda tx: is_paused(tx, parent)):
+        session = journal.window.session
+        if session.parent and await self._chat_is_paused(session.chat):
             return replace(_PAUSED, text="It was ended early, because a person took the chat over.")
         return Reply("", Outcome.UNREADABLE) if _nothing_to_answer(journal.own_messages) else None
+
+    async def _chat_is_paused(self, key: str) -> bool:
+        return await self._journal.read(lambda tx: is_paused(tx, key))
 
     def _output_check(self) -> Callable[[str], object] | None:
         entry = self._journal.entry

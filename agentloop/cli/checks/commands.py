@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 
 from agentloop import plugins
 from agentloop.cli.checks.finding import Finding
+from agentloop.cli.checks.turn_request import Recorder
 from agentloop.config import Config
 from agentloop.dispatch.router import CommandRouter
 from agentloop.errors import AgentLoopError
 from agentloop.runtime import Runtime
-from agentloop.testing import ScriptedModel
 
 
 async def findings(config: Config) -> AsyncIterator[Finding]:
@@ -18,7 +18,7 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
         added = [command for each in plugins.with_extensions(config, ())[1] for command in each.commands()]
         # The built-in extensions have commands only in a running agent, so one is started on a temporary store.
         async with Runtime(
-            ScriptedModel(),
+            Recorder(),
             commands=added,
             profiles=dict.fromkeys(config.profiles),
             experience=config.experience,

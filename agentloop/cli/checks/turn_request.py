@@ -10,11 +10,12 @@ from agentloop.runtime import Runtime
 from agentloop.tools.folder import owners_folder
 
 
-class _Recorder(Model):
+class Recorder(Model):
     """Takes the place of the real model, so that no tool is ever called."""
 
-    def __init__(self, real: Model) -> None:
-        self.name, self.context_window, self.is_tiny = real.name, real.context_window, real.is_tiny
+    def __init__(self, real: Model | None = None) -> None:
+        if real:
+            self.name, self.context_window, self.is_tiny = real.name, real.context_window, real.is_tiny
         self.requests: list[ModelRequest] = []
 
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
@@ -23,7 +24,7 @@ class _Recorder(Model):
 
 
 async def turn_request(config: Config, model: Model, text: str) -> ModelRequest:
-    recorder, workspace = _Recorder(model), owners_folder(config).root
+    recorder, workspace = Recorder(model), owners_folder(config).root
     tools = [tool for each in plugins.with_extensions(config, ())[1] for tool in each.tools()]
     with tempfile.TemporaryDirectory(prefix="agentloop-") as folder:
         apart: dict[str, object] = {
@@ -40,7 +41,7 @@ async def turn_request(config: Config, model: Model, text: str) -> ModelRequest:
             "memory": config.memory.model_copy(update={"semantic": False}),
         }
         agent = Runtime(
-            recorder, helper_model=_Recorder(model), config=config.model_copy(update=apart), tools=tools, limits={}
+            recorder, helper_model=Recorder(model), config=config.model_copy(update=apart), tools=tools, limits={}
         )
         agent.hosting.embedded = False
         async with agent:
