@@ -13,9 +13,12 @@ from agentloop import Runtime, plugins
 from agentloop.cli import app
 from agentloop.sessions.records import read_transcript
 from agentloop.testing import ScriptedModel
+from tests import reference
 from tests.support import ROOT, configuration_keys, echo
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+WHOLE_PROGRAMS = (ROOT / "README.md", ROOT / "docs/tutorial.md")
+"""test_tutorial.py runs these."""
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
 
 
@@ -24,7 +27,8 @@ def blocks(language, text):
 
 
 def each_block(language):
-    return [pytest.param(block, id=page.name) for page, text in PAGES.items() for block in blocks(language, text)]
+    pages = {page: text for page, text in PAGES.items() if language != "python" or page not in WHOLE_PROGRAMS}
+    return [pytest.param(block, id=page.name) for page, text in pages.items() for block in blocks(language, text)]
 
 
 @pytest.mark.parametrize("block", each_block("python"))
@@ -96,10 +100,20 @@ def test_every_command_and_flag_is_in_the_docs():
 
 
 def test_the_reference_names_every_key():
-    reference = PAGES[ROOT / "docs/configuration.md"]
+    page = PAGES[ROOT / "docs/configuration.md"]
     found = {key.rpartition(".")[2] for key in configuration_keys()}
     assert {"intended_use", "headers", "app_token"} <= found
-    assert {key for key in found if not re.search(rf"[`.]{key}[`.]", reference)} == set()
+    assert {key for key in found if not re.search(rf"[`.]{key}[`.]", page)} == set()
+
+
+def test_the_python_reference_is_up_to_date():
+    is_current = PAGES[reference.PAGE] == reference.generate()
+    assert is_current, "docs/reference.md differs from the code. Run `python -m tests.reference`."
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"]\(([\w-]+\.md)\)", PAGES[ROOT / "docs/README.md"]))
+    assert listed == {page.name for page in PAGES} - {"README.md"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

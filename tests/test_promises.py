@@ -73,7 +73,7 @@ MEMBERS = {
     "ModelServer": "__init__ __aenter__ __aexit__ settings",
     "MovableClock": "advance",
 }
-"""What docs/python.md and docs/channels.md give of each object. `()` is a call's result, and `[]` a list's item."""
+"""What docs/reference.md gives of each object. `()` is a call's result, and `[]` a list's item."""
 FIRST_LABELS = {"Runtime.sessions": "Archive", "Runtime.memory": "Memory"}
 """No line ever leaves the list, so these objects also keep the labels that they first had in it."""
 NEVER_BUILT_BY_PROGRAMS = (

@@ -4,8 +4,10 @@ import asyncio
 import json
 import subprocess
 import sys
+import uuid
 from dataclasses import replace
 
+import anyio
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -176,6 +178,19 @@ async def test_a_turn_that_another_runtime_resumes_stays_in_its_trace(spans, mak
     (request,), turns = spans.named("request"), spans.named("invoke_agent")
     assert [each.attributes["agentloop.outcome"] for each in turns] == ["cancelled", "answered"]
     assert all(is_under(each, request) for each in turns)
+
+
+async def test_a_turn_that_another_worker_takes_stays_in_its_trace(spans, make, stack, postgres):
+    stack.callback(postgres.drop_database, url := postgres.new_database())
+    here, there = (make(ScriptedModel(default=echo, name=name), database_url=url) for name in ("here", "there"))
+    for agent in (here, there):
+        agent.hosting.embedded = False  # As under `serve`, which hands its messages to any worker.
+        await stack.enter_async_context(agent)
+    with anyio.fail_after(30), span("request") as request:
+        while not spans.named("chat there"):
+            with await here.bus.request(InboundMessage("app", "ann", uuid.uuid4().hex, "Hi")) as exchange:
+                await exchange.reply()
+    assert {each.parent.span_id for each in spans.named("invoke_agent")} == {request.context.span_id}
 
 
 async def test_a_subagent_and_the_turn_for_its_result_are_under_the_call_that_started_it(spans, start):
