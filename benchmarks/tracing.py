@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from agentloop import ModelRequest, Runtime, ToolCall
 from agentloop.testing import ScriptedModel, call
 
-ROUNDS = 600
+ROUNDS = 400
 TURNS_A_SESSION = 10
 
 
