@@ -272,8 +272,10 @@ class Engine:
     async def start(self, tasks: TaskGroup) -> None:
         for server in self.tools.servers:
             tasks.start_soon(server.run)
-        for profile in (self._profiles.default, *self._profiles.named.values()):
-            tasks.start_soon(profile.tools.warn_of_unmatched_rules)
+        of_profiles = [profile.tools for profile in self._profiles.named.values()]
+        tasks.start_soon(self.tools.warn_of_unmatched_rules, of_profiles)
+        for tools in of_profiles:
+            tasks.start_soon(tools.warn_of_unmatched_rules)
         await resume_rewrites(self.db)
         self._delivery.platforms |= await self.db.read(members.guarded_channels)
         self._with_files |= self._delivery.platforms

@@ -44,3 +44,15 @@ async def test_the_list_of_built_in_names_is_whole(bot, platform, tmp_path):
     async with bot(model, policy={"owner": {"*": "allow"}}, experience={"enabled": True}) as agent:
         await agent.ask("hi", session=f"{platform.name}:1", role="owner")
     assert {tool.name for tool in model.requests[0].tools} == set(BUILT_IN)
+
+
+async def test_a_rule_at_the_top_level_may_name_a_tool_of_one_profile(start, logs):
+    def refund() -> str:
+        """Refund."""
+
+    policy = {"member": {"refund": "ask", "refnud": "ask"}}
+    agent = await start(ScriptedModel(), policy=policy, profiles={"billing": {"tools": [refund]}})
+    await agent.settle()
+    assert [line.strip() for line in logs if "matches no tool" in line] == [
+        "`tools.member.refnud` matches no tool, so it has no effect. The nearest name is `refund`."
+    ]

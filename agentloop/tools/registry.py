@@ -66,15 +66,16 @@ class ToolRegistry:
             with anyio.CancelScope(deadline=self._servers_due):
                 await server.first_attempt_ended.wait()
 
-    async def warn_of_unmatched_rules(self) -> None:
-        """At once, and for a rule that may mean an MCP server's tools, when that server has listed them."""
+    async def warn_of_unmatched_rules(self, heirs: Sequence["ToolRegistry"] = ()) -> None:
+        """At once, or once an MCP server that a rule may mean has listed its tools. `heirs` obey these rules too."""
         warned: set[str] = set()
 
         async def warn(after: McpServer | None) -> None:
             if after:
                 await after.listed.wait()
             awaited = [server.prefix for server in self.servers if not server.listed.is_set()]
-            for rule in self._policy.unmatched(self._all(), awaited):
+            names = [name for each in (self, *heirs) for name in each._all()]
+            for rule in self._policy.unmatched(names, awaited):
                 if rule.key not in warned:
                     warned.add(rule.key)
                     logger.warning("{}", rule)
