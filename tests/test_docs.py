@@ -15,6 +15,7 @@ from agentloop.sessions.records import read_transcript
 from agentloop.testing import ScriptedModel
 from tests import reference
 from tests.support import ROOT, configuration_keys, echo
+from tests.test_promises import MEMBERS
 
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 WHOLE_PROGRAMS = (ROOT / "README.md", ROOT / "docs/tutorial.md")
@@ -109,6 +110,15 @@ def test_the_reference_names_every_key():
 def test_the_python_reference_is_up_to_date():
     is_current = PAGES[reference.PAGE] == reference.generate()
     assert is_current, "docs/reference.md differs from the code. Run `python -m tests.reference`."
+
+
+def test_the_python_reference_has_every_promised_member():
+    sections = dict(re.findall(r"(?ms)^### (\w+)$(.*?)(?=^#|\Z)", PAGES[reference.PAGE]))
+    for name, text in sections.items():
+        wanted = {word for label in reference.labels(name) for word in MEMBERS.get(label, "").split()}
+        listed = set(re.findall(r"(?m)^- `(?:async |classmethod )*(\w+)", text.replace(f"`{name}(", "`__init__(")))
+        assert wanted <= listed, name
+    assert {"Runtime", "Archive", "ModelServer"} <= sections.keys()
 
 
 def test_the_index_lists_every_page():
