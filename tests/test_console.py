@@ -412,3 +412,18 @@ async def test_pairing_schedules_and_messages_set_aside(console_on, clock):
 def test_markdown_links_only_to_web_and_mail_addresses(address):
     opened = [each.value for each in pieces(f"[a]({address}) ![b]({address}) <{address}>") if each.kind == "open"]
     assert set(opened) <= {"p", "span"}
+
+
+async def test_what_staff_say_is_shown_once_and_as_theirs(console_on):
+    console = await console_on(ScriptedModel())
+    await console.agent.sessions.pause("console:default")
+    await console.agent.sessions.say("console:default", "Here.", name="Bo")
+
+    async def is_collected():
+        await console.get("chat")
+        return not (await console.agent.admin.chat.activity("console:default")).has_mail
+
+    await until(is_collected)
+    (shown,) = (await console.get("transcript", key="console:default"))["messages"]
+    assert (shown["role"], shown["automatic"], shown["name"], shown["text"]) == ("assistant", True, "Bo", "Here.")
+    assert await notes(console) == []

@@ -139,3 +139,13 @@ async def test_two_different_programs_without_profiles_are_warned(start, logs):
     for tools, warnings in ([], 0), ([], 0), ([quote], 1):
         await start(ScriptedModel(), tools=tools)
         assert sum("shares this store" in line for line in logs) == warnings
+
+
+async def test_a_demoted_owners_schedule_loses_their_profile(begin, clock):
+    agent = await begin(call("schedule", prompt="Ring", in_minutes=1), policy=BACKGROUND)
+    await agent.ask("/profile ops", role="owner")
+    await agent.ask("Remind me", role="owner")
+    assert (await agent.ask("Hi")).text == "TOP"
+    clock.advance(minutes=2)
+    await agent.settle()
+    assert [each.content for each in await agent.bus.collect("app:default")] == ["TOP"]

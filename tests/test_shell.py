@@ -104,3 +104,19 @@ async def test_doctor_says_whether_commands_are_confined(cli, model_server, monk
     assert ("bubblewrap confines" in (await cli("doctor")).out) == (why_unavailable() is None)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "not confined, and can read all that you can: bubblewrap is not installed" in (await cli("doctor")).out
+
+
+@needs_bubblewrap
+async def test_a_profiles_command_sees_no_other_workspace_nor_the_store_or_configuration(tmp_path):
+    for name in ("top", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes").write_text("MARKER")
+    (config := tmp_path / "ops/config.yaml").parent.mkdir()
+    (tmp_path / "ops/own").write_text("MARKER")
+    config.write_text(
+        f"# MARKER\ndata_dir: data\nworkspace: ../top\nshell: {{readable: [{tmp_path}]}}\nroutes: {{'*': ops}}\n"
+        "profiles: {ops: {workspace: .}, other: {workspace: ../other}}"
+    )
+    async with Runtime.from_config(config, model=(model := ScriptedModel()), policy=ALLOWED) as agent:
+        (result,) = await use(agent, model, call("shell", command=f"grep -rls MARKER {tmp_path}; ls data"))
+    assert result.split() == [str(tmp_path / "ops/own")]

@@ -430,3 +430,25 @@ async def test_a_database_that_cannot_be_used_is_named_without_its_password(cli,
         connection.execute("CREATE TABLE agentloop_format AS SELECT 999 AS version")
     cli.configure(None)
     assert "newer version" in (await cli("sessions", "list", code=1)).err
+
+
+async def test_a_turn_goes_to_the_worker_with_its_profile_and_any_worker_approves_or_takes_over(make, stack):
+    async def refund() -> str:
+        return "Refunded."
+
+    settings = {"tools": [refund], "policy": {"member": {"refund": "ask"}}, "agent": {"approval_unattended": "wait"}}
+    stranger, seller = ScriptedModel(), ScriptedModel(call("refund"), lambda request: results(request)[-1])
+    other = make(stranger, profiles={"ops": {}}, **settings)
+    sales = make(seller, profiles={"sales": {}}, routes={"test:*": "sales"}, **settings)
+    for agent in (other, sales):
+        agent.hosting.embedded = False
+        await stack.enter_async_context(agent)
+    asking = asyncio.create_task(sales.ask("Refund me", session="test:room"))
+    (request,) = await until(other.approvals.pending)
+    await other.sessions.say("test:room", "I am checking.")
+    await other.approvals.approve(request.id)
+    assert (await asking).text == "Refunded."
+    await other.sessions.pause("test:room")
+    assert (await sales.ask("Thanks", session="test:room")).outcome == Outcome.PAUSED
+    assert [text for _, text in await transcript(other, "test:room")][-3:] == ["Refunded.", "I am checking.", "Thanks"]
+    assert stranger.requests == []

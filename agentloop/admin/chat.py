@@ -74,8 +74,8 @@ class OperatorChat:
 
         return await self._db.read(read)
 
-    async def has_replied(self, key: str, text: str) -> bool:
-        """Whether the transcript holds this as one of its latest replies."""
+    async def has_replied(self, key: str, text: str, *, by_staff: bool = False) -> bool:
+        """Whether the transcript holds this as one of its latest replies: the model's, or else staff's."""
         sql = """SELECT 1 FROM (SELECT content FROM messages WHERE session_id = (SELECT id FROM sessions WHERE key = ?)
-                 AND role = 'assistant' ORDER BY id DESC LIMIT ?) latest WHERE content = ?"""
-        return bool(await self._db.read(lambda tx: tx.value(sql, key, _REPLIES_COMPARED, text)))
+                 AND role = 'assistant' AND automatic = ? ORDER BY id DESC LIMIT ?) latest WHERE content = ?"""
+        return bool(await self._db.read(lambda tx: tx.value(sql, key, int(by_staff), _REPLIES_COMPARED, text)))

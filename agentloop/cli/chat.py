@@ -76,6 +76,8 @@ async def _answer_once(agent: Runtime, key: str, message: str, model_was_named: 
         if reply.outcome == Outcome.STOPPED:
             warn(reply.text)
             return 1
+        if reply.outcome == Outcome.PAUSED:
+            warn("This chat is paused, so the message was stored for a person to answer.")
         say(reply.text)
         on_signals(None)
         if await agent.sessions.has_unfinished_work(key):

@@ -178,7 +178,8 @@ class Journal:
         await self._replies.flush(self.entry)
         written, final, following = await self.commit(end)
         self.window = replace(self.window, messages=written)
-        self.emit(final)
+        if not self.entry.options.by_staff:
+            self.emit(final)
         return final, following
 
     async def read(self, work: Callable[[Tx], T]) -> T:

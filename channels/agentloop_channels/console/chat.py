@@ -108,7 +108,7 @@ class ConsoleChat:
     async def _collect(self, done: anyio.Event) -> None:
         try:
             for message in await self._bus.collect(CHAT.key):
-                is_reply = message.reply_to and await self._admin.chat.has_replied(CHAT.key, message.content)
+                is_reply = await self._admin.chat.has_replied(CHAT.key, message.content, by_staff=not message.reply_to)
                 if not (is_reply or message.buttons):
                     await self._add_note("notice", message.content)
         except AgentLoopError as error:

@@ -90,6 +90,10 @@ class TerminalChannel(Channel):
         if reply.outcome == Outcome.STOPPED:
             self._end_text()
             return
+        if reply.outcome == Outcome.PAUSED:
+            self._end_text()
+            self.note("This chat is paused, so a person will answer. /resume gives it back to the agent.\n", "yellow")
+            return
         if reply.text:
             self._shown.add(about.id)
         if not reply.outcome.is_from_model:
