@@ -12,7 +12,7 @@ import aiohttp
 import psycopg
 import pytest
 
-from agentloop import InboundMessage, OutboundMessage
+from agentloop import Extension, InboundMessage, OutboundMessage
 from agentloop.storage.schema import FORMAT_VERSION
 from agentloop.testing import ScriptedModel
 from tests.consoles import Console
@@ -199,3 +199,21 @@ async def test_everything_in_it_is_found(reopen, model, stack):
     assert [each.data for each in (await prompt("telegram:1")).images] == [PNG]
     assert (await agent.sessions.read("telegram:-100")).session.is_group
     assert dict(await agent.sessions.usage("purpose")).keys() == {"turn", "summary", "rendition", "facts"}
+
+
+async def test_requests_pauses_and_events_are_found(source, reopen, model, clock):
+    if int(source.name.partition(".")[0]) < 9:
+        pytest.skip("this format has none")
+    heard = []
+
+    class Diary(Extension):
+        async def turn_ended(self, ctx, reply):
+            heard.append(reply.text)
+
+    async with reopen(extensions=[Diary()]) as agent:
+        await until(lambda: any("A filled form" in each.text and "Be formal" in each.text for each in model.requests))
+        assert [each.key for each in await agent.sessions.paused()] == ["app:desk"]
+        assert await transcript(agent, "app:desk") == [("user", "Is anyone there?"), ("assistant", "A person here.")]
+        assert not any(each.rewrite_pending for each in await agent.memory.receipts())
+        clock.advance(minutes=1)
+        await until(lambda: "Undelivered." in heard)

@@ -11,8 +11,9 @@ import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from agentloop import InboundMessage, Runtime
+from agentloop import Extension, File, InboundMessage, Runtime
 from agentloop.platform import pairing
+from agentloop.sessions import erasures
 from agentloop.storage.schema import FORMAT_VERSION
 from agentloop.store import open_store
 from agentloop.testing import Hold, MovableClock, ScriptedModel, call
@@ -31,6 +32,13 @@ async def page(number: int) -> str:
 async def deploy() -> str:
     """Deploy."""
     return "Deployed."
+
+
+class Diary(Extension):
+    """It never takes an event, so that some are still owed."""
+
+    async def turn_ended(self, ctx, reply):
+        raise ConnectionError
 
 
 def helper(request):
@@ -119,7 +127,7 @@ async def work_in_flight(cli, clock):
     platform, model, poet = Telegram(), ScriptedModel(default="Seen."), Dictation()
     async with platform.server:
         section = platform.settings(owners=[1], allow_from=[4, 5])
-        settings = {"channels": {"telegram": section}, "policy": {"owner": {"deploy": "ask"}}}
+        settings = {"channels": {"telegram": section}, "policy": {"owner": {"deploy": "ask"}}, "extensions": [Diary()]}
         async with running(cli, clock, model, **settings) as agent, serving(agent, platform.channel(section)):
             await platform.send_file("map.png", PNG, "image/png", "A map")
             await platform.say_in_group("Hello all", name="One")
@@ -139,11 +147,27 @@ async def work_in_flight(cli, clock):
             await agent.bus.publish_inbound(InboundMessage("app", "busy", "busy", "Unfinished"))
             await held.reached.wait()
 
+            await agent.sessions.pause("desk")
+            await agent.ask("Is anyone there?", session="desk")
+            await agent.sessions.say("desk", "A person here.")
+            model.steps.append(held := Hold())
+            await agent.bus.publish_inbound(InboundMessage("app", "forms", "forms", "First"))
+            await held.reached.wait()
+            rich = {
+                "attachments": [File("form.txt", b"A filled form")],
+                "instructions": "Be formal",
+                "metadata": {"n": 1},
+            }
+            await agent.bus.publish_inbound(InboundMessage("app", "forms", "forms", "Second", **rich))
+
             model.complete = poet.complete
             await platform.say("Write a poem", 4)
             await poet.write("Half of")
             await later(agent, clock, 1)
             assert platform.texts(4) == ["Half of …"]
+            await later(agent, clock, -120)
+            async with open_store(cli.data, cli.database_url) as db:  # As an erasure that was killed leaves it.
+                await db.write(erasures.owe_rewrite, 1)
             yield
 
 
