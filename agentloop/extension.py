@@ -75,6 +75,10 @@ class Extension:
     async def messages_withdrawn(self, session: str, ids: Sequence[int]) -> None:
         """These messages were removed or changed. Called in the background, at least once."""
 
+    async def messages_expired(self, session: str, ids: Sequence[int]) -> None:
+        """`retention_days` removed these messages. Override it to keep what was learnt from them."""
+        await self.messages_withdrawn(session, ids)
+
     async def person_erased(self, person: str) -> None:
         """Called in the background, at least once for each of the person's identities."""
 

@@ -209,6 +209,10 @@ class Engine:
             *([HandoffExtension(db, config)] if config.profiles else []),
             ApprovalExtension(ApprovalGate(self._delivery, config, mode, clock, metrics), db, clock),
         ]
+        if days := config.retention_days:
+            from agentloop.extensions.retention.extension import RetentionExtension
+
+            every.append(RetentionExtension(days, db, worker, config.data_dir, clock, self.housekeeping))
         return [each for each in every if each.name not in config.disabled_extensions]
 
     def _tracing(self) -> tuple[list[Extension], list[Extension]]:

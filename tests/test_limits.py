@@ -123,3 +123,14 @@ async def test_compacting_a_group_is_charged_to_whoever_asks(start):
     await agent.ask("Hi", person="bo", group=True)
     assert "daily limit" in (await agent.ask("/compact", person="ann", group=True)).text
     assert len(helper.requests) == 1
+
+
+@pytest.mark.parametrize("limits", [{"messages_per_minute": 2}, {"daily_tokens_per_person": 150}])
+async def test_an_erasure_keeps_the_count_and_no_readable_id(start, stored_bytes, limits):
+    agent = await start(ScriptedModel(default=LLMResponse("OK.", usage=Usage(90, 10))), limits=limits)
+    for _ in range(2):
+        await agent.ask("Hello", person="zq1ann")
+        await agent.memory.erase("app:zq1ann")
+        assert b"zq1ann" not in stored_bytes()
+    with pytest.raises((RateLimitError, DailyLimitError)):
+        await agent.ask("Hello", person="zq1ann")

@@ -32,8 +32,7 @@ async def test_a_backup_under_load_is_a_whole_store_that_resumes(cli, model_serv
     await process.wait()
 
     shutil.rmtree(cli.data)
-    cli.data.mkdir()
-    shutil.copy(copy, cli.data / "agentloop.db")
+    assert "People erased since the backup are back" in (await cli("restore", copy)).err
     server.model.requests.clear()
     await cli.serve()
     await until(lambda: any("Unfinished" in each.text for each in server.model.requests))

@@ -31,7 +31,7 @@ MEMBERS = {
     "Runtime.sessions.read().messages[]": "id role content",
     "Runtime.approvals": "pending watch approve deny",
     "Runtime.memory": "search facts forget flush index link export erase receipts",
-    "MessageBus": "publish_inbound request publish_outbound collect profiles",
+    "MessageBus": "publish_inbound request publish_outbound collect profiles count_request",
     "MessageBus.request()": "__enter__ __exit__ __aiter__ reply",
     "Channel": "name run send show Settings fetch",
     "PlatformChannel": "__init__ Settings settings listen post max_length length_of split edit delete edit_seconds"
@@ -47,7 +47,7 @@ MEMBERS = {
     "Context": "model compacted carried person session role deps send send_file group"
     " messages text metadata profile ask_for_person",
     "Extension": "name Settings holds_streaming bus tools commands run tick on_message add_to_prompt add_to_status"
-    " carry wrap_turn wrap_model_call wrap_tool_call turn_ended messages_withdrawn person_erased",
+    " carry wrap_turn wrap_model_call wrap_tool_call turn_ended messages_withdrawn messages_expired person_erased",
     "Message": "id role content person automatic is_from_staff",
     "LLMResponse": "content tool_calls usage model seconds_to_first_text",
     "ToolCall": "name arguments",

@@ -1,6 +1,5 @@
 """Erases a person: their messages, all that was derived from them, and every trace of either in the files."""
 
-import hashlib
 import shutil
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ from agentloop.config import Config
 from agentloop.errors import StorageError
 from agentloop.extensions.memory import facts, people
 from agentloop.sessions import erasures, withdrawal
-from agentloop.sessions.erasures import Erasure, ErasureRecorded, PersonErased, Reason
+from agentloop.sessions.erasures import Erasure, ErasureRecorded, PersonErased, Reason, subject_of
 from agentloop.sessions.withdrawal import Tally
 from agentloop.storage.database import Database, Tx, marks
 from agentloop.storage.files import history_file
@@ -41,11 +40,6 @@ async def erase(db: Database, config: Config, clock: Clock, person: str, reason:
             f"The rows are deleted, but traces may be left in the files. Erase again, or restart. {error}"
         ) from None
     return receipt
-
-
-def subject_of(person: str) -> str:
-    """How a receipt names a person."""
-    return f"person {hashlib.sha256(person.encode()).hexdigest()[:16]}"
 
 
 def _their_entries(identities: Sequence[str]) -> tuple[str, tuple[str, ...]]:

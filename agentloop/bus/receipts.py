@@ -65,6 +65,11 @@ def forget_replies_to(tx: Tx, people: Sequence[str]) -> None:
     tx.execute(f"UPDATE receipts SET reply = NULL, person = NULL WHERE person IN ({marks(people)})", *people)
 
 
+def forget_replies_before(tx: Tx, time: float) -> int:
+    sql = "UPDATE receipts SET reply = NULL, person = NULL WHERE received_at < ? AND reply IS NOT NULL"
+    return tx.execute(sql, time)
+
+
 def expire(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM receipts WHERE received_at < ? AND inbox_id NOT IN (SELECT id FROM inbox)", before)
 

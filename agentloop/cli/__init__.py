@@ -20,6 +20,8 @@ from agentloop.cli import (
     move,
     pair,
     people,
+    restore,
+    retention,
     serve,
     sessions,
     usage,
@@ -35,7 +37,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (chat.chat, serve.serve, init.init, doctor.doctor, usage.usage, backup.backup, move.move):
+for command in (
+    chat.chat,
+    serve.serve,
+    init.init,
+    doctor.doctor,
+    usage.usage,
+    backup.backup,
+    restore.restore,
+    move.move,
+    retention.retention,
+):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")

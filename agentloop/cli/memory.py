@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from agentloop.admin.erasure import subject_of
 from agentloop.admin.export import fact_record
 from agentloop.admin.memory import Memory
 from agentloop.cli.output import ConfigOption, JsonOption, say, say_json, say_json_line, say_table, warn
@@ -17,7 +16,7 @@ from agentloop.context.history import local_time
 from agentloop.errors import ConfigError
 from agentloop.extensions import event_queue
 from agentloop.extensions.memory.hits import Hit
-from agentloop.sessions.erasures import Erasure, Reason
+from agentloop.sessions.erasures import Erasure, Reason, subject_of
 from agentloop.text import clean, iso
 
 _SHOWN_TOKENS = 60

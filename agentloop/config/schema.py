@@ -27,6 +27,7 @@ from agentloop.config.section import (
     is_off,
 )
 
+MOST_RETENTION_DAYS = 36_500
 Role = Literal["owner", "member"]
 Verdict = Literal["allow", "ask", "deny"]
 _NO_HELPER = "off"
@@ -154,6 +155,13 @@ class ProfileSettings(Section):
         return data
 
 
+def _number_or_off(given: object) -> object:
+    """YAML's `yes` would count as 1."""
+    if given is True:
+        raise ValueError("give a number, or `off`")
+    return None if is_off(given) else given
+
+
 def _command_names(value: object) -> object:
     words = value.replace(",", " ").split() if isinstance(value, str) else value
     return [str(each).strip().lstrip("/!").lower() for each in words] if isinstance(words, list | tuple) else words
@@ -251,6 +259,7 @@ class Config(Section):
     inbox: InboxSettings = InboxSettings()
     limits: LimitSettings = LimitSettings()
     tracing: TracingSettings = TracingSettings()
+    retention_days: Annotated[int | None, Field(ge=1, le=MOST_RETENTION_DAYS), BeforeValidator(_number_or_off)] = None
     log_level: Literal["trace", "debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
     extensions: Annotated[dict[str, Any], BeforeValidator(_by_name)] = {}

@@ -22,7 +22,7 @@ from agentloop.sessions.withdrawal import MessagesWithdrawn, SessionDeleted
 from agentloop.storage.database import Row, Triggers, Tx, marks
 from agentloop.turn.journal import TurnEnded
 
-EventKind = Literal["turn_ended", "messages_withdrawn", "person_erased"]
+EventKind = Literal["turn_ended", "messages_withdrawn", "messages_expired", "person_erased"]
 """The method of `Extension` that is called."""
 
 
@@ -140,10 +140,14 @@ def postpone(tx: Tx, event: Event, until: float) -> None:
     tx.execute("UPDATE extension_events SET attempts = attempts + 1, retry_at = ? WHERE id = ?", until, event.id)
 
 
-def _add(tx: Tx, kind: EventKind, now: float, details: object, **columns: object) -> None:
+def _add(
+    tx: Tx, kind: EventKind, now: float, details: object, unless: EventKind | None = None, **columns: object
+) -> None:
+    """For each extension that has a method for `kind`, and none for `unless`."""
     names = ["kind", "created_at", "details", *columns]
     sql = f"INSERT INTO extension_events (extension, {', '.join(names)}) VALUES (?, {marks(names)})"
-    for row in tx.rows("SELECT extension FROM subscriptions WHERE kind = ?", kind):
+    subscribed = "SELECT extension FROM subscriptions WHERE kind = ?"
+    for row in tx.rows(f"{subscribed} AND extension NOT IN ({subscribed})", kind, unless or ""):
         tx.execute(sql, row["extension"], kind, now, json.dumps(details, default=asdict), *columns.values())
 
 
@@ -170,7 +174,10 @@ def _withdrawn(tx: Tx, change: MessagesWithdrawn) -> None:
         for turn in tx.rows(sql, change.session.key):
             if bisect_left(ids, turn["first_id"]) < bisect_left(ids, turn["last_id"] + 1):
                 tx.execute("UPDATE extension_events SET reply = NULL, options = NULL WHERE id = ?", turn["id"])
-        _add(tx, "messages_withdrawn", change.now, ids, session=change.session.key)
+        instead: EventKind | None = "messages_expired" if change.expired else None
+        if instead:
+            _add(tx, instead, change.now, ids, session=change.session.key)
+        _add(tx, "messages_withdrawn", change.now, ids, unless=instead, session=change.session.key)
 
 
 def _person_erased(tx: Tx, erased: PersonErased) -> None:

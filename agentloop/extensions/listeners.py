@@ -121,6 +121,8 @@ class EventListener:
                 await extension.turn_ended(context, found.reply)
         elif found and event.kind == "messages_withdrawn":
             await extension.messages_withdrawn(event.session or "", cast(list[int], found))
+        elif found and event.kind == "messages_expired":
+            await extension.messages_expired(event.session or "", cast(list[int], found))
         elif found:
             for person in found:
                 await extension.person_erased(str(person))

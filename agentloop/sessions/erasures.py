@@ -1,5 +1,6 @@
 """Receipts of deletions: counts and a reason code, and no content. The database refuses to change them."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,15 +43,20 @@ class ErasureRecorded:
     receipt: Erasure
 
 
+def subject_of(person: str) -> str:
+    """How a person is named once they have been erased."""
+    return f"person {hashlib.sha256(person.encode()).hexdigest()[:16]}"
+
+
 def record(tx: Tx, subject: str, reason: Reason, counts: Mapping[str, int], now: float) -> Erasure:
     tx.drop_copies()
     sql = "INSERT INTO erasures (erased_at, subject, reason, counts) VALUES (?, ?, ?, ?) RETURNING *"
     (row,) = tx.rows(sql, now, subject, reason, json.dumps(counts, sort_keys=True))
-    return _erasure(row)
+    return from_row(row)
 
 
 def every(tx: Tx) -> list[Erasure]:
-    found, owed = map(_erasure, tx.rows("SELECT * FROM erasures ORDER BY id")), owing_rewrite(tx)
+    found, owed = map(from_row, tx.rows("SELECT * FROM erasures ORDER BY id")), owing_rewrite(tx)
     return [replace(each, rewrite_pending=each.id in owed) for each in found]
 
 
@@ -78,5 +84,5 @@ async def resume_rewrites(db: Database) -> None:
         log_failure("Erased text may be left in the store's files until the next start", error)
 
 
-def _erasure(row: Row) -> Erasure:
+def from_row(row: Row) -> Erasure:
     return Erasure(row["id"], row["erased_at"], row["subject"], row["reason"], json.loads(row["counts"]))

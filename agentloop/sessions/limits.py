@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from agentloop.config.schema import LimitSettings
 from agentloop.errors import RateLimitError
 from agentloop.providers.model import Usage
-from agentloop.storage.database import Tx
+from agentloop.sessions.erasures import PersonErased, subject_of
+from agentloop.storage.database import Triggers, Tx
 from agentloop.text import counted
 
 _DAY_SECONDS = 86_400
 _SKEW_SECONDS = 5
 _EVERYONE = ""
+_OR_ADD = """ON CONFLICT (day, person) DO UPDATE
+             SET tokens = daily_spending.tokens + excluded.tokens, cost = daily_spending.cost + excluded.cost"""
 ANONYMOUS = "(anonymous)"
 """Senders whose ids start with this are separate people, who share their channel's one account."""
 
@@ -20,6 +23,10 @@ ANONYMOUS = "(anonymous)"
 class Exhausted:
     explanation: str
     resets_at: float
+
+
+def add_triggers(triggers: Triggers) -> None:
+    triggers.add(PersonErased, _count_under_hash)
 
 
 def account_of(person: str) -> str:
@@ -34,8 +41,8 @@ def check_rate(tx: Tx, limits: LimitSettings, person: str, now: float) -> tuple[
         return None
     account = account_of(person)
     # A minute that ends much later began before the clock was set back.
-    sql = "SELECT * FROM rates WHERE person = ? AND resets_at > ? AND resets_at <= ?"
-    row = tx.row(sql, account, now, now + 60 + _SKEW_SECONDS)
+    sql = "SELECT * FROM rates WHERE person IN (?, ?) AND resets_at > ? AND resets_at <= ? ORDER BY messages DESC"
+    row = tx.row(sql, account, subject_of(account), now, now + 60 + _SKEW_SECONDS)
     messages, resets_at = (row["messages"], row["resets_at"]) if row else (0, now + 60)
     if messages >= limits.messages_per_minute:
         raise RateLimitError(
@@ -60,9 +67,7 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
 def count_spending(tx: Tx, person: str | None, usage: Usage, now: float) -> None:
     tokens = usage.input_tokens + usage.output_tokens
     tx.execute_many(
-        """INSERT INTO daily_spending (day, person, tokens, cost) VALUES (?, ?, ?, ?) ON CONFLICT (day, person)
-           DO UPDATE SET tokens = daily_spending.tokens + excluded.tokens,
-                         cost = daily_spending.cost + excluded.cost""",
+        f"INSERT INTO daily_spending (day, person, tokens, cost) VALUES (?, ?, ?, ?) {_OR_ADD}",
         [(_day(now), each, tokens, usage.cost or 0) for each in (_EVERYONE, person) if each is not None],
     )
 
@@ -98,10 +103,27 @@ def expire(tx: Tx, now: float) -> None:
     tx.execute("DELETE FROM daily_spending WHERE day < ?", _day(now))
 
 
+def _count_under_hash(tx: Tx, erased: PersonErased) -> None:
+    """Erasure is no way round a limit, and yet leaves no readable id."""
+    for person in erased.identities:
+        tx.execute(
+            """INSERT INTO rates (person, resets_at, messages) SELECT ?, resets_at, messages FROM rates WHERE person = ?
+               ON CONFLICT (person) DO UPDATE SET resets_at = excluded.resets_at, messages = excluded.messages""",
+            *(subject_of(person), person),
+        )
+        tx.execute(
+            f"""INSERT INTO daily_spending (day, person, tokens, cost)
+                SELECT day, ?, tokens, cost FROM daily_spending WHERE person = ? {_OR_ADD}""",
+            *(subject_of(person), person),
+        )
+        for table in ("rates", "daily_spending"):
+            tx.execute(f"DELETE FROM {table} WHERE person = ?", person)
+
+
 def _reached(tx: Tx, limits: LimitSettings, person: str | None, day: int) -> str | None:
     def spent(who: str) -> tuple[int, float]:
-        row = tx.row("SELECT tokens, cost FROM daily_spending WHERE day = ? AND person = ?", day, who)
-        return (row["tokens"], row["cost"]) if row else (0, 0)
+        rows = tx.rows("SELECT * FROM daily_spending WHERE day = ? AND person IN (?, ?)", day, who, subject_of(who))
+        return sum(row["tokens"] for row in rows), sum(row["cost"] for row in rows)
 
     if limits.daily_usd is not None and spent(_EVERYONE)[1] >= limits.daily_usd:
         return "This agent's daily spending limit"

@@ -30,6 +30,8 @@ class MessagesWithdrawn:
     now: float
     gone: Tally
     """A trigger adds what it removes."""
+    expired: bool = False
+    """They went for their age alone, so what was learnt from them still holds."""
 
 
 class SessionDeleted(MessagesWithdrawn):
@@ -37,18 +39,25 @@ class SessionDeleted(MessagesWithdrawn):
 
 
 def change(
-    tx: Tx, session: Session, now: float, *, removed: Sequence[Message] = (), rewritten: Sequence[Message] = ()
+    tx: Tx,
+    session: Session,
+    now: float,
+    *,
+    removed: Sequence[Message] = (),
+    rewritten: Sequence[Message] = (),
+    expired: bool = False,
 ) -> Tally:
     if not (ids := [each.id for each in (*removed, *rewritten)]):
         return Tally()
     derived.note_change(tx, session, ids)
-    tx.execute("UPDATE sessions SET pause_reason = NULL WHERE id = ?", session.id)  # It may quote them.
+    if not expired or (session.paused_from or 0) <= removed[-1].turn + 1:
+        tx.execute("UPDATE sessions SET pause_reason = NULL WHERE id = ?", session.id)  # It may quote them.
     renditions.withdraw(tx, ids)
     transcript.remove(tx, [each.id for each in removed])
     for message in rewritten:
         transcript.overwrite(tx, message)
     gone = follow(tx, MESSAGES, ids, now)
-    tx.fire(MessagesWithdrawn(session, ids, now, gone))
+    tx.fire(MessagesWithdrawn(session, ids, now, gone, expired))
     return gone + Tally({MESSAGES: len(removed)})
 
 

@@ -17,7 +17,7 @@ _LONGEST_WAIT_SECONDS = 0.5
 
 def damaged(cause: object) -> StorageError:
     return StorageError(
-        f"The store is damaged: {cause}. Stop agentloop and restore a backup, as docs/operations.md describes."
+        f"The store is damaged: {cause}. Stop agentloop and restore a backup with `agentloop restore FILE`."
     )
 
 

@@ -50,7 +50,7 @@ def check_complete(version: int, store: str, found: Iterable[tuple[str, str]]) -
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
         raise StorageError(
             f"The store {store} has format {version}, but lacks {', '.join(missing[:_MOST_NAMED])}{more}. "
-            "It was not changed. Stop agentloop and restore a backup, as docs/operations.md describes."
+            "It was not changed. Stop agentloop and restore a backup with `agentloop restore FILE`, or pg_restore."
         )
 
 

@@ -29,7 +29,7 @@ DIALECT = Dialect(
         "CREATE TRIGGER {table}_no_replace BEFORE INSERT ON {table} WHEN NEW.id IN (SELECT id FROM {table}) " + _REFUSE,
     ),
 )
-_WORKERS = "workers"
+WORKERS_FOLDER = "workers"
 _LOCK_WAIT_SECONDS = 30
 _SCRUB_DELAY_SECONDS = 0.25
 _LEAST_ROOM_BYTES = 256 * 1024
@@ -169,7 +169,7 @@ class _Sqlite(Batching):
     @asynccontextmanager
     async def presence(self, worker: str) -> AsyncIterator[None]:
         """A lock on a file of its own. The system drops it when the process dies, so there is no lease to wait out."""
-        folder = self._path.parent / _WORKERS
+        folder = self._path.parent / WORKERS_FOLDER
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(private_folder(folder) / worker))
@@ -178,7 +178,7 @@ class _Sqlite(Batching):
             yield
 
     def is_present(self, tx: Tx, worker: str) -> bool:
-        return is_locked(self._path.parent / _WORKERS / worker)
+        return is_locked(self._path.parent / WORKERS_FOLDER / worker)
 
     async def check_health(self) -> None:
         await self._damage.look()

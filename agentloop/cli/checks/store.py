@@ -8,6 +8,7 @@ from agentloop.cli.checks.finding import Finding
 from agentloop.config import Config
 from agentloop.errors import AgentLoopError
 from agentloop.storage.backup import migration_copies
+from agentloop.storage.replacing import replaced_stores
 from agentloop.storage.sqlite import STORE_FILE
 from agentloop.text import counted
 
@@ -34,6 +35,10 @@ async def findings(config: Config) -> AsyncIterator[Finding]:
         yield Finding("failed", "store", f"{text} Start agentloop, or erase again, to finish it.")
     for copy in migration_copies(data_dir / STORE_FILE):
         yield Finding("warning", "store", f"{copy} is a copy from before an upgrade. Delete it once you are content.")
+    for old in replaced_stores(data_dir / STORE_FILE):
+        yield Finding(
+            "warning", "store", f"{old} holds a store that a restore replaced. Delete it once you are content."
+        )
     if in_postgres and (data_dir / STORE_FILE).exists():
         text = f"{data_dir / STORE_FILE} is not used. Copy it over with `agentloop move`, or delete it if you have."
         yield Finding("warning", "store", text)

@@ -91,6 +91,15 @@ def forget(tx: Tx, fact: Fact, now: float) -> None:
     withdrawal.discard(tx, TABLE, ids, now)
 
 
+def outlive(tx: Tx, message_ids: Collection[int]) -> None:
+    """Facts no longer rest on these messages, and so stay when they go."""
+    for fact_id in derived.resting_on(tx, derived.MESSAGES, message_ids).get(TABLE, ()):
+        remaining = [each for each in derived.sources_of(tx, TABLE, fact_id) if each not in message_ids]
+        derived.detach(tx, TABLE, [fact_id])
+        derived.rests_on(tx, TABLE, fact_id, remaining)
+        tx.execute("UPDATE facts SET message_id = ? WHERE id = ?", min(remaining, default=None), fact_id)
+
+
 def pin(tx: Tx, fact_id: int, pinned: bool) -> None:
     tx.execute("UPDATE facts SET pinned = ? WHERE id = ?", int(pinned), fact_id)
 

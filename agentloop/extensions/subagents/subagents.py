@@ -84,6 +84,10 @@ def unfinished(tx: Tx, parent: str) -> list[SubagentTask]:
     ]
 
 
+def forget(tx: Tx, session: str) -> None:
+    tx.execute("DELETE FROM tasks WHERE session = ?", session)
+
+
 def started_in_groups(tx: Tx, people: Sequence[str]) -> list[str]:
     """The sessions of the subagents that these people set off there."""
     in_groups = "parent IN (SELECT key FROM sessions WHERE is_group = 1)"

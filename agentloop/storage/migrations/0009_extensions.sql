@@ -65,3 +65,14 @@ CREATE INDEX sessions_paused ON sessions (last_active) WHERE paused_from IS NOT 
 ALTER TABLE schedules ADD COLUMN profile TEXT;
 ALTER TABLE approvals ADD COLUMN reason TEXT;                        -- why it was denied
 ALTER TABLE workers ADD COLUMN program TEXT;                         -- a hash of its instructions and tools
+
+CREATE INDEX messages_by_time ON messages (sent_at, id);
+CREATE TABLE retention (                          -- one row, once `retention_days` has been set
+    id INTEGER PRIMARY KEY,
+    trusted_at DOUBLE PRECISION,
+    doubted_at DOUBLE PRECISION,
+    passed_at DOUBLE PRECISION,
+    rewritten_at DOUBLE PRECISION,
+    days INTEGER,
+    owes_rewrite INTEGER NOT NULL DEFAULT 0
+);

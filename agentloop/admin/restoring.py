@@ -1,0 +1,69 @@
+"""Restores a backup. It is migrated, and erased people are erased from it, before it takes the store's place."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentloop.admin.erasure import erase
+from agentloop.clock import Clock
+from agentloop.config import Config
+from agentloop.dispatch.recovery import release_dead_workers
+from agentloop.errors import StorageError
+from agentloop.sessions import erasures
+from agentloop.sessions.erasures import Erasure, subject_of
+from agentloop.storage import damage, drafts, replacing
+from agentloop.storage.database import Tx
+from agentloop.storage.files import private_folder
+from agentloop.storage.schema import FORMAT_VERSION, tables_of
+from agentloop.storage.sqlite import STORE_FILE
+from agentloop.store import open_store
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    replaced: Path | None
+    erased_again: Sequence[Erasure]
+    unmatched: Sequence[Erasure]
+    """Later erasures whose subject is no person in the backup."""
+    knows_erasures: bool
+    """False if the receipts of the old store could not be read."""
+
+
+async def restore_backup(config: Config, backup: Path, clock: Clock) -> Restored:
+    store = private_folder(config.data_dir) / STORE_FILE
+    with drafts.draft_folder(store.resolve().parent) as folder:
+        replacing.copy_checked(backup, folder / STORE_FILE)
+        replacing.check_unused(store)
+        receipts = _receipts_in(store)
+        # A person who has come back since may have new files, which are not for this to remove.
+        apart = config.model_copy(update={"data_dir": folder})
+        async with open_store(folder, None) as db:
+            await release_dead_workers(db)
+            known = {(each.erased_at, each.subject) for each in await db.read(erasures.every)}
+            later = [each for each in receipts or () if (each.erased_at, each.subject) not in known]
+            people = await db.read(_people_by_subject) if later else {}
+            again = [each for each in later if each.subject in people]
+            for receipt in again:
+                await erase(db, apart, clock, people[receipt.subject], receipt.reason)
+        replaced = replacing.replace_store(store, folder / STORE_FILE)
+    return Restored(replaced, again, [each for each in later if each not in again], receipts is not None)
+
+
+def _receipts_in(store: Path) -> list[Erasure] | None:
+    """Of a store that may be damaged, or have any format."""
+    try:
+        damage.check_size(store)
+        with closing(replacing.read_only(store)) as connection:
+            connection.row_factory = sqlite3.Row
+            return [erasures.from_row(row) for row in connection.execute("SELECT * FROM erasures ORDER BY id")]
+    except (sqlite3.Error, StorageError, OSError, ValueError):
+        return None
+
+
+def _people_by_subject(tx: Tx) -> dict[str, str]:
+    """A receipt holds only a hash. An import under a person's id is theirs too."""
+    tables = [table for table, columns in tables_of(FORMAT_VERSION).items() if "person" in columns]
+    sql = " UNION ".join(["SELECT key AS person FROM sessions", *(f"SELECT person FROM {each}" for each in tables)])
+    return {subject_of(row["person"]): row["person"] for row in tx.rows(sql) if row["person"]}

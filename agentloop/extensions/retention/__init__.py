@@ -1,0 +1,1 @@
+"""Removes messages that are older than `retention_days`."""
