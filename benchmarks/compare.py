@@ -2,9 +2,7 @@
 
 import argparse
 import asyncio
-import compileall
 import sys
-import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,16 +58,9 @@ async def against_nanobot(folder: Path, model_url: str, environment: Path) -> li
 
 
 async def main(environment: Path) -> int:
-    for package in ("agentloop", "channels", "commands"):
-        compileall.compile_dir(ROOT / package, quiet=1)
-    (ROOT / "build").mkdir(exist_ok=True)
-    # Beside the checkout, since the system's temporary folder may be in memory, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=ROOT / "build") as name:
-        folder, port = Path(name), subjects.free_port()
-        url = f"http://127.0.0.1:{port}/v1"
-        async with subjects.running([sys.executable, ROOT / "benchmarks/instant_model.py", port], port, folder):
-            figures = await against_nanobot(folder, url, environment)
-            long, new = await measures.long_and_new_turn(subjects.agentloop(folder / "long", url), 100_000)
+    async with subjects.instant_model() as (folder, url):
+        figures = await against_nanobot(folder, url, environment)
+        long, new = await measures.long_and_new_turn(subjects.agentloop(folder / "long", url), 100_000)
         figures.append(
             Figure(
                 "A turn on a compacted 100,000-message transcript, against a new session",

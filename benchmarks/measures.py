@@ -1,10 +1,11 @@
 """Each function takes one measurement."""
 
 import asyncio
+import itertools
 import json
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import psutil
 from agentloop import Runtime
 from agentloop.testing import Hold, ModelServer, ScriptedModel
 from benchmarks import subjects
-from benchmarks.subjects import Server, Subject
+from benchmarks.subjects import Embedded, Server, Subject
 
 
 async def seconds(work: Callable[[], Awaitable[object]]) -> float:
@@ -28,16 +29,43 @@ async def medians(works: Sequence[Callable[[], Awaitable[object]]], rounds: int)
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
+async def turns_in_step(talkers: Sequence[Server | Embedded], turns: int = 200) -> list[tuple[float, float]]:
+    """The median time and the mean CPU time of each one's turn, 20 to a session. They take turns."""
+
+    async def next_turn(talker: Server | Embedded, numbers: Iterator[int]) -> None:
+        await talker.turn(f"alone-{next(numbers) // 20}")
+
+    works = [partial(next_turn, each, itertools.count()) for each in talkers]
+    await medians(works, rounds=20)
+    await asyncio.gather(*map(until_quiet, talkers))
+    before = [cpu_seconds(each) for each in talkers]
+    times = await medians(works, rounds=turns)
+    return [(took, (cpu_seconds(each) - was) / turns) for took, each, was in zip(times, talkers, before, strict=True)]
+
+
+def cpu_seconds(talker: Server | Embedded) -> float:
+    return sum(psutil.Process(talker.process.pid).cpu_times()[:2])
+
+
+async def until_quiet(talker: Server | Embedded) -> None:
+    """What its turns have left to the background is not to slow the next measurement."""
+    before = 0.0
+    async with asyncio.timeout(120):
+        while (now := cpu_seconds(talker)) - before > 0.05:
+            before = now
+            await asyncio.sleep(1)
+
+
 async def time_per_turn(server: Server) -> float:
     for _ in range(5):
         await server.turn("warm-up")
     return statistics.median([await seconds(partial(server.turn, f"alone-{turn // 20}")) for turn in range(100)])
 
 
-async def turns_a_second(server: Server, sessions: int = 100, turns: int = 5) -> float:
+async def turns_a_second(server: Server, sessions: int = 100, turns: int = 5, name: str = "crowd") -> float:
     async def talk(session: int) -> None:
         for _ in range(turns):
-            await server.turn(f"crowd-{session}")
+            await server.turn(f"{name}-{session}")
 
     return sessions * turns / await seconds(lambda: asyncio.gather(*map(talk, range(sessions))))
 

@@ -1,10 +1,12 @@
 """The two programs under test, each in a folder of its own, with an environment that holds no keys."""
 
 import asyncio
+import compileall
 import json
 import os
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +15,9 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.instant_model import REPLY
+from benchmarks.instant_model import FEW_WORDS, reply_of
+
+HERE = Path(__file__).parent
 
 
 def free_port() -> int:
@@ -31,6 +35,7 @@ def bare_environment(home: Path) -> dict[str, str]:
 class Server:
     process: asyncio.subprocess.Process
     http: aiohttp.ClientSession
+    words: int = FEW_WORDS
 
     async def ask(self, session: str, text: str = "Hello, how are you today?") -> str:
         body = {"session_id": session, "messages": [{"role": "user", "content": text}]}
@@ -38,12 +43,55 @@ class Server:
             return (await response.json())["choices"][0]["message"]["content"].strip()
 
     async def turn(self, session: str) -> None:
-        if (answer := await self.ask(session)) != REPLY:
-            raise RuntimeError(f"This is not the model's reply: {answer}")
+        _check(await self.ask(session), self.words)
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A program like `in_process.py`, which takes a turn for each line that it is sent."""
+
+    process: asyncio.subprocess.Process
+    words: int
+
+    async def turn(self, session: str) -> None:
+        self.process.stdin.write(f"{session}\n".encode())
+        _check((await self.process.stdout.readline()).decode().strip(), self.words)
+
+
+def _check(answer: str, words: int) -> None:
+    if answer != reply_of(words):
+        raise RuntimeError(f"This is not the model's reply: {answer}")
 
 
 @asynccontextmanager
-async def running(command: Sequence[object], port: int, home: Path) -> AsyncIterator[Server]:
+async def embedded(command: Sequence[object], home: Path, words: int) -> AsyncIterator[Embedded]:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *map(str, command), env=bare_environment(home), stdin=pipe, stdout=pipe
+    )
+    try:
+        yield Embedded(process, words)
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+@asynccontextmanager
+async def instant_model(words: int = FEW_WORDS) -> AsyncIterator[tuple[Path, str]]:
+    """A scratch folder, and the model's address."""
+    for package in ("agentloop", "channels", "commands"):
+        compileall.compile_dir(HERE.parent / package, quiet=1)
+    (build := HERE.parent / "build").mkdir(exist_ok=True)
+    # Beside the checkout, since the system's temporary folder may be in memory, where a commit costs nothing.
+    with tempfile.TemporaryDirectory(dir=build) as name:
+        folder, port = Path(name), free_port()
+        async with running([sys.executable, HERE / "instant_model.py", port, words], port, folder):
+            yield folder, f"http://127.0.0.1:{port}/v1"
+
+
+@asynccontextmanager
+async def running(command: Sequence[object], port: int, home: Path, words: int = FEW_WORDS) -> AsyncIterator[Server]:
     with (home / "server.log").open("ab") as log:
         process = await asyncio.create_subprocess_exec(
             *map(str, command), env=bare_environment(home), stdout=log, stderr=log
@@ -55,7 +103,7 @@ async def running(command: Sequence[object], port: int, home: Path) -> AsyncIter
                     if process.returncode is not None:
                         raise RuntimeError((home / "server.log").read_text())
                     await asyncio.sleep(0.05)
-            yield Server(process, http)
+            yield Server(process, http, words)
     finally:
         with suppress(ProcessLookupError):
             process.kill()
@@ -80,8 +128,8 @@ class Subject:
     def command(self, *words: object) -> list[str]:
         return [*map(str, (self.program, *words, "-c", self.home / "config.json"))]
 
-    def serving(self):
-        return running(self.command("serve"), self.port, self.home)
+    def serving(self, words: int = FEW_WORDS):
+        return running(self.command("serve"), self.port, self.home, words)
 
     async def run(self, *words: object) -> str:
         return await output_of(self.command(*words), self.home)
@@ -98,7 +146,9 @@ async def output_of(command: Sequence[object], home: Path) -> str:
     return out.decode()
 
 
-def agentloop(home: Path, model_url: str, model: str = "openai/gpt-4o-mini") -> Subject:
+def agentloop(
+    home: Path, model_url: str, model: str = "openai/gpt-4o-mini", python: Path = Path(sys.executable)
+) -> Subject:
     port = free_port()
     config = {
         "data_dir": str(home / "data"),
@@ -107,7 +157,7 @@ def agentloop(home: Path, model_url: str, model: str = "openai/gpt-4o-mini") -> 
         "limits": {"messages_per_minute": 100_000},
         "channels": {"http": {"port": port}},
     }
-    return _configured(Subject("agentloop", Path(sys.executable).with_name("agentloop"), "chat", home, port), config)
+    return _configured(Subject("agentloop", python.with_name("agentloop"), "chat", home, port), config)
 
 
 def nanobot(home: Path, model_url: str, environment: Path) -> Subject:
