@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import get_args
 
-from agentloop.bus import inbox, receipts
+from agentloop.bus import inbox, receipts, retries
 from agentloop.bus.inbox import Entry, Kind
 from agentloop.bus.messages import SYSTEM_CHANNEL, InboundMessage, Receipt
 from agentloop.bus.options import TurnOptions
@@ -28,12 +28,15 @@ from agentloop.storage.workers import Worker
 from agentloop.text import byte_length, clean, clean_id
 
 MAX_MESSAGE_BYTES = 1_000_000
+MAX_HISTORY_MESSAGES = 20_000
 
 
 def cleaned(message: InboundMessage) -> InboundMessage:
     """The message as it will be stored. Raises MessageRefusedError for one that never can be."""
     if not isinstance(message.instructions, str):
         raise MessageRefusedError(f"`instructions` must be text, not {type(message.instructions).__name__}.")
+    if message.history:
+        check_history_length(len(message.history) + sum(len(each.tool_calls) for each in message.history))
     for text in (message.content, message.instructions, *(earlier.content for earlier in message.history or ())):
         if (size := byte_length(text)) > MAX_MESSAGE_BYTES:
             raise MessageTooLargeError(f"The message is too large: {size:,} bytes, and the limit is 1 MB.")
@@ -54,6 +57,15 @@ def cleaned(message: InboundMessage) -> InboundMessage:
         content=clean(message.content),
         instructions=clean(message.instructions).strip(),
     )
+
+
+def check_history_length(count: int) -> None:
+    """Raises MessageTooLargeError if that many earlier messages and tool calls are more than a message may bring."""
+    if count > MAX_HISTORY_MESSAGES:
+        raise MessageTooLargeError(
+            f"The history is too long: {count:,} messages and tool calls, and the limit is {MAX_HISTORY_MESSAGES:,}. "
+            "Send only the newest, or use a session."
+        )
 
 
 def options_of(message: InboundMessage, config: Config) -> TurnOptions:
@@ -104,14 +116,18 @@ def entry_for(
     )
 
 
-def _check(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tuple[Session | None, Receipt | None]:
-    """Its session, and the first one's receipt if it is a repeat. Raises for a message that must be refused."""
+def _check(
+    tx: Tx, message: InboundMessage, entry: Entry, config: Config
+) -> tuple[Session | None, Receipt | retries.Retry | None]:
+    """Its session, and the first one's receipt or else the way to try again if it is a repeat. Raises to refuse."""
     session = sessions.find(tx, entry.session)
     # An anonymous sender's repeat is known by its receipt. Anything else for a temporary session is refused below.
     is_nameless = session and session.is_temporary and message.sender_id.startswith(limits.ANONYMOUS)
     if session and not (entry.automatic or is_nameless):
         check_access(session, entry.person)
-    if entry.receipt and (first := receipts.first_entry_id(tx, entry.receipt)):
+    first = receipts.first_entry_id(tx, entry.receipt) if entry.receipt else None
+    retry = retries.find(tx, entry, session) if first and (session or message.history is not None) else None
+    if first and not retry:
         return session, Receipt(first, session.address if session else address_of(message), duplicate=True)
     if session and (message.history is not None or session.is_temporary):
         raise MessageRefusedError(f"A message with its own history needs a session of its own, not {session.key}.")
@@ -123,24 +139,32 @@ def _check(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tup
         _check_room(tx, entry.session, config.inbox)
         if entry.role != "owner" and not entry.automatic:
             _check_share(tx, entry.person, config.inbox, in_group=message.group)
-    return session, None
+    return session, retry
 
 
-def precheck(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> tuple[Session | None, Receipt | None]:
-    """What `admit` would find, with nothing written."""
-    session, earlier = _check(tx, message, entry, config)
-    if not earlier and _is_rate_limited(message, entry, config):
-        limits.check_rate(tx, config.limits, entry.person, entry.received_at)
-    return session, earlier
+def precheck(
+    tx: Tx, message: InboundMessage, entry: Entry, config: Config
+) -> Session | Receipt | MessageRefusedError | None:
+    """What `admit` would return for a repeat or a refusal, or else the session. Nothing is written."""
+    try:
+        session, earlier = _check(tx, message, entry, config)
+        if not isinstance(earlier, Receipt) and _is_rate_limited(message, entry, config):
+            limits.check_rate(tx, config.limits, entry.person, entry.received_at)
+    except MessageRefusedError as refusal:
+        return refusal
+    return earlier if isinstance(earlier, Receipt) else session
 
 
-def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt:
-    """A refusal is raised before anything has been written."""
-    session, earlier = _check(tx, message, entry, config)
-    if earlier:
-        return earlier
-    if _is_rate_limited(message, entry, config):
-        limits.count_message(tx, config.limits, entry.person, entry.received_at)
+def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt | MessageRefusedError:
+    """A refusal writes nothing. It is returned, since raising it would roll back all that shares the commit."""
+    try:
+        session, earlier = _check(tx, message, entry, config)
+        if isinstance(earlier, Receipt):
+            return earlier
+        if _is_rate_limited(message, entry, config):
+            limits.count_message(tx, config.limits, entry.person, entry.received_at)
+    except MessageRefusedError as refusal:
+        return refusal
     session = session or _open_session(tx, message, entry.received_at)
     if not (session.person or session.is_group or entry.automatic):
         sessions.adopt(tx, session, None if message.group else entry.person)
@@ -148,8 +172,8 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
         sessions.note_role(tx, session, is_owner=entry.role == "owner")
     if entry.kind != "priority" and (route := config.route_for(session.key)) != session.route:
         sessions.set_route(tx, session, route)
-    entry = inbox.add(tx, entry)
-    if entry.receipt:
+    entry = retries.add(tx, earlier, entry, session) if earlier else inbox.add(tx, entry)
+    if entry.receipt and not earlier:
         receipts.add(tx, entry)
     return Receipt(entry.id, session.address)
 

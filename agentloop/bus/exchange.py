@@ -8,7 +8,10 @@ from typing import Self
 import anyio
 
 from agentloop.bus.messages import Receipt
-from agentloop.events import Reply, TurnEvent
+from agentloop.events import Reply, TextDelta, TurnEvent
+
+_BACKLOG = 32
+_JOINED_CHARACTERS = 4000
 
 
 class Exchange:
@@ -48,6 +51,11 @@ class Exchange:
         return event
 
     def put(self, event: TurnEvent | Exception) -> None:
-        self._events.append(event)
+        # Whoever reads pays for each event, so the pieces of a burst are joined.
+        last = self._events[-1] if len(self._events) >= _BACKLOG else None
+        if isinstance(event, TextDelta) and isinstance(last, TextDelta) and len(last.text) < _JOINED_CHARACTERS:
+            self._events[-1] = TextDelta(last.text + event.text)
+        else:
+            self._events.append(event)
         if self._arrived:
             self._arrived.set()

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context as Variables
 from dataclasses import replace
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -18,12 +19,13 @@ from agentloop.bus.requests import CallerValues, Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.config import Config, Role
-from agentloop.errors import NotRunningError, StorageError
+from agentloop.errors import MessageRefusedError, NotRunningError, StorageError
 from agentloop.events import Reply
 from agentloop.storage.batching import UnavailableError
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
 
+T = TypeVar("T")
 SUSPENDED = "Shutting down. The message is stored, and resumes at the next start."
 
 
@@ -126,9 +128,9 @@ class Intake:
 
     async def _screen_and_store(self, message: InboundMessage, entry: Entry, deps: object) -> tuple[Receipt, Entry]:
         """No guard is asked about a repeat, or about a message that would be refused anyway."""
-        session, earlier = await self._db.read(admission.precheck, message, entry, self.config)
-        if earlier:
-            return earlier, entry
+        session = _unless_refused(await self._db.read(admission.precheck, message, entry, self.config))
+        if isinstance(session, Receipt):
+            return session, entry
         person = entry.on_behalf_of(session) if session else entry.person
         group = message.group or bool(session and session.is_group)
         context = self.screen.context(admission.address_of(message), person, entry.role, group=group)
@@ -140,10 +142,16 @@ class Intake:
 
     async def _store(self, message: InboundMessage, entry: Entry) -> Receipt:
         try:
-            return await self._db.write(admission.admit, message, entry, self.config)
+            return _unless_refused(await self._db.write(admission.admit, message, entry, self.config))
         except UnavailableError:
             raise
         except StorageError:
             # A worker that has just woken from a freeze can hold nothing until it has joined again.
             await self._rejoin()
-            return await self._db.write(admission.admit, message, entry, self.config)
+            return _unless_refused(await self._db.write(admission.admit, message, entry, self.config))
+
+
+def _unless_refused(result: T | MessageRefusedError) -> T:
+    if isinstance(result, MessageRefusedError):
+        raise result
+    return result

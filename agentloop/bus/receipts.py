@@ -13,6 +13,7 @@ from agentloop.providers.model import Usage
 from agentloop.storage.database import Tx, marks
 
 GONE = Reply("This message was taken before, and its answer is no longer kept.", Outcome.FAILED)
+_FORGET = "UPDATE receipts SET reply = NULL, steps = NULL, person = NULL"
 
 
 def receipt_id(message: InboundMessage) -> str | None:
@@ -43,8 +44,8 @@ def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
 
 
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:
-    """None while the message is still being answered."""
-    return find_reply(tx, receipt) or (None if inbox.holds(tx, entry_id) else GONE)
+    """None while the message is still being answered, or is tried again under another entry."""
+    return find_reply(tx, receipt) or (None if inbox.holds(tx, first_entry_id(tx, receipt) or entry_id) else GONE)
 
 
 def find_reply(tx: Tx, receipt: str) -> Reply | None:
@@ -53,16 +54,16 @@ def find_reply(tx: Tx, receipt: str) -> Reply | None:
 
 
 def forget_replies(tx: Tx, session: str) -> None:
-    tx.execute("UPDATE receipts SET reply = NULL, person = NULL WHERE session = ?", session)
+    tx.execute(f"{_FORGET} WHERE session = ?", session)
 
 
 def forget_reply(tx: Tx, session: str, turn: int) -> None:
-    tx.execute("UPDATE receipts SET reply = NULL, person = NULL WHERE session = ? AND turn = ?", session, turn)
+    tx.execute(f"{_FORGET} WHERE session = ? AND turn = ?", session, turn)
 
 
 def forget_replies_to(tx: Tx, people: Sequence[str]) -> None:
     """A request with no session leaves none through which its reply could be found."""
-    tx.execute(f"UPDATE receipts SET reply = NULL, person = NULL WHERE person IN ({marks(people)})", *people)
+    tx.execute(f"{_FORGET} WHERE person IN ({marks(people)})", *people)
 
 
 def forget_replies_before(tx: Tx, time: float) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from anyio.lowlevel import checkpoint
+
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.messages import InboundMessage, OutboundMessage
 from agentloop.clock import Clock
@@ -90,5 +92,6 @@ class Screen:
         return file if screened == text else replace(file, data=screened.encode())
 
     async def _earlier(self, context: Context, message: Message) -> Message:
+        await checkpoint()  # A guard need never wait, and a history can be long.
         calls = [replace(each, arguments=await self.text(context, each.arguments)) for each in message.tool_calls]
         return replace(message, content=await self.text(context, message.content), tool_calls=tuple(calls))

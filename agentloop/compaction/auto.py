@@ -10,6 +10,7 @@ from agentloop.compaction.consolidator import Consolidator
 from agentloop.compaction.ladder import CROWDED, Load
 from agentloop.compaction.marks import Reason
 from agentloop.compaction.rollups import parts_to_roll_up
+from agentloop.compaction.room import has_room
 from agentloop.config import Config
 from agentloop.context.digest import digest_limit
 from agentloop.errors import SessionError
@@ -52,11 +53,16 @@ class AutoCompact:
         self._max_concurrent = config.compaction.max_concurrent
         self._clock = clock
         self._jobs = jobs
-        self._running: set[str] = set()
+        self._running: dict[str, float] = {}
+        """When each session's job started."""
         self._pressed: dict[str, _Job] = {}
         self._resting_until: dict[str, float] = {}
         self._quiet_from = 0.0
         self.paused = False
+
+    @property
+    def _is_full(self) -> bool:
+        return self.paused or not has_room(self._running.values(), self._clock.now(), self._settings)
 
     def turn_ended(self, window: Window, tokens: int, budget: int) -> None:
         """Have the session tended, if its last prompt of `tokens` or its length calls for that."""
@@ -75,7 +81,7 @@ class AutoCompact:
             self._start(self._pressed[session.key])
 
     async def tick(self) -> None:
-        if self.paused or len(self._running) >= self._max_concurrent:
+        if self._is_full:
             return
         now = self._clock.now()
         self._resting_until = {
@@ -110,12 +116,11 @@ class AutoCompact:
         return jobs + [_Job(row["key"], None) for row in retries]
 
     def _start(self, job: _Job) -> None:
-        full = self.paused or len(self._running) >= self._max_concurrent
-        if full or job.key in self._running or job.key in self._resting_until:
+        if self._is_full or job.key in self._running or job.key in self._resting_until:
             return
         if job.load:
             del self._pressed[job.key]
-        self._running.add(job.key)
+        self._running[job.key] = self._clock.now()
         self._jobs.start("Compaction", self._run, job)
 
     async def _run(self, job: _Job) -> None:
@@ -130,7 +135,7 @@ class AutoCompact:
             self._resting_until[job.key] = self._clock.now() + _REST_AFTER_ERROR_SECONDS
             raise
         finally:
-            self._running.discard(job.key)
+            del self._running[job.key]
         # While people are talking, a backlog is worked off at the pace of the ticks, and not as fast as it can be.
         if self._pressed or anyio.current_time() >= self._quiet_from:
             await self.tick()

@@ -1,5 +1,6 @@
 """What channels are built on: `PlatformChannel` for a chat platform, and helpers for any channel."""
 
+from agentloop.bus.admission import check_history_length
 from agentloop.config.section import Key, Token, WebAddress
 from agentloop.errors import ChatClosedError, ChatMovedError, PlatformError, RefusedError, SlowDownError
 from agentloop.logs import log_failure
@@ -28,6 +29,7 @@ __all__ = [
     "SlowDownError",
     "Token",
     "WebAddress",
+    "check_history_length",
     "clean",
     "clip",
     "http_session",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from agentloop.bus import inbox
+from agentloop.bus import inbox, retries
 from agentloop.bus.inbox import Entry
 from agentloop.bus.options import NO_OPTIONS
 from agentloop.sessions import session as sessions
@@ -44,6 +44,8 @@ def claim_next(
     if entry.turn is None:
         turn = sessions.start_turn(tx, session)
         added = [enter(tx, session.id, entry, turn)]
+        if session.is_temporary and entry.receipt:
+            added += retries.restore_steps(tx, entry, session, turn)
     else:
         turn, held = entry.turn, inbox.held_calls(tx, entry.id)
         added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import anyio
 
-from agentloop.bus import inbox, outbox
+from agentloop.bus import inbox, outbox, retries
 from agentloop.bus.inbox import Entry
 from agentloop.bus.messages import OutboundMessage, Receipt
 from agentloop.bus.replies import Replies
@@ -173,6 +173,8 @@ class Journal:
             if not entry.options.by_staff:
                 sessions.note_profile(tx, session, self.profile.name)
                 tx.fire(TurnEnded(entry, session, final, self._own(written), self.profile.name, now))
+            if session.is_temporary and entry.awaited and entry.receipt:
+                retries.keep_steps(tx, entry, final, self._own(written))
             return written, final, self._replies.complete(tx, entry, session, final)
 
         await self._replies.flush(self.entry)

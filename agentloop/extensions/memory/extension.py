@@ -1,11 +1,12 @@
 """Memory's part in the loop: its block of the prompt, and its work in the background."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from loguru import logger
 
 from agentloop.background import Background
+from agentloop.compaction.room import has_room
 from agentloop.context.additions import PromptAddition
 from agentloop.dispatch.commands import Command
 from agentloop.extension import Extension
@@ -29,7 +30,8 @@ class MemoryExtension(Extension):
     def __init__(self, memory: MemoryService, jobs: Background) -> None:
         self._memory = memory
         self._jobs = jobs
-        self._running: Counter[str] = Counter()
+        self._running: defaultdict[str, list[float]] = defaultdict(list)
+        """When each job of a kind started."""
         self._not_before = {"Expiring open threads": memory.clock.now() + 60}
 
     def tools(self) -> list[Callable[..., object]]:
@@ -54,13 +56,14 @@ class MemoryExtension(Extension):
         if has_news:
             self._start("Indexing", memory.intake.catch_up)
         if has_due and not memory.flushes_under_way:
-            self._start("Extracting facts", self._flush, at_once=memory.config.compaction.max_concurrent)
+            self._start("Extracting facts", self._flush, side_by_side=True)
         if lacks_embeddings:
             self._start("Embedding", memory.finder.embed)
         self._start("Expiring open threads", self._expire, rest=_EXPIRE_EVERY_SECONDS)
 
-    def _start(self, what: str, job: Job, *, at_once: int = 1, rest: float = 0) -> None:
+    def _start(self, what: str, job: Job, *, side_by_side: bool = False, rest: float = 0) -> None:
         clock = self._memory.clock
+        running, now = self._running[what], clock.now()
 
         async def run() -> None:
             try:
@@ -70,11 +73,12 @@ class MemoryExtension(Extension):
                 self._not_before[what] = clock.now() + _REST_AFTER_ERROR_SECONDS
                 raise
             finally:
-                self._running[what] -= 1
+                running.remove(now)
 
         is_resting = clock.is_before(self._not_before.get(what, 0), max(rest, _REST_AFTER_ERROR_SECONDS))
-        if self._running[what] < at_once and not is_resting:
-            self._running[what] += 1
+        may_start = has_room(running, now, self._memory.config.compaction) if side_by_side else not running
+        if may_start and not is_resting:
+            running.append(now)
             self._jobs.start(what, run)
 
     async def _flush(self) -> None:

@@ -62,6 +62,8 @@ ALTER TABLE sessions ADD COLUMN paused_from BIGINT;                  -- the firs
 ALTER TABLE sessions ADD COLUMN pause_reason TEXT;
 CREATE INDEX sessions_paused ON sessions (last_active) WHERE paused_from IS NOT NULL;
 
+ALTER TABLE receipts ADD COLUMN steps TEXT;                          -- JSON: what a failed turn with no session had done
+
 ALTER TABLE schedules ADD COLUMN profile TEXT;
 ALTER TABLE approvals ADD COLUMN reason TEXT;                        -- why it was denied
 ALTER TABLE workers ADD COLUMN program TEXT;                         -- a hash of its instructions and tools

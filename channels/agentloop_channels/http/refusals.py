@@ -41,8 +41,9 @@ class RefusedRequest(Exception):
         return refusal
 
     @classmethod
-    def of_reply(cls, reply: Reply) -> "RefusedRequest":
-        return cls(*_BY_OUTCOME.get(reply.outcome, (500, reply.outcome.value)), reply.text, may_retry=False)
+    def of_reply(cls, reply: Reply, *, may_retry: bool = False) -> "RefusedRequest":
+        status, code = _BY_OUTCOME.get(reply.outcome, (500, reply.outcome.value))
+        return cls(status, code, reply.text, may_retry=may_retry and reply.outcome == Outcome.MODEL_FAILED)
 
     @property
     def body(self) -> dict[str, Any]:
@@ -57,6 +58,12 @@ class RefusedRequest(Exception):
         if self.status == 401:
             headers["WWW-Authenticate"] = "Bearer"
         return web.json_response(self.body, status=self.status, headers=headers)
+
+
+def too_busy(waiting: int) -> RefusedRequest:
+    refusal = RefusedRequest(503, "too_many_callers", f"{waiting:,} requests are waiting already. Try again shortly.")
+    refusal.retry_after = 1
+    return refusal
 
 
 def bad_request(message: str) -> RefusedRequest:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop import InboundMessage, Message, Role
-from agentloop.platform import ANONYMOUS, message_from_json
+from agentloop.platform import ANONYMOUS, check_history_length, message_from_json
 from agentloop_channels.http.refusals import RefusedRequest, bad_request
 
 CHANNEL = "http"
@@ -82,6 +82,8 @@ def _message(body: Mapping[str, Any], headers: Mapping[str, str], role: Role) ->
             raise bad_request("`messages` has no user message.")
         content = _parsed(records, from_user[-1]).content
         return InboundMessage(CHANNEL, user or session, session, content, message_id=key, role=role)
+    calls = (each.get("tool_calls") for each in records if isinstance(each, dict))
+    check_history_length(len(records) - 1 + sum(len(each) for each in calls if isinstance(each, list)))
     *history, last = (_parsed(records, index) for index in range(len(records)))
     if last.role != "user":
         raise bad_request("The last of `messages` must be the user's.")

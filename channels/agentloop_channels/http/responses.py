@@ -22,7 +22,7 @@ async def whole(exchange: Exchange, model: str, may_retry: bool) -> web.Response
     except AgentLoopError as error:
         raise RefusedRequest.of_error(error, may_retry=may_retry) from None
     if reply.outcome.is_error:
-        raise RefusedRequest.of_reply(reply)
+        raise RefusedRequest.of_reply(reply, may_retry=may_retry)
     message = {"role": "assistant", "content": _whole_text(reply)}
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
     envelope = _envelope(exchange, "chat.completion", model) | _pause_flag(reply)

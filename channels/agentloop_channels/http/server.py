@@ -12,9 +12,11 @@ from agentloop.errors import AgentLoopError, StorageError
 from agentloop.platform import log_failure, message_to_json
 from agentloop_channels.http import responses
 from agentloop_channels.http.access import check_access
-from agentloop_channels.http.refusals import RefusedRequest, bad_request
+from agentloop_channels.http.pacing import RefusalPacing
+from agentloop_channels.http.refusals import RefusedRequest, bad_request, too_busy
 from agentloop_channels.http.requests import CHANNEL, read_id, read_request
 from agentloop_channels.http.settings import HttpSettings
+from agentloop_channels.listening.connections import Connections, raise_file_limit
 from agentloop_channels.listening.hosts import origin
 from agentloop_channels.listening.site import listening
 
@@ -24,15 +26,20 @@ _TOO_LARGE = "The request's body is too large: the limit is 25 MB."
 
 
 async def serve(settings: HttpSettings, bus: MessageBus) -> None:
-    async with listening(_Api(settings, bus).application(), settings.host, settings.port, "http") as port:
+    connections = Connections(raise_file_limit())
+    application = _Api(settings, bus, connections).application()
+    async with listening(application, settings.host, settings.port, "http", connections) as port:
         logger.info("Listening on {}/v1", origin(settings.host, port))
         await anyio.sleep_forever()
 
 
 class _Api:
-    def __init__(self, settings: HttpSettings, bus: MessageBus) -> None:
+    def __init__(self, settings: HttpSettings, bus: MessageBus, connections: Connections) -> None:
         self._settings = settings
         self._bus = bus
+        self._connections = connections
+        self._pacing = RefusalPacing()
+        self._waiting = 0
 
     def application(self) -> web.Application:
         application = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._guard])
@@ -58,22 +65,27 @@ class _Api:
                 raise RefusedRequest(413, "body_too_large", _TOO_LARGE)
             return await handler(request)
         except RefusedRequest as refusal:
-            return refusal.response()
+            return await self._refuse(refusal)
         except AgentLoopError as error:
-            return RefusedRequest.of_error(error).response()
+            return await self._refuse(RefusedRequest.of_error(error))
         except web.HTTPRequestEntityTooLarge:
-            return RefusedRequest(413, "body_too_large", _TOO_LARGE).response()
+            return await self._refuse(RefusedRequest(413, "body_too_large", _TOO_LARGE))
         except web.HTTPException as error:
-            return RefusedRequest(
-                error.status, "no_such_route", f"{error.reason}: {request.method} {request.path}"
-            ).response()
+            cause = f"{error.reason}: {request.method} {request.path}"
+            return await self._refuse(RefusedRequest(error.status, "no_such_route", cause))
         except web.RequestPayloadError:
-            return bad_request("The request's body could not be read.").response()
+            return await self._refuse(bad_request("The request's body could not be read."))
         except ConnectionError:
             raise
         except Exception as error:
             log_failure("An HTTP request failed", error)
             return RefusedRequest(500, "failed", "The request failed. The log says where.", may_retry=False).response()
+
+    async def _refuse(self, refusal: RefusedRequest) -> web.Response:
+        pause = self._pacing.pause_before(refusal.code, anyio.current_time())
+        if pause and not self._connections.are_scarce:
+            await anyio.sleep(pause)
+        return refusal.response()
 
     async def _health(self, request: web.Request) -> web.Response:
         if not self._bus.accepting:
@@ -96,10 +108,17 @@ class _Api:
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         chat = read_request(await request.read(), request.headers, self._settings.role, self._bus.profiles)
         model = chat.message.profile or responses.MODEL
-        with await self._bus.request(chat.message) as exchange:
-            if chat.stream:
-                return await responses.streamed(request, exchange, model, chat.include_usage)
-            return await responses.whole(exchange, model, may_retry=chat.message.message_id is not None)
+        # A command may be the /stop that makes room.
+        if self._waiting >= self._connections.most_waiting and not chat.message.content.startswith("/"):
+            raise too_busy(self._waiting)
+        self._waiting += 1
+        try:
+            with await self._bus.request(chat.message) as exchange:
+                if chat.stream:
+                    return await responses.streamed(request, exchange, model, chat.include_usage)
+                return await responses.whole(exchange, model, may_retry=chat.message.message_id is not None)
+        finally:
+            self._waiting -= 1
 
     async def _collect(self, request: web.Request) -> web.Response:
         session, person = _named_in(request)

@@ -1,0 +1,86 @@
+"""A caller's repeat of a message whose turn failed for a cause that may have passed.
+
+The turn goes on from where it failed, so the message is in the transcript once and no tool runs twice.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from agentloop.bus import edits, inbox, receipts
+from agentloop.bus.inbox import Entry
+from agentloop.events import Outcome, Reply
+from agentloop.providers.model import ProviderState
+from agentloop.sessions import derived, takes, transcript
+from agentloop.sessions import session as sessions
+from agentloop.sessions.records import message_from_json, message_to_json
+from agentloop.sessions.session import Session
+from agentloop.sessions.transcript import Message
+from agentloop.storage.database import Tx
+
+_MAY_PASS = (Outcome.MODEL_FAILED, Outcome.OVER_LIMIT)
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    turn: list[Message]
+    """The failed one. There is none where its session was temporary."""
+    in_place: bool = False
+    """It is still the newest turn. Otherwise it had done nothing, and its message moves to the end."""
+
+
+def find(tx: Tx, entry: Entry, session: Session | None) -> Retry | None:
+    """None where the repeat gets the first reply."""
+    sql = "SELECT reply, steps FROM receipts WHERE id = ? AND person = ? AND reply IS NOT NULL"
+    row = tx.row(sql, entry.receipt, entry.person) if entry.awaited and entry.kind == "message" else None
+    if row is None or entry.receipt is None or receipts.read_reply(row["reply"]).outcome not in _MAY_PASS:
+        return None
+    if session is None:
+        return None if row["steps"] is None else Retry([])
+    message = transcript.with_receipt(tx, entry.receipt)
+    if message is None or edits.is_being_answered(tx, session, message):
+        return None
+    turn = transcript.turn_of(tx, session.id, message)
+    if turn[-1].role == "assistant":
+        return None  # /retry has answered it.
+    is_newest = turn[-1].id == transcript.last_id(tx, session.id) and inbox.head(tx, session.key) is None
+    if is_newest and message.id > max(session.summarised_to, session.cleared_to):
+        return Retry(turn, in_place=True)
+    return Retry(turn) if turn == [message] else None
+
+
+def add(tx: Tx, retry: Retry, entry: Entry, session: Session) -> Entry:
+    """Put the repeat into the inbox, and let the receipt stand for it."""
+    if retry.in_place:
+        asked = takes.questions(retry.turn)
+        derived.note_change(tx, session, [each.id for each in asked])  # A summary under way must not cover it.
+        transcript.reinstate(tx, asked)
+        sessions.reopen_turn(tx, session)
+        entry = inbox.make_turn(tx, replace(inbox.add(tx, replace(entry, attachments=())), turn=asked[0].turn))
+    else:
+        if retry.turn:
+            edits.remove_turn(tx, session, retry.turn, entry.received_at)
+        entry = inbox.add(tx, entry)
+    sql = "UPDATE receipts SET inbox_id = ?, received_at = ?, reply = NULL WHERE id = ?"
+    tx.execute(sql, entry.id, entry.received_at, entry.receipt)
+    return entry
+
+
+def keep_steps(tx: Tx, entry: Entry, reply: Reply, turn: Sequence[Message]) -> None:
+    """For a temporary session, which is deleted with all that its turn has done."""
+    steps = [
+        [message_to_json(each), each.state and asdict(each.state), each.succeeded]
+        for each in turn
+        if each.receipt != entry.receipt
+    ]
+    kept = json.dumps(steps) if reply.outcome in _MAY_PASS else None
+    tx.execute("UPDATE receipts SET steps = ? WHERE id = ?", kept, entry.receipt)
+
+
+def restore_steps(tx: Tx, entry: Entry, session: Session, turn: int) -> list[Message]:
+    kept = tx.value("SELECT steps FROM receipts WHERE id = ?", entry.receipt)
+    steps = [
+        replace(message_from_json(record), turn=turn, state=state and ProviderState(**state), succeeded=succeeded)
+        for record, state, succeeded in json.loads(kept or "[]")
+    ]
+    return [transcript.append(tx, session.id, each) for each in steps]
