@@ -46,6 +46,7 @@ with without_collecting():
     from agentloop.runtime import Runtime
     from agentloop.sessions.attachments import Attachment, File
     from agentloop.sessions.derived import Quote
+    from agentloop.sessions.found_limits import FoundLimits
     from agentloop.sessions.session import Address, Session
     from agentloop.sessions.transcript import Message
     from agentloop.tools.context import Context
@@ -73,6 +74,7 @@ __all__ = [
     "Exchange",
     "Extension",
     "File",
+    "FoundLimits",
     "Image",
     "InboundMessage",
     "InlineDocument",

@@ -88,6 +88,7 @@ class ModelError(TurnError):
         retryable: bool = False,
         retry_after: float | None = None,
         logged: str = "",
+        is_explained: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -95,6 +96,8 @@ class ModelError(TurnError):
         self.retry_after = retry_after
         self.logged = logged
         """The cause in words that quote nobody, for the log."""
+        self.is_explained = is_explained
+        """The cause is known, such as a spent quota, so it is not looked for in the request."""
 
 
 class ContentRefusedError(ModelError):
@@ -104,8 +107,8 @@ class ContentRefusedError(ModelError):
 class PromptTooLongError(ModelError):
     """The prompt does not fit the model's window. `window` is its size, where the provider stated it."""
 
-    def __init__(self, message: str, *, window: int | None = None) -> None:
-        super().__init__(message, status=400)
+    def __init__(self, message: str, *, window: int | None = None, status: int = 400) -> None:
+        super().__init__(message, status=status)
         self.window = window
 
 

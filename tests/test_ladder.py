@@ -41,6 +41,13 @@ async def levels(agent):
     return [each.level for each in (await agent.sessions.read(KEY)).messages if each.role == "tool"]
 
 
+async def test_a_rendition_is_asked_for_by_schema_and_read_among_sentences(start):
+    model, summariser = reader(), helper(f"I read it. {DETAILED} That is all.")
+    await read(await start(model, helper_model=summariser, tools=[page]), range(5))
+    assert "has it all]\nGIST\nKey entities: E1; E2" in model.requests[-1].text
+    assert summariser.requests[0].output.schema["required"] == [*json.loads(DETAILED)]
+
+
 async def test_old_large_results_step_down_in_a_batch_that_keeps_the_prefix_for_turns(start):
     model, summariser = reader(), helper()
     agent = await start(model, helper_model=summariser, tools=[page])

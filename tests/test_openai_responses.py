@@ -91,6 +91,17 @@ async def test_a_refusal_on_responses_too_is_shown(start, model_server):
     assert ["input" in body for body in server.bodies] == [False, True]
 
 
+@pytest.mark.parametrize("client", ["auto", "litellm"])
+@pytest.mark.parametrize("status", [400, 404])
+async def test_a_refusal_that_only_echoes_the_other_route_moves_nothing(start, model_server, client, status):
+    server = await model_server(refusal(status, {"error": {"message": "Bad input: what is v1/responses?"}}), "OK.")
+    agent = await start(server.settings | {"client": client})
+    with pytest.raises(ModelError, match=f"{status}.*Bad input"):
+        await agent.ask("what is v1/responses?")
+    assert (await agent.ask("hi")).text == "OK."
+    assert ["messages" in body for body in server.bodies] == [True, True]
+
+
 def kinds(body):
     return [item.get("type") or item["role"] for item in body["input"]]
 

@@ -17,6 +17,7 @@ from agentloop.compaction.rollups import roll_up
 from agentloop.compaction.summariser import Summariser
 from agentloop.config import Config
 from agentloop.context.digest import digest_limit
+from agentloop.context.prompt import budget_of
 from agentloop.errors import SessionError
 from agentloop.logs import log_failure
 from agentloop.metrics import Metrics
@@ -148,7 +149,7 @@ class Consolidator:
                 await write_until_stored(self._db, lambda tx: marks.release(tx, session, self._worker.id))
 
     def _budget(self, session: Session) -> int:
-        return self._models.of(session.model, session.latest_profile).prompt_budget
+        return budget_of(session, self._models.of(session.model, session.latest_profile), self._clock.now())
 
     async def _tend(self, session: Session, summariser: Summariser, load: Load) -> None:
         helper_works = await self._settle_blocks(session.key, summariser)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from agentloop.clock import Clock
 from agentloop.config import Config
-from agentloop.errors import DailyLimitError, ModelError
+from agentloop.context.prompt import budget_of
+from agentloop.errors import DailyLimitError, ModelError, PromptTooLongError
 from agentloop.providers.chain import Listener, ModelChain
 from agentloop.providers.model import LLMResponse, ModelRequest, Usage
 from agentloop.providers.pool import ModelPool
@@ -51,6 +52,10 @@ class Helper:
         """Whether it can be asked for more than a summary."""
         return not (self.is_off or self.model.first.is_tiny)
 
+    @property
+    def prompt_budget(self) -> int:
+        return budget_of(self._session, self.model, self._clock.now())
+
     async def ask(self, request: ModelRequest, attempts: int = 0) -> LLMResponse:
         """A reply with text. Work that has failed before gets more time."""
         session, clock = self._session, self._clock
@@ -69,12 +74,25 @@ class Helper:
 
         try:
             with clock.move_on_after(self._config.compaction.timeout_seconds * min(2**attempts, 8)):
-                if (response := await self.model.complete(request, Listener(count))).content.strip():
+                if (response := await self._complete(request, Listener(count))).content.strip():
                     return response
         finally:
             if calls:
                 await write_until_stored(self._db, record)
         raise ModelError("The helper model gave no text in time.", logged="no text in time")
+
+    async def _complete(self, request: ModelRequest, listener: Listener) -> LLMResponse:
+        """A server that refuses a schema is asked without one, since the prompt describes the JSON too."""
+        model, plain = self.model, replace(request, output=None)
+        try:
+            return await model.complete(plain if model.refuses_schemas else request, listener)
+        except ModelError as error:
+            had_schema = request.output and model.first.has_schema_mode and not model.refuses_schemas
+            if not had_schema or error.is_explained or isinstance(error, PromptTooLongError):
+                raise
+        response = await model.try_once(plain, listener)
+        model.refuses_schemas = True
+        return response
 
     def setback(self, error: Exception, attempts: int) -> Setback:
         """When to try again after `error`. Waiting for a limit to reset, or for a pause to end, uses up no attempt."""

@@ -109,6 +109,8 @@ def _batch(window: Window, candidates: Sequence[Message], zone: int, wanted: flo
 
 
 def _is_worth(message: Message, level: int) -> bool:
+    if message.withheld:
+        return False
     if level <= COMPACT:
         return estimate_tokens(message.original) >= _LARGE_TOKENS
     # What people wrote is given up less readily than what tools did.

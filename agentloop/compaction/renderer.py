@@ -7,10 +7,11 @@ from dataclasses import replace
 from agentloop.clock import Clock
 from agentloop.compaction.helper import Helper
 from agentloop.compaction.ladder import rendition_tokens
-from agentloop.compaction.structured import as_text, json_in
+from agentloop.compaction.structured import TEXT, as_text, json_in, object_of, unwrapped
 from agentloop.compaction.wording import NOTHING, helper_request, is_nothing
-from agentloop.context.fidelity import kind
+from agentloop.context.fidelity import kind, sendable
 from agentloop.logs import log_failure
+from agentloop.providers.model import OutputSchema
 from agentloop.sessions import derived, renditions
 from agentloop.sessions.renditions import COMPACT, DETAILED, Rendition
 from agentloop.sessions.session import Session
@@ -22,6 +23,9 @@ _REST_AFTER_FAILURE_SECONDS = 60
 _MOST_REMEMBERED = 10_000
 _LONGEST_INPUT_TOKENS = 24_000
 _OR_NOTHING = f"If nothing is worth keeping, answer {NOTHING}."
+_SCHEMA = OutputSchema(
+    "rendition", object_of(summary=TEXT, left_out=TEXT, can_answer=TEXT, entities={"type": "array", "items": TEXT})
+)
 _INSTRUCTIONS = {
     DETAILED: (
         "Summarise the {kind} above in at most {words} words. Keep exact names, numbers and ids. Answer in JSON: "
@@ -66,7 +70,7 @@ class Renderer:
     async def _write_up_to(self, session: Session, step: Message, helper: Helper) -> int:
         if step.level > COMPACT:
             return step.level
-        source = step.original
+        source = sendable(step).original
         for level in range(DETAILED, step.level + 1):
             rendition = await self._db.read(renditions.find, step.id, level)
             if rendition is None:
@@ -94,10 +98,10 @@ async def _ask(helper: Helper, message: Message, level: int, source: str) -> Ren
     """None where the answer is nothing, cut off or an echo."""
     tokens = rendition_tokens(message, level)
     instruction = f"{_INSTRUCTIONS[level].format(kind=kind(message), words=tokens // 2)} {_OR_NOTHING}"
-    room = helper.model.prompt_budget - helper_request("", instruction, "rendition").tokens - 1
+    room = helper.prompt_budget - helper_request("", instruction, "rendition").tokens - 1
     shown = clip(source, min(room, _LONGEST_INPUT_TOKENS))
-    response = await helper.ask(helper_request(shown, instruction, "rendition"))
-    if response.finish_reason == "length" or (rendition := _read(response.content.strip())) is None:
+    response = await helper.ask(helper_request(shown, instruction, "rendition", _SCHEMA if level == DETAILED else None))
+    if response.finish_reason == "length" or (rendition := _read(unwrapped(response.content))) is None:
         return None
     if shown in rendition.summary and level == DETAILED:
         return None
@@ -108,7 +112,7 @@ async def _ask(helper: Helper, message: Message, level: int, source: str) -> Ren
 
 def _read(answer: str) -> Rendition | None:
     rendition = Rendition(answer)
-    if isinstance(fields := json_in(answer), dict) and "summary" in fields:
+    if isinstance(fields := json_in(answer, "summary"), dict) and "summary" in fields:
         rendition = Rendition(
             *(as_text(fields.get(each)) for each in ("summary", "left_out", "can_answer", "entities"))
         )

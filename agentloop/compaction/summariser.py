@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from agentloop.compaction import threads
 from agentloop.compaction.helper import Helper
+from agentloop.compaction.structured import unwrapped
 from agentloop.compaction.wording import NOTHING, as_line, excerpt, is_nothing, summary_request
-from agentloop.context.fidelity import shortened
+from agentloop.context.fidelity import sendable, shortened
 from agentloop.errors import PromptTooLongError
 from agentloop.sessions.open_threads import OpenThread
 from agentloop.sessions.summaries import Summary, Written
@@ -32,7 +33,7 @@ class Summariser:
 
     @property
     def piece_tokens(self) -> int:
-        room = self.helper.model.prompt_budget - summary_request("", self._most_words, self._thread_request).tokens
+        room = self.helper.prompt_budget - summary_request("", self._most_words, self._thread_request).tokens
         return max(_SMALLEST_PIECE_TOKENS, min(room, self._piece_cap))
 
     async def first_piece(self, messages: Sequence[Message], attempts: int) -> Summary:
@@ -65,7 +66,7 @@ class Summariser:
     def _lines_of_piece(self, messages: Sequence[Message]) -> list[str]:
         lines: list[str] = []
         room = self.piece_tokens
-        for message in messages:
+        for message in map(sendable, messages):
             line = as_line(shortened(message) if message.role == "tool" else message, timestamps=not self._is_tiny)
             room -= estimate_tokens(line) + 1
             if room < 0 and lines:
@@ -87,12 +88,13 @@ class Summariser:
             except PromptTooLongError:
                 self._piece_cap = min(self._piece_cap, estimate_tokens(part)) // 2
                 raise
-            answer = response.content.strip()
-            echoed = part.strip() and part in answer
+            answer = unwrapped(response.content)
+            echoed = part.strip() and part in response.content
             if echoed or response.finish_reason == "length" or len(answer) >= len(request.messages[-1].content):
                 return None, None
-            if thread_request:
-                answer, thread = threads.split_off(answer)
+            if thread_request or answer.startswith("{"):
+                answer, found = threads.split_off(answer)
+                thread = found if thread_request else None
             if answer and not is_nothing(answer):
                 answers.append(answer)
         return clip("\n".join(answers), self.limit) or NOTHING, thread

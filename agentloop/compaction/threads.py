@@ -12,7 +12,7 @@ _BLANK = re.compile(r"\W*(?:none|nothing|n/a)?\W*", re.IGNORECASE)
 
 def split_off(answer: str) -> tuple[str, OpenThread | None]:
     """The summary, and the thread if it says anything."""
-    if isinstance(fields := json_in(answer), dict) and "summary" in fields:
+    if isinstance(fields := json_in(answer, "summary"), dict) and "summary" in fields:
         nested = fields.get("open_thread")
         parts = nested if isinstance(nested, dict) else fields
         return as_text(fields["summary"]), _thread(

@@ -19,7 +19,18 @@ def kind(message: Message) -> str:
     return "reply" if message.role == "assistant" else "message"
 
 
+def sendable(message: Message) -> Message:
+    """The message, or a note in its place if a provider has refused it."""
+    if not message.withheld:
+        return message
+    note = f"[Left out: a {kind(message)} that the model's provider refused. Do not try to get it again.]"
+    calls = tuple(replace(call, arguments="{}") for call in message.tool_calls)
+    name = message.name if message.role == "tool" else None
+    return replace(message, content=note, name=name, tool_calls=calls, attachments=(), state=None, level=0)
+
+
 def at_level(message: Message, result_tokens: int = LONGEST_RESULT_TOKENS) -> Message:
+    message = sendable(message)
     if not message.level:
         return shortened(message, result_tokens) if message.role == "tool" else message
     about, way_back = f"{kind(message)} in turn {message.turn}", f'recall(handle="m{message.id}") has it all'

@@ -11,25 +11,28 @@ from datetime import datetime
 
 from agentloop.context.digest import without_context_markers
 from agentloop.context.fidelity import at_level, valid_arguments
-from agentloop.providers.model import ChatMessage, Image, ToolCall
+from agentloop.providers.model import ChatMessage, Image, InlineDocument, ToolCall
 from agentloop.sessions.renditions import GONE
 from agentloop.sessions.transcript import INTERRUPTED, Message
 
 CUT_SHORT = "[The request above was cancelled. Do not carry on with it unless asked.]"
-TOOL_IMAGES = "[The images from the results above. They are not from the user.]"
+TOOL_FILES = "[The files from the results above. They are not from the user.]"
 _MISSING_START = "[The conversation starts here.]"
 _NO_OUTPUT = "(no output)"
 
 
-def render_history(messages: Sequence[Message], *, timestamps: bool, result_tokens: int) -> list[ChatMessage]:
+def render_history(
+    messages: Sequence[Message], *, timestamps: bool, result_tokens: int, pdfs: bool = False
+) -> list[ChatMessage]:
     history: list[ChatMessage] = []
     call_ids: set[str] = set()
-    for message, results in _with_results([at_level(each, result_tokens) for each in messages]):
+    shown = [at_level(each, result_tokens) for each in messages]
+    for message, results in _with_results([*map(_with_documents, shown)] if pdfs else shown):
         if message.role == "assistant":
             _add_reply(history, message, results, call_ids)
         elif message.text.strip() or (message.automatic and message.level != GONE):
             text = without_context_markers(f"{_label(message, timestamps)}{message.text}")
-            _add(history, ChatMessage("user", text, images=_images([message])))
+            _add(history, _with_files(text, [message]))
         if message.cut_short or any(result.cut_short for result in results):
             _add(history, ChatMessage("user", CUT_SHORT))
     if history and history[0].role != "user":
@@ -91,13 +94,25 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
         _add(history, ChatMessage("assistant", content, tuple(calls), state=reply.state))
         history += answers
         # Not every provider takes an image in a tool's result.
-        if images := _images([each for each in results if each.level != GONE and each not in unused]):
-            history.append(ChatMessage("user", TOOL_IMAGES, images=images))
+        files = _with_files(TOOL_FILES, [each for each in results if each.level != GONE and each not in unused])
+        if files.images or files.documents:
+            history.append(files)
 
 
-def _images(messages: Sequence[Message]) -> tuple[Image, ...]:
-    files = (each for message in messages for each in message.attachments)
-    return tuple(Image(each.file_id, each.media_type) for each in files if each.state == "image")
+def _with_documents(message: Message) -> Message:
+    if not message.attachments:
+        return message
+    files = (replace(each, state="document") if each.pages else each for each in message.attachments)
+    return replace(message, attachments=tuple(files))
+
+
+def _with_files(text: str, messages: Sequence[Message]) -> ChatMessage:
+    files = [each for message in messages for each in message.attachments]
+    images = (Image(each.file_id, each.media_type) for each in files if each.state == "image")
+    documents = (
+        InlineDocument(each.file_id, each.name, pages=each.pages) for each in files if each.state == "document"
+    )
+    return ChatMessage("user", text, images=tuple(images), documents=tuple(documents))
 
 
 def _name(message: Message) -> str:
@@ -108,6 +123,7 @@ def _add(history: list[ChatMessage], message: ChatMessage) -> None:
     if history and history[-1].role == message.role:
         # Each of two messages may hold half of a marker.
         content = without_context_markers("\n\n".join(filter(None, (history[-1].content, message.content))))
-        history[-1] = replace(message, content=content, images=history[-1].images + message.images)
+        images, documents = history[-1].images + message.images, history[-1].documents + message.documents
+        history[-1] = replace(message, content=content, images=images, documents=documents)
     else:
         history.append(message)

@@ -8,16 +8,17 @@ from agentloop.config import Config
 from agentloop.context.additions import PromptAddition
 from agentloop.context.digest import carried_digest, digest_limit, digest_text, resume_note, without_context_markers
 from agentloop.context.fidelity import LONGEST_RESULT_TOKENS
-from agentloop.context.history import TOOL_IMAGES, render_history
+from agentloop.context.files import with_newest_files
+from agentloop.context.history import TOOL_FILES, render_history
 from agentloop.context.signatures import without_stale_signatures
 from agentloop.providers.chain import ModelChain
-from agentloop.providers.model import IMAGE_TOKENS, ChatMessage, ModelRequest, OutputSchema, ToolSpec
+from agentloop.providers.model import ChatMessage, ModelRequest, OutputSchema, ToolSpec
+from agentloop.sessions.session import Session
 from agentloop.sessions.window import Window
 from agentloop.text import estimate_tokens, fair_share
 
 _SHORTEST_RESULT_TOKENS = 32
 CONTEXT_START, CONTEXT_END = "[Runtime Context]", "[/Runtime Context]"
-_MOST_IMAGES = 20
 _NO_INSTRUCTIONS = "You are a helpful assistant."
 
 
@@ -35,7 +36,7 @@ class PromptBuilder:
     def build(self, window: Window, model: ModelChain, asked_at: float, budget: int | None = None) -> ModelRequest:
         """With a `budget`, additions go, and results and the digest are shortened, to fit. What people wrote stays."""
         assemble = partial(self._assemble, window, model, asked_at)
-        digest_tokens = digest_limit(budget or model.prompt_budget)
+        digest_tokens = digest_limit(budget or budget_of(window.session, model, asked_at))
         request = assemble(digest_tokens, LONGEST_RESULT_TOKENS)
         if budget is not None and request.tokens > budget:
             if self.additions:
@@ -57,7 +58,10 @@ class PromptBuilder:
         if self.instructions:
             this_turn.append(f"[Instructions for this turn]\n{without_context_markers(self.instructions)}")
         history = render_history(
-            window.messages, timestamps=not (tiny or session.is_temporary), result_tokens=result_tokens
+            window.messages,
+            timestamps=not (tiny or session.is_temporary),
+            result_tokens=result_tokens,
+            pdfs=model.first.reads_pdfs,
         )
         if digest := digest_text(window.digest, digest_tokens):
             if session.note_since is not None:
@@ -70,14 +74,20 @@ class PromptBuilder:
         request = ModelRequest(
             [ChatMessage("system", instructions), *history], () if tiny else self.tools, output=self.output
         )
-        room_for_images = min(_MOST_IMAGES, model.prompt_budget // 2 // IMAGE_TOKENS)
-        return request.with_newest_images(room_for_images if model.first.has_vision else 0)
+        request = request if model.first.has_vision else request.with_newest_images(0)
+        found = session.found_limits.for_model(model.first.name, asked_at)
+        return with_newest_files(request, window.messages, found.within(model.prompt_budget), found.files)
+
+
+def budget_of(session: Session, model: ModelChain, now: float) -> int:
+    """The tokens that a session's prompts may take."""
+    return session.found_limits.for_model(model.first.name, now).within(model.prompt_budget)
 
 
 def _add_runtime_context(history: list[ChatMessage], text: str) -> None:
     block = f"{CONTEXT_START}\n{text}\n{CONTEXT_END}"
     for index in reversed(range(len(history))):
-        if history[index].role == "user" and history[index].content != TOOL_IMAGES:
+        if history[index].role == "user" and history[index].content != TOOL_FILES:
             history[index] = replace(history[index], content=f"{block}\n\n{history[index].content}")
             return
     history.append(ChatMessage("user", block))

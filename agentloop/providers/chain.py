@@ -42,6 +42,7 @@ class ModelChain:
         self.first = models[0]
         self._clock = clock
         self._metrics = metrics or Metrics()
+        self.refuses_schemas = False
         self._stated_window: int | None = None
         self._omits_opening_tag: dict[str, bool] = {}
 
@@ -70,7 +71,7 @@ class ModelChain:
                     raise ModelError(f"{model.name} was passed over, because the prompt does not fit its window")
                 if errors:
                     logger.info("Falling back to {}", model.name)
-                return await self._with_retries(model, request, listener)
+                return await self._with_retries(model, request, listener, model.retries)
             except PromptTooLongError as error:
                 if model is self.first:
                     self._stated_window = error.window or self._stated_window
@@ -79,13 +80,23 @@ class ModelChain:
             except ModelError as error:
                 errors.append(error)
             except ConfigError as error:
-                errors.append(ModelError(str(error)))
+                errors.append(ModelError(str(error), is_explained=True))
         if len(errors) == 1:
             raise errors[0]
-        kind = ContentRefusedError if isinstance(errors[0], ContentRefusedError) else ModelError
-        raise kind("; then ".join(map(str, errors)), status=errors[0].status)
+        first = errors[0]
+        raise (ContentRefusedError if isinstance(first, ContentRefusedError) else ModelError)(
+            "; then ".join(map(str, errors)),
+            status=first.status,
+            retryable=first.retryable,
+            retry_after=first.retry_after,
+            is_explained=first.is_explained,
+        )
 
-    async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
+    async def try_once(self, request: ModelRequest, listener: Listener) -> LLMResponse:
+        """One call of the first model."""
+        return await self._with_retries(self.first, request, listener, retries=0)
+
+    async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener, retries: int) -> LLMResponse:
         await model.prepare()
         request = request if model.has_vision else request.with_newest_images(0)
         request = request if model.reads_pdfs else request.without_documents()
@@ -101,7 +112,7 @@ class ModelChain:
                 backoff = min(0.5 * 2**failures, 8) * random.uniform(0.75, 1)
                 wait = backoff if error.retry_after is None else error.retry_after
                 failures += 1
-                if not error.retryable or failures > model.retries or wait > _LONGEST_WAIT_SECONDS:
+                if not error.retryable or failures > retries or wait > _LONGEST_WAIT_SECONDS:
                     raise
             await self._clock.sleep(wait)
 
@@ -129,7 +140,7 @@ class ModelChain:
                 response = await model.complete(request, on_text)
             if response is None:
                 cause = f"no reply within {model.timeout_seconds:g} s"
-                raise ModelError(f"{model.name}: {cause}", retryable=True, logged=cause)
+                raise ModelError(f"{model.name}: {cause}", retryable=True, logged=cause, is_explained=True)
             answer = _checked(replace(response, content=without_thinking(response.content)), model)
         except ModelError:
             if shown:
@@ -163,7 +174,8 @@ def _checked(response: LLMResponse, model: Model) -> LLMResponse:
         return replace(response, finish_reason=reason)
     cause = f"{'an empty' if is_empty else 'an unfinished'} reply (finish reason: {said})"
     kind = ContentRefusedError if refused else ModelError
-    raise kind(f"{model.name} gave {cause}", retryable=not refused and reason != "length", logged=cause)
+    ran_out = reason == "length"
+    raise kind(f"{model.name} gave {cause}", retryable=not (refused or ran_out), logged=cause, is_explained=ran_out)
 
 
 def _usage(model: Model, request: ModelRequest, response: LLMResponse) -> Usage:

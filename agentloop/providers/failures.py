@@ -4,11 +4,12 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from agentloop.errors import ContentRefusedError, ModelError, PromptTooLongError
+from agentloop.providers.model import LLMResponse
 from agentloop.text import clean, clip
 
 _TOO_LONG = re.compile(
@@ -32,6 +33,7 @@ _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|PerDay|limit: 0\b"
     "|credit balance is too low|reached your specified (workspace )?API usage limits"
 )
+_RATE_USED = re.compile(r"Limit \d+, Used \d+|would exceed (the|your) .{0,40}rate limit")
 _FILTERED = re.compile("content_filter|content_policy|ContentPolicyViolation|invalid_prompt")
 _LITELLM_PREFIX = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception):? (- )?)+")
 _RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
@@ -44,7 +46,17 @@ _KEY_SHAPED = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=key=)[\w-]{8,}")
 
 
 class NeedsResponsesError(ModelError):
-    """The server takes this request only through OpenAI's Responses API."""
+    """The refusal names OpenAI's Responses API, so the server may take the request there."""
+
+    async def unless_answered(self, other_route: Awaitable[LLMResponse]) -> LLMResponse:
+        try:
+            return await other_route
+        except PromptTooLongError:
+            raise  # The route has read the request.
+        except ModelError as error:
+            # A route that is only busy is worth the usual retries.
+            self.retryable, self.retry_after = error.retryable and error.status != 501, error.retry_after
+            raise self from None
 
 
 def failure(model: str, status: int | None, body: str, headers: Mapping[str, str], keys: Iterable[str]) -> ModelError:
@@ -57,21 +69,24 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
     said = clip(clean(_KEY_SHAPED.sub("[key]", said)), 120)
     message = f"{model} answered {status}: {said}" if status else f"{model}: {said}"
     over_rate = _OVER_RATE.search(body)
-    if over_rate or status == 413 or (status not in (401, 402, 429) and _TOO_LONG.search(body)):
+    if over_rate or (status not in (401, 402, 429) and _TOO_LONG.search(body)):
         stated = over_rate or _STATED_WINDOW.search(body)
         return PromptTooLongError(message, window=int(stated[1]) if stated else None)
+    if status == 413:
+        return PromptTooLongError(message, status=status)
     if status == 400 and _FILTERED.search(body):
         return ContentRefusedError(message, status=status)
     if status in (400, 404) and "v1/responses" in body:
         return NeedsResponsesError(message, status=status)
     if _SPENT.search(body):
-        return ModelError(f"{message} (the quota is spent)", status=status)
+        return ModelError(f"{message} (the quota is spent)", status=status, is_explained=True)
     if status in (401, 403):
         message += " (check the model's API key)"
     # Groq refuses a malformed call that the model wrote with a 400, and another sample may well be valid.
     retryable = status is None or status in (408, 409, 429) or status >= 500 or "tool_use_failed" in body
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    return ModelError(message, status=status, retryable=retryable, retry_after=_retry_after(headers, body))
+    wait, used_up = _retry_after(headers, body), status == 429 and bool(_RATE_USED.search(body))
+    return ModelError(message, status=status, retryable=retryable, retry_after=wait, is_explained=used_up)
 
 
 def status_within(error: object) -> int | None:

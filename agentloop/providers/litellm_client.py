@@ -76,10 +76,13 @@ class LiteLLMModel(HostedModel):
         if self._bridge is None:
             try:
                 return await self._chat(request, on_text)
-            except NeedsResponsesError:
+            except NeedsResponsesError as refusal:
                 if self.settings.provider not in ("", "openai", "azure"):
                     raise
-                self._bridge = ResponsesBridge(self.settings)
+                bridge = ResponsesBridge(self.settings)
+                response = await refusal.unless_answered(bridge._chat(request, on_text))
+                self._bridge = bridge
+                return response
         return await self._bridge._chat(request, on_text)
 
     async def _chat(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:

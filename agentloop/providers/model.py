@@ -1,7 +1,7 @@
 """What a model is asked, and what it answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
@@ -11,7 +11,7 @@ MessageRole = Literal["system", "user", "assistant", "tool"]
 Purpose = Literal["turn", "summary", "rendition", "facts"]
 TextSink = Callable[[str], None]
 IMAGE_TOKENS = 1200
-_PAGE_TOKENS = 2000
+PAGE_TOKENS = 2000
 _FRAMING_TOKENS = 4
 
 
@@ -87,7 +87,7 @@ class ChatMessage:
     @property
     def tokens(self) -> int:
         tokens = _FRAMING_TOKENS + estimate_tokens(self.content) + IMAGE_TOKENS * len(self.images)
-        tokens += _PAGE_TOKENS * sum(document.pages for document in self.documents)
+        tokens += PAGE_TOKENS * sum(document.pages for document in self.documents)
         for call in self.tool_calls:
             tokens += _FRAMING_TOKENS + estimate_tokens(call.name + call.arguments)
         if self.state and (self.state.reasoning or self.state.signed):
@@ -117,23 +117,38 @@ class ModelRequest:
     def images(self) -> list[Image]:
         return [image for message in self.messages for image in message.images]
 
+    @property
+    def file_ids(self) -> list[int]:
+        """Of its images and documents, the oldest first."""
+        return [
+            file_id
+            for message in self.messages
+            for file_id in sorted(
+                [each.file_id for each in message.images] + [each.file_id for each in message.documents]
+            )
+        ]
+
     def with_newest_images(self, most: int) -> "ModelRequest":
-        if (excess := len(self.images) - most) <= 0:
+        images = self.images
+        return self.without_files({each.file_id for each in images[: max(0, len(images) - most)]})
+
+    def without_documents(self) -> "ModelRequest":
+        return self.without_files({each.file_id for message in self.messages for each in message.documents})
+
+    def without_files(self, file_ids: Collection[int]) -> "ModelRequest":
+        """A note stands in for them."""
+        if not file_ids:
             return self
         messages = []
         for message in self.messages:
-            if left_out := min(excess, len(message.images)):
-                excess -= left_out
-                note = f"[You cannot see {counted(left_out, 'image')} of this message.]"
-                message = replace(message, content=f"{message.content}\n{note}", images=message.images[left_out:])
-            messages.append(message)
-        return replace(self, messages=messages)
-
-    def without_documents(self) -> "ModelRequest":
-        messages = list(self.messages)
-        for index, message in enumerate(messages):
-            if notes := [f"[You cannot read the file {document.name}.]" for document in message.documents]:
-                messages[index] = replace(message, content="\n".join([message.content, *notes]), documents=())
+            images = tuple(each for each in message.images if each.file_id not in file_ids)
+            documents = tuple(each for each in message.documents if each.file_id not in file_ids)
+            notes = [f"[You cannot read the file {each.name}.]" for each in message.documents if each not in documents]
+            if unseen := len(message.images) - len(images):
+                notes.insert(0, f"[You cannot see {counted(unseen, 'image')} of this message.]")
+            messages.append(
+                replace(message, content="\n".join([message.content, *notes]), images=images, documents=documents)
+            )
         return replace(self, messages=messages)
 
 
@@ -180,7 +195,7 @@ class Model(ABC):
     timeout_seconds: float = 600
     has_vision: bool = False
     reads_pdfs: bool = False
-    """It is sent `ChatMessage.documents`. Any other model needs their text."""
+    """It is sent `ChatMessage.documents`. Any other model is told only that there is such a file."""
     has_schema_mode: bool = False
     """It sees to `ModelRequest.output` itself. Any other model is asked for the JSON in the prompt."""
     asks_for_json: ClassVar[bool] = False

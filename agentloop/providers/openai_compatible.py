@@ -40,12 +40,13 @@ class OpenAICompatibleModel(HostedModel):
         if not self._on_responses:
             try:
                 return await self._chat(request, on_text)
-            except NeedsResponsesError:
+            except NeedsResponsesError as refusal:
                 if self.settings.provider not in ("", "openai"):
                     raise
+                response = await refusal.unless_answered(self._respond(request, on_text))
                 self._on_responses = True
                 self._report_unsent(self._responses_params)
-                return await self._respond(request, on_text)
+                return response
         try:
             return await self._respond(request, on_text)
         except ModelError as error:

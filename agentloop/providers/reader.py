@@ -15,7 +15,7 @@ _MOST_CHARACTERS = 600_000
 
 def endless(model: str, size: str) -> ModelError:
     cause = f"the reply did not end, so it was cut at {size} and discarded"
-    return ModelError(f"{model}: {cause}", logged=cause)
+    return ModelError(f"{model}: {cause}", logged=cause, is_explained=True)
 
 
 class ReplyReader(ABC):

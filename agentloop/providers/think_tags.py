@@ -5,6 +5,9 @@ import re
 _NAMES = ("think", "thinking", "thought", "reasoning", "seed:think")
 _TAGS = {f"<{name}>": f"</{name}>" for name in _NAMES} | {"[think]": "[/think]", "◁think▷": "◁/think▷"}
 _OPENING = re.compile("|".join(map(re.escape, _TAGS)), re.IGNORECASE)
+_BLOCK = re.compile(
+    "|".join(f"^{re.escape(start)}.*?{re.escape(end)}" for start, end in _TAGS.items()), re.I | re.M | re.S
+)
 _LONGEST_TAG = max(map(len, _TAGS.values()))
 _MOST_HELD = 1000
 # Some templates put the opening tag in the prompt, so the reply has only the closing one.
@@ -49,6 +52,11 @@ def without_thinking(text: str) -> str:
         return text[closing.end() :]
     stream = ThinkFilter()
     return stream.feed(text) + stream.flush()
+
+
+def without_any_thinking(text: str) -> str:
+    """For text that a program reads, in which reasoning may also start any later line."""
+    return _BLOCK.sub("", without_thinking(text))
 
 
 def lone_closing_tag(text: str) -> re.Match[str] | None:

@@ -12,7 +12,8 @@ from agentloop.text import clip, estimate_tokens, text_of_file
 
 LARGEST_ATTACHMENT_BYTES = 20 * 2**20
 TOO_LARGE = "it is larger than 20 MB"
-_LARGEST_IMAGE_BYTES = 3_750_000  # 5 MB once encoded, which is the most that every provider takes.
+PDF = "application/pdf"
+_PDF_MARK = b"%PDF-"
 _SHOWN_TOKENS = 2000
 _IMAGE_MARKS = ((0, b"\x89PNG", "png"), (0, b"\xff\xd8\xff", "jpeg"), (0, b"GIF8", "gif"), (8, b"WEBP", "webp"))
 
@@ -32,11 +33,16 @@ class Attachment:
     media_type: str = ""
     problem: str = ""
     _: KW_ONLY
-    state: Literal["waiting", "image", "text", "saved", "refused"] = "waiting"
+    state: Literal["waiting", "image", "text", "saved", "refused", "document"] = "waiting"
+    """Only a prompt has "document": a saved PDF that goes with it."""
     file_id: int = 0
     size: int = 0
     shown: str = ""
     """As much of a text file as goes into prompts."""
+    sent_size: int | None = None
+    """The bytes that a model gets of an image or a PDF. None until it has been read for a prompt."""
+    pages: int = 0
+    """Of a PDF that can be sent."""
     data: bytes | None = field(default=None, repr=False, compare=False)
     """Only on the way to the store, for a file that needs no fetching."""
 
@@ -46,6 +52,8 @@ class Attachment:
         name, handle = json.dumps(self.name, ensure_ascii=False), f"f{self.file_id}"
         if self.state == "image":
             return f"[Attached image {name}, handle {handle}]"
+        if self.state == "document":
+            return f"[Attached PDF {name}, handle {handle}]"
         if self.state == "text":
             return f"[Attached file {name}, handle {handle}]\n{self.shown}\n[End of {name}]"
         if self.state == "saved":
@@ -69,9 +77,11 @@ def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attach
     file_id = attachment.file_id or tx.value(sql, message_id, data)
     kept = replace(attachment, source="", data=None, file_id=file_id, size=len(data), state="saved")
     if image := image_type(data):
-        return replace(kept, state="image", media_type=f"image/{image}") if len(data) <= _LARGEST_IMAGE_BYTES else kept
+        return replace(kept, state="image", media_type=f"image/{image}")
+    if data.startswith(_PDF_MARK):
+        return replace(kept, media_type=PDF)
     if (text := text_of_file(data)) is None:
-        return kept
+        return replace(kept, media_type="") if kept.media_type == PDF else kept
     if estimate_tokens(text) > _SHOWN_TOKENS:
         gap = f'\n[… shortened from {len(text):,} characters; recall(handle="f{file_id}") has it all …]\n'
         text = clip(text, _SHOWN_TOKENS, gap)
@@ -79,7 +89,7 @@ def keep(tx: Tx, message_id: int, attachment: Attachment, data: bytes) -> Attach
 
 
 def text_in(data: bytes) -> str | None:
-    return None if image_type(data) else text_of_file(data)
+    return None if image_type(data) or data.startswith(_PDF_MARK) else text_of_file(data)
 
 
 def describe(tx: Tx, message_id: int, attachments: Sequence[Attachment]) -> None:
@@ -108,6 +118,14 @@ def holder_of(tx: Tx, file_id: int) -> int:
 
 def data_of(tx: Tx, file_id: int) -> bytes:
     return bytes(tx.value("SELECT data FROM files WHERE id = ?", file_id) or b"")
+
+
+def keep_scaled(tx: Tx, file_id: int, data: bytes) -> None:
+    tx.execute("UPDATE files SET scaled = ? WHERE id = ?", data, file_id)
+
+
+def data_to_send(tx: Tx, file_id: int) -> bytes:
+    return bytes(tx.value("SELECT COALESCE(scaled, data) FROM files WHERE id = ?", file_id) or b"")
 
 
 def by_handle(tx: Tx, session: str, handle: str) -> StoredFile:

@@ -1,8 +1,10 @@
 """One conversation and its marks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentloop.errors import NotFoundError, SessionError
+from agentloop.sessions import found_limits
+from agentloop.sessions.found_limits import FoundLimits
 from agentloop.storage.database import Row, Tx
 
 CHILD_CHANNEL = "subagent"
@@ -76,6 +78,7 @@ class Session:
     """While a person answers here: the first turn that calls no model."""
     saw_mask: bool = False
     """A secret has been masked in what its model was shown."""
+    found_limits: FoundLimits = field(default_factory=FoundLimits)
 
     @property
     def chat(self) -> str:
@@ -301,4 +304,5 @@ def _session(row: Row) -> Session:
         answered_by=row["answered_by"],
         paused_from=row["paused_from"],
         saw_mask=bool(row["saw_mask"]),
+        found_limits=found_limits.from_json(row["found_limits"]),
     )

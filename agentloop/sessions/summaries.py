@@ -132,3 +132,9 @@ def _summary(row: Row) -> Summary:
     return Summary(
         row["kind"], row["first_id"], row["last_id"], row["text"], row["attempts"], row["retry_at"], row["id"]
     )
+
+
+def withhold(tx: Tx, refused: Sequence[Summary]) -> None:
+    """They still cover their messages, but say nothing of them."""
+    sql = "UPDATE summaries SET text = ?, retry_at = NULL WHERE id = ?"
+    tx.execute_many(sql, [("[Left out, because the model's provider refused it.]", each.id) for each in refused])

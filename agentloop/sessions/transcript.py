@@ -51,6 +51,8 @@ class Message:
     rendition: str = ""
     """In a window, the text of its level 1 or 2."""
     id: int = 0
+    withheld: bool = False
+    """A provider refused it, so a note stands in for it in prompts and summaries."""
 
     @property
     def is_correction(self) -> bool:
@@ -186,7 +188,7 @@ def overwrite(tx: Tx, message: Message) -> None:
     """Store what a message now says. It is whole again on the ladder."""
     tx.execute(
         """UPDATE messages SET content = ?, tool_calls = ?, provider_state = NULL,
-           level = 0, noted = 0, unwanted = 0 WHERE id = ?""",
+           level = 0, noted = 0, unwanted = 0, withheld = 0 WHERE id = ?""",
         *(message.content, _calls_json(message), message.id),
     )
     if not message.attachments:
@@ -202,7 +204,7 @@ def note_again(tx: Tx, messages: Sequence[Message]) -> None:
 
 
 def reinstate(tx: Tx, messages: Sequence[Message]) -> None:
-    sql = "UPDATE messages SET set_aside = NULL, cut_short = 0, level = 0, noted = 0 WHERE id = ?"
+    sql = "UPDATE messages SET set_aside = NULL, cut_short = 0, level = 0, noted = 0, withheld = 0 WHERE id = ?"
     tx.execute_many(sql, [(each.id,) for each in messages])
 
 
@@ -257,6 +259,14 @@ def set_aside(tx: Tx, session_id: int, first_id: int, why: SetAside) -> None:
     tx.execute("UPDATE messages SET set_aside = ? WHERE session_id = ? AND id >= ?", why, session_id, first_id)
 
 
+def withhold(tx: Tx, messages: Sequence[Message]) -> None:
+    tx.execute_many("UPDATE messages SET withheld = 1 WHERE id = ?", [(each.id,) for each in messages])
+
+
+def drop_reasoning(tx: Tx, messages: Sequence[Message]) -> None:
+    tx.execute_many("UPDATE messages SET provider_state = NULL WHERE id = ?", [(each.id,) for each in messages])
+
+
 def sessions_with_turns_set_aside(tx: Tx) -> list[str]:
     sql = "SELECT key FROM sessions WHERE id IN (SELECT session_id FROM messages WHERE set_aside = 'crashed')"
     return [row["key"] for row in tx.rows(sql)]
@@ -308,4 +318,5 @@ def _message(row: Row) -> Message:
         unwanted=bool(row["unwanted"]),
         level=row["level"],
         id=row["id"],
+        withheld=bool(row["withheld"]),
     )

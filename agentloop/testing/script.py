@@ -73,12 +73,15 @@ class ScriptedModel(Model):
         return response
 
     async def _respond(self, request: ModelRequest) -> LLMResponse:
+        is_fixed = bool(self.steps) or not callable(self.default)
         step: Any = self.steps.popleft() if self.steps else self.default
         while callable(step):
             step = step(request)
             step = await step if inspect.isawaitable(step) else step
         if step is None:
-            raise ModelError("The script has no more steps.", status=400)
+            raise ModelError("The script has no more steps.", status=400, is_explained=True)
+        if is_fixed and isinstance(step, ModelError):
+            step.is_explained = True  # A search for its cause would use up the steps that follow.
         if isinstance(step, Exception):
             raise step
         if isinstance(step, str):

@@ -20,6 +20,7 @@ from agentloop.tools.mcp import McpServer, McpTool
 from agentloop.tools.policy import Policy, ToolGroup
 from agentloop.tools.secrets import Secrets
 from agentloop.tools.skills import Library
+from agentloop.tools.sloppy_arguments import without_empty
 from agentloop.tools.tool import BadArgumentsError, Recalled, Tool, ToolResult
 
 _WAIT_FOR_SERVERS_SECONDS = 10
@@ -104,7 +105,9 @@ class ToolRegistry:
         try:
             if tool.group == ToolGroup.SHELL and (self.secrets or context.saw_mask):
                 masks.check_command(call.arguments)
-            arguments = masks.outgoing(call.arguments, saw_mask=context.saw_mask, exempt=tool.unmasks)
+            arguments = masks.outgoing(
+                without_empty(call.arguments, tool.spec.parameters), saw_mask=context.saw_mask, exempt=tool.unmasks
+            )
             call = replace(call, arguments=arguments)
             if not approved and (must_ask or self._policy.verdict(context.role, call.name, tool.group) == "ask"):
                 tool.check(call.arguments)

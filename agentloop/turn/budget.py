@@ -1,15 +1,17 @@
 """Makes a turn's request fit, without waiting for any model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from agentloop.compaction import ladder
 from agentloop.compaction.consolidator import Consolidator
 from agentloop.compaction.ladder import Load
 from agentloop.config.schema import CompactionSettings
+from agentloop.context.additions import PromptAddition
 from agentloop.context.prompt import PromptBuilder
 from agentloop.errors import PromptTooLongError
 from agentloop.providers.model import ModelRequest
+from agentloop.sessions.window import Window
 from agentloop.storage.database import retry_until_stored
 from agentloop.tools.context import Context
 from agentloop.turn.journal import Journal
@@ -46,6 +48,18 @@ class ContextBudget:
             await remedy(Load.of(journal.window, request.tokens, budget), drastic)
             request = self._build()
         return request if request.tokens <= budget else self._build(budget)
+
+    @property
+    def additions(self) -> Sequence[PromptAddition]:
+        return [each for each in self._builder.additions if each.standing or each.this_turn]
+
+    def leave_out(self, parts: Collection[object]) -> None:
+        """The additions among them, for this turn."""
+        self._builder = replace(self._builder, additions=[each for each in self.additions if each not in parts])
+
+    def view(self, window: Window, additions: Sequence[PromptAddition]) -> ModelRequest:
+        """The request as it would be with other contents. Nothing is stored."""
+        return replace(self._builder, additions=additions).build(window, self._model, self._journal.entry.received_at)
 
     async def _take_additions(self) -> None:
         """They and the tools are fixed for the turn, unless its profile or a message changes."""

@@ -21,6 +21,7 @@ from agentloop.providers.model import Usage
 from agentloop.sessions import attachments, derived, limits, takes, transcript, usage, withdrawal
 from agentloop.sessions import session as sessions
 from agentloop.sessions.derived import Quote
+from agentloop.sessions.found_limits import FoundLimits
 from agentloop.sessions.session import Address, Session
 from agentloop.sessions.transcript import Message, SetAside
 from agentloop.sessions.usage import ModelCall
@@ -79,6 +80,14 @@ class Journal:
     @property
     def model(self) -> ModelChain:
         return self._profiles.model_of(self.profile, self.window.session)
+
+    @property
+    def found_limits(self) -> FoundLimits:
+        return self.window.session.found_limits.for_model(self.model.first.name, self.entry.received_at)
+
+    @property
+    def prompt_budget(self) -> int:
+        return self.found_limits.within(self.model.prompt_budget)
 
     @property
     def is_paused(self) -> bool:

@@ -1,25 +1,31 @@
 """A turn's calls to its model: through the wrappers, streamed, and asked again where a smaller request may pass."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from agentloop.context.fidelity import valid_arguments
 from agentloop.context.signatures import fingerprint
-from agentloop.errors import ConfigError, MessageRefusedError, ModelError, PromptTooLongError
+from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedError, ModelError, PromptTooLongError
 from agentloop.events import TextDelta, TextReset, TurnEvent
 from agentloop.logs import log_failure
 from agentloop.providers.chain import Listener, ModelChain, storable
 from agentloop.providers.model import LLMResponse, ModelRequest
+from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
 from agentloop.tools.context import Context
+from agentloop.tools.sloppy_arguments import unwrapped
 from agentloop.turn.budget import ContextBudget
 from agentloop.turn.journal import Journal
 from agentloop.turn.loop import Step
+from agentloop.turn.omissions import leave_out
+from agentloop.turn.refusals import RefusalSearch, blames_only_image, may_lie_in_request
 from agentloop.turn.uploads import Uploads
 
 _MOST_REFUSALS = 6
+_MOST_SEARCHES = 3
 
 CallModel = Callable[[ModelRequest], Awaitable[LLMResponse]]
 
@@ -67,30 +73,76 @@ class ModelCalls:
         return Step(self._as_message(request, response), response.tool_calls, response.finish_reason == "length")
 
     async def _first_accepted(self) -> tuple[ModelRequest, LLMResponse]:
-        tokens = self._model.prompt_budget
+        await self._uploads.prepare()
+        tokens, searches = self._journal.prompt_budget, 0
         request = await self._budget.request(tokens)
         for _ in range(_MOST_REFUSALS):
             try:
                 return request, await self._complete(request)
-            except PromptTooLongError:
-                refused = request.tokens
-                tokens = min(self._model.prompt_budget, refused // 2)
-                request = await self._budget.request(tokens)
-                if request.tokens >= refused:
-                    raise
             except ModelError as error:
-                if not (request.images and await self._uploads.withdraw_images(error)):
+                refused, may_search = request.tokens, self._may_search(request, error)
+                # A bare 413 may be about bytes, or come from a gateway that is broken.
+                if isinstance(error, PromptTooLongError) and not (error.status == 413 and may_search):
+                    tokens = min(self._journal.prompt_budget, refused // 2)
+                    request = await self._budget.request(tokens)
+                    if request.tokens >= refused:
+                        raise
+                    continue
+                if not may_search or searches == _MOST_SEARCHES:
                     raise
+                if blames_only_image(request, error):
+                    with suppress(ModelError):
+                        return await self._complete_without_files(request)
+                searches += 1
+                await self._remove_cause(request, error, is_last=searches == _MOST_SEARCHES)
+                tokens = min(tokens, self._journal.prompt_budget)
                 request = await self._budget.request(tokens)
         return request, await self._complete(request)
 
+    async def _complete_without_files(self, refused: ModelRequest) -> tuple[ModelRequest, LLMResponse]:
+        response = await self._complete(request := refused.without_files(refused.file_ids))
+        await self._uploads.withdraw(refused.file_ids)
+        return request, response
+
+    def _may_search(self, request: ModelRequest, error: ModelError) -> bool:
+        """A first message by itself has nothing to be answered without. If it is the cause, the next turn finds it."""
+        window = self._journal.window
+        return may_lie_in_request(error) and bool(request.file_ids or window.digest or len(window.messages) > 1)
+
+    async def _remove_cause(self, request: ModelRequest, error: ModelError, *, is_last: bool) -> None:
+        """Raises where it is of no use to ask again."""
+        journal, budget = self._journal, self._budget
+        search = RefusalSearch(
+            request, error, journal.window, budget.additions, budget.view, self._probe, journal.clock, is_last
+        )
+        cause = await search.run()
+        if cause is None and isinstance(error, PromptTooLongError):
+            raise ModelError(str(error), status=error.status)
+        if cause is None:
+            raise error
+        if len(own := journal.own_messages) == 1 and own[0] in cause.parts:
+            # The turn's end sets its message aside.
+            await journal.notify("The model's provider refused this message, so I left it out of the conversation.")
+            raise (
+                error if isinstance(error, PromptTooLongError) else ContentRefusedError(str(error), status=error.status)
+            )
+        await self._uploads.withdraw([each.file_id for each in cause.parts if isinstance(each, Attachment)])
+        await leave_out(journal, cause)
+        budget.leave_out(cause.parts)
+
+    async def _probe(self, request: ModelRequest) -> None:
+        """One attempt, whose reply nobody sees."""
+        once = partial(self._model.try_once, listener=Listener(self._journal.count_call))
+        await self._through(0, once, await self._uploads.with_files(request))
+
     async def _complete(self, request: ModelRequest) -> LLMResponse:
-        request = await self._uploads.with_images(request) if request.images else request
+        await self._uploads.tell_of_unsent(request)
+        request = await self._uploads.with_files(request)
         if not self._wrappers.outermost_first:
             return await self._call(request)
         self._unwrapped = None
         try:
-            response = await self._through(0, request)
+            response = await self._through(0, self._call, request)
         except Exception as error:
             if error is not self._unwrapped:
                 self._reset()
@@ -100,13 +152,13 @@ class ModelCalls:
             self._stream(response.content)
         return response
 
-    async def _through(self, depth: int, request: ModelRequest) -> LLMResponse:
+    async def _through(self, depth: int, call: CallModel, request: ModelRequest) -> LLMResponse:
         if depth == len(self._wrappers.outermost_first):
-            return await self._call(request)
+            return await call(request)
         wrapper = self._wrappers.outermost_first[depth]
         try:
             response = storable(
-                await wrapper(self._context(), request, partial(self._through, depth + 1)), self._model.first
+                await wrapper(self._context(), request, partial(self._through, depth + 1, call)), self._model.first
             )
         except (ModelError, ConfigError, MessageRefusedError):
             raise
@@ -129,7 +181,8 @@ class ModelCalls:
             self._unwrapped = error
             raise
         self._unwrapped = response.content
-        return response
+        calls = tuple(replace(call, arguments=unwrapped(call.arguments)) for call in response.tool_calls)
+        return replace(response, tool_calls=calls)
 
     def _as_message(self, request: ModelRequest, response: LLMResponse) -> Message:
         state = response.state

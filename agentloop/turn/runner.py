@@ -64,7 +64,7 @@ class TurnRunner:
         seconds, used = anyio.current_time() - started, reply.usage
         self.activity.turn_ended(journal.entry.session, reply.outcome, seconds, used.input_tokens, used.output_tokens)
         if tokens := turn.next_prompt_tokens:
-            self.auto_compact.turn_ended(journal.window, tokens, journal.model.prompt_budget)
+            self.auto_compact.turn_ended(journal.window, tokens, journal.prompt_budget)
         return following
 
 

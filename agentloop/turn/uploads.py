@@ -1,17 +1,18 @@
 """Fetches the files of a turn's messages. The messages are stored first, so a slow download holds up only its turn."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agentloop.bus import outbox
 from agentloop.bus.messages import OutboundMessage
-from agentloop.errors import ModelError
 from agentloop.logs import log_failure
-from agentloop.providers.model import ModelRequest
+from agentloop.providers.model import Model, ModelRequest
 from agentloop.sessions import attachments, transcript
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Tx
+from agentloop.turn import media
 from agentloop.turn.journal import Journal
 
 _RETRY_WAITS_SECONDS = (1, 2, 4, 8)
@@ -23,6 +24,7 @@ class Uploads:
     def __init__(self, journal: Journal, screen: Callable[[Attachment], Awaitable[Attachment]]) -> None:
         self._journal = journal
         self._screen = screen
+        self._considered: set[int] = set()
 
     async def fetch(self) -> None:
         """The chat is told of each file that cannot be used."""
@@ -31,39 +33,74 @@ class Uploads:
                 if attachment.state == "waiting":
                     message = await self._settle(message, index, await self._obtain(attachment))
 
-    async def with_images(self, request: ModelRequest) -> ModelRequest:
-        def load(tx: Tx) -> ModelRequest:
-            def data(file_id: int) -> bytes:
-                file = attachments.read(tx, self._journal.entry.session, file_id)
-                return file.data if file else b""
+    async def prepare(self) -> None:
+        """Scale images down and count the pages of PDFs, once, whether a person or a tool gave them."""
+        model = self._journal.model.first
+        for file in _files_of(self._journal.window.messages):
+            if file.sent_size is None and _is_for(model, file):
+                await self._prepare(file)
 
+    async def with_files(self, request: ModelRequest) -> ModelRequest:
+        def load(tx: Tx) -> ModelRequest:
+            data = partial(attachments.data_to_send, tx)
             messages = [
-                replace(message, images=tuple(replace(each, data=data(each.file_id)) for each in message.images))
+                replace(
+                    message,
+                    images=tuple(replace(each, data=data(each.file_id)) for each in message.images),
+                    documents=tuple(replace(each, data=data(each.file_id)) for each in message.documents),
+                )
                 for message in request.messages
             ]
             return replace(request, messages=messages)
 
-        return await self._journal.read(load)
+        return await self._journal.read(load) if request.file_ids else request
 
-    async def withdraw_images(self, error: ModelError) -> bool:
-        """Left in the window, an image that the provider refuses would spoil every later turn. The newest go first."""
+    async def tell_of_unsent(self, request: ModelRequest) -> None:
+        """Of the turn's own files, where not even the first request that could hold them has room."""
+        files = _files_of([each for each in self._journal.own_messages if not each.withheld])
+        new = [each for each in files if each.sent_size and each.file_id not in self._considered]
+        self._considered.update(each.file_id for each in new)
+        if names := [f"`{each.name}`" for each in new if each.file_id not in request.file_ids]:
+            await self._journal.notify(f"I left out {', '.join(names)}: the model has no room for so much at once.")
+
+    async def withdraw(self, file_ids: Collection[int]) -> None:
+        for file in [each for each in _files_of(self._journal.window.messages) if each.file_id in file_ids]:
+            await self._rule_out(file, f"the model's provider refused this {'PDF' if file.pages else 'image'}")
+
+    async def _prepare(self, file: Attachment) -> None:
+        data = await self._journal.read(lambda tx: attachments.data_of(tx, file.file_id))
+        try:
+            if file.state == "image":
+                scaled = await media.read(media.scaled_down, data)
+                media_type = "image/jpeg" if scaled else file.media_type
+                await self._change(replace(file, sent_size=len(scaled or data), media_type=media_type), scaled)
+            else:
+                await self._change(replace(file, sent_size=len(data), pages=await media.read(media.page_count, data)))
+        except media.UnusableFileError as error:
+            await self._rule_out(file, str(error))
+
+    async def _rule_out(self, file: Attachment, problem: str) -> None:
+        await self._change(replace(file, state="refused", problem=problem, sent_size=0, pages=0))
+        await self._journal.notify(_cannot_read(file.name, problem))
+
+    async def _change(self, file: Attachment, scaled: bytes | None = None) -> None:
         journal = self._journal
-        about_images = "image" in str(error).lower() or "vision" in str(error).lower()
-        if not (about_images and error.status):
-            return False
-        for messages in (journal.own_messages, journal.window.messages):
-            found = [
-                (message.id, index)
-                for message in messages
-                for index, each in enumerate(message.attachments)
-                if each.state == "image"
-            ]
-            for message_id, index in found:
-                message = next(each for each in journal.window.messages if each.id == message_id)
-                await self._settle(message, index, "the model's provider refused this image")
-            if found:
-                return True
-        return False
+
+        def store(tx: Tx) -> tuple[int, tuple[Attachment, ...]]:
+            # Its message may have been edited or deleted meanwhile.
+            message = transcript.find(tx, journal.window.session.id, attachments.holder_of(tx, file.file_id))
+            if not message:
+                return 0, ()
+            if scaled:
+                attachments.keep_scaled(tx, file.file_id, scaled)
+            described = tuple(file if each.file_id == file.file_id else each for each in message.attachments)
+            attachments.describe(tx, message.id, described)
+            return message.id, described
+
+        message_id, described = await journal.commit(store)
+        for message in journal.window.messages:
+            if message.id == message_id:
+                journal.amend(replace(message, attachments=described))
 
     async def _download(self, attachment: Attachment) -> bytes | str:
         """The file, or why there is none."""
@@ -106,7 +143,7 @@ class Uploads:
             if settled.state == "image" and not journal.model.first.has_vision:
                 settled = replace(settled, problem=_NO_VISION)
             if settled.problem:
-                notices[:] = [f"I cannot read the attachment `{settled.name}`: {settled.problem}."]
+                notices[:] = [_cannot_read(settled.name, settled.problem)]
                 if not has_caller:
                     outbox.add(tx, OutboundMessage.to(journal.receipt.address, notices[0]), now, journal.person)
             described = (*message.attachments[:index], settled, *message.attachments[index + 1 :])
@@ -118,3 +155,16 @@ class Uploads:
             await journal.notify(notice)
         journal.delivery.wake(journal.entry.session)
         return amended
+
+
+def _files_of(messages: Sequence[Message]) -> list[Attachment]:
+    return [each for message in messages for each in message.attachments]
+
+
+def _is_for(model: Model, file: Attachment) -> bool:
+    is_pdf = file.state == "saved" and file.media_type == attachments.PDF
+    return model.reads_pdfs if is_pdf else model.has_vision and file.state == "image"
+
+
+def _cannot_read(name: str, problem: str) -> str:
+    return f"I cannot read the attachment `{name}`: {problem}."

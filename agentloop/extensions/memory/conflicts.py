@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agentloop.compaction.structured import json_in
+from agentloop.compaction.structured import json_in, list_schema
 from agentloop.compaction.wording import helper_request
 from agentloop.extensions.memory import facts, search
 from agentloop.extensions.memory.facts import Fact
@@ -19,6 +19,7 @@ _MOST_RELATED = 6
 _MOST_CHECKS = 3
 _RETRY_SECONDS = 3600
 _SHOWN_TOKENS = 100
+_SCHEMA = list_schema("conflicts", {"type": "integer"})
 _INSTRUCTION = (
     "Which of the numbered notes cannot be true together with the new one, or say the same thing? Notes about "
     'different people or things do not conflict. Answer in JSON, such as {"conflicts": [2]} or {"conflicts": []}.'
@@ -34,7 +35,7 @@ class Check:
     @property
     def request(self) -> ModelRequest:
         notes = [f"{number}. {_line(each)}" for number, each in enumerate(self.related, 1)]
-        return helper_request("\n".join([*notes, f"New: {_line(self.fact)}"]), _INSTRUCTION, "facts")
+        return helper_request("\n".join([*notes, f"New: {_line(self.fact)}"]), _INSTRUCTION, "facts", _SCHEMA)
 
 
 def next_due(tx: Tx, worker: Worker, now: float) -> int | None:
@@ -61,8 +62,8 @@ def claim(tx: Tx, fact_id: int, project: str, now: float) -> Check | None:
 
 def settle(tx: Tx, check: Check, answer: str, now: float) -> None:
     _close(tx, check.fact)
-    found = json_in(answer)
-    numbers = found.get("conflicts") if isinstance(found, dict) else None
+    found = json_in(answer, "conflicts")
+    numbers = found.get("conflicts") if isinstance(found, dict) else found
     for number, shown in enumerate(check.related, 1):
         fact, other = facts.find(tx, check.fact.id), facts.find(tx, shown.id)
         if isinstance(numbers, list) and str(number) in map(str, numbers) and fact and other:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from agentloop.compaction.structured import as_text, json_in
+from agentloop.compaction.structured import TEXT, as_text, json_in, list_schema, object_of, unwrapped
 from agentloop.compaction.wording import NOTHING, is_nothing
 from agentloop.context.history import render_history
 from agentloop.extensions.memory.gate import FactType, has_credential
@@ -22,6 +22,7 @@ _INSTRUCTION = (
     'them. Leave out passing matters and secrets. Answer in JSON: {"facts": [{"text": "...", "type": "..."}]}, '
     f"where type is one of {', '.join(FactType)}. If there are none, answer {NOTHING}."
 )
+_SCHEMA = list_schema("facts", object_of(text=TEXT, type={**TEXT, "enum": [*map(str, FactType)]}))
 _TEXT_KEYS = ("text", "fact", "content", "summary")
 _USELESS = re.compile(r"""(?i)```|\{|\[\s*[{"]|(?:i'?m |i am )?sorry\b|i (?:can'?t|cannot)\b""")
 _NO_FACTS = re.compile(r"(?i)\W*(?:none|nothing|n/a)\W*$|(?:there (?:are|is) )?no (?:\w+ )?facts?\b")
@@ -37,21 +38,21 @@ class Statement:
 def request_for(window: Sequence[Message], budget: int) -> ModelRequest:
     room = min(budget, _LONGEST_WINDOW_TOKENS) - estimate_tokens(_SYSTEM + _INSTRUCTION) - 20 * (len(window) + 1)
     cap = max(20, fair_share([estimate_tokens(each.content) for each in window], room))
-    bare = [Message(each.role, clip(each.content, cap), name=each.name) for each in window]
+    bare = [Message(each.role, clip(each.content, cap), name=each.name, withheld=each.withheld) for each in window]
     history = render_history([*bare, Message("user", _INSTRUCTION)], timestamps=False, result_tokens=0)
-    return ModelRequest([ChatMessage("system", _SYSTEM), *history], (), "facts")
+    return ModelRequest([ChatMessage("system", _SYSTEM), *history], (), "facts", _SCHEMA)
 
 
 def read(answer: str, usual: FactType) -> list[Statement] | None:
     """None where the answer is of no use: an echo, a refusal or broken JSON."""
-    found = json_in(answer)
+    found, answer = json_in(answer, "facts", *_TEXT_KEYS), unwrapped(answer)
     if _INSTRUCTION[:60] in answer or (found is None and _USELESS.match(answer)):
         return None
     if isinstance(found, dict):
         is_one_fact = any(key in found for key in _TEXT_KEYS)
         found = [found] if is_one_fact else next((each for each in found.values() if isinstance(each, list)), [])
     if not isinstance(found, list):
-        found = [] if _NO_FACTS.match(answer) else _BULLET.split(answer)[1:] or [answer]
+        found = [] if _NO_FACTS.match(answer) or is_nothing(answer) else _BULLET.split(answer)[1:] or [answer]
     return _storable([_statement(each, usual) for each in found])
 
 

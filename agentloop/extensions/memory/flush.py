@@ -96,7 +96,7 @@ class Flusher:
     async def _extract(self, capture: Capture, helper: Helper) -> list[Statement]:
         found = None
         if capture.said and helper.is_capable:
-            request = extraction.request_for(capture.window, helper.model.prompt_budget)
+            request = extraction.request_for(capture.window, helper.prompt_budget)
             response = await helper.ask(request, capture.attempts)
             if response.finish_reason != "length":
                 found = extraction.read(response.content.strip(), capture.type or FactType.explicit)

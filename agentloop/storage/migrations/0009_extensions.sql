@@ -78,3 +78,6 @@ CREATE TABLE retention (                          -- one row, once `retention_da
     days INTEGER,
     owes_rewrite INTEGER NOT NULL DEFAULT 0
 );
+ALTER TABLE sessions ADD COLUMN found_limits TEXT;                   -- JSON: what its provider was found to take
+ALTER TABLE messages ADD COLUMN withheld INTEGER NOT NULL DEFAULT 0; -- a provider refused it, so no model is sent it
+ALTER TABLE files ADD COLUMN scaled BYTE_STRING;                     -- the smaller copy of an image that models get
