@@ -31,7 +31,7 @@ class Verbose:
 
 def clean(text: str) -> str:
     """Replace NULs and lone surrogates, which databases and JSON peers refuse, with U+FFFD."""
-    if not _UNSTORABLE.search(text):
+    if (text.isascii() and "\x00" not in text) or not _UNSTORABLE.search(text):
         return text
     paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return paired.replace("\x00", "\ufffd")

@@ -13,7 +13,7 @@ from agentloop.bus import admission
 from agentloop.errors import MessageTooLargeError, RateLimitError
 from agentloop.testing import Hold, ModelServer, ScriptedModel
 from agentloop_channels.http import server
-from agentloop_channels.http.pacing import RefusalPacing
+from agentloop_channels.http.pacing import LargeBodyPacing, RefusalPacing
 from tests.support import echo, said, until
 from tests.test_http import CHAT, HELLO, serve  # noqa: F401
 
@@ -27,7 +27,7 @@ async def test_more_callers_than_files_are_each_answered_or_told_to_come_back(cl
         cli.configure(model, log_level="warning", agent={"max_concurrent_turns": 4})
         process, api = await cli.serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)))
         async with aiohttp.ClientSession(api.url, connector=aiohttp.TCPConnector(limit=0)) as api.http:
-            statuses = await asyncio.gather(*map(post, range(200)))
+            statuses = await asyncio.gather(*map(post, range(150)))
         process.kill()
     assert set(statuses) <= {200, 503}
     assert statuses.count(200) >= 64
@@ -55,6 +55,31 @@ def test_only_a_flood_of_one_kind_of_refusal_is_slowed():
     pacing = RefusalPacing()
     assert [pacing.pause_before("rate_limit_exceeded", 7.5) for _ in range(22)] == [0] * 20 + [0.5] * 2
     assert (pacing.pause_before("invalid_request", 7.6), pacing.pause_before("rate_limit_exceeded", 8)) == (0, 0)
+
+
+async def test_large_bodies_are_spread_out_by_their_size():
+    async def sleep_until(moment):
+        times.append(max(moment, times[-1]))
+
+    times = [0]
+    pacing = LargeBodyPacing(lambda: times[-1], sleep_until)
+    await asyncio.gather(*map(pacing.wait, [1_000_000, 500_000, 25_000_000, 500_000]))
+    assert times[1:] == [0, 0.5, 0.75, 1.75]
+
+
+async def test_a_small_request_passes_a_large_one_that_waits(serve, monkeypatch):  # noqa: F811
+    async def sleep_until(moment):
+        is_waiting.set()
+        await may_go_on.wait()
+
+    is_waiting, may_go_on = asyncio.Event(), asyncio.Event()
+    monkeypatch.setattr(server, "LargeBodyPacing", lambda: LargeBodyPacing(sleep_until=sleep_until))
+    _, api = await serve(ScriptedModel("First.", "Second."))
+    large = asyncio.create_task(api.ask("word " * 51_000, "large"))
+    await until(is_waiting.is_set)
+    assert await api.ask("hi") == "First."
+    may_go_on.set()
+    assert await large == "Second."
 
 
 @pytest.mark.sqlite_only

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from urllib.parse import urlsplit
 
 import aiohttp
+from anyio.lowlevel import checkpoint
 
 from agentloop.errors import ModelError
 from agentloop.providers.endpoints import Endpoint
@@ -16,6 +17,7 @@ from agentloop.providers.reader import Json, ReplyReader, endless
 _CONNECT_SECONDS = 15
 # Each token of a stream comes in an event of about 300 bytes.
 _MOST_MEGABYTES = 50
+_EVENTS_AT_A_TIME = 200
 
 
 class Transport:
@@ -74,7 +76,9 @@ class Transport:
     async def _read_stream(self, stream: AsyncIterator[bytes], reader: ReplyReader) -> None:
         done = False
         async for events in _event_data(stream):
-            for data in events:
+            for number, data in enumerate(events, 1):
+                if not number % _EVENTS_AT_A_TIME:
+                    await checkpoint()  # A burst must not hold up other chats.
                 if data == b"[DONE]":
                     done = True
                 else:

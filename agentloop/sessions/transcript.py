@@ -77,7 +77,7 @@ class Message:
 
 
 def append(tx: Tx, session_id: int, message: Message) -> Message:
-    return replace(message, id=tx.value(f"{_INSERT} RETURNING id", *_values(session_id, message)))
+    return replace(message, id=tx.value(f"{_INSERT} RETURNING id", *_values(session_id, message.turn, message)))
 
 
 def dated(messages: Sequence[Message], otherwise: float) -> list[Message]:
@@ -96,7 +96,7 @@ def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
         if (message.role == "user" and answered) or message.is_from_staff:
             turn += 1
         answered = message.role in ("assistant", "tool") or message.cut_short
-        rows.append(_values(session_id, replace(message, turn=turn)))
+        rows.append(_values(session_id, turn, message))
     tx.execute_many(_INSERT, rows)
     tx.execute("UPDATE sessions SET turns = ? WHERE id = ?", turn, session_id)
 
@@ -276,10 +276,10 @@ def _calls_json(message: Message) -> str | None:
     return json.dumps([asdict(call) for call in message.tool_calls]) if message.tool_calls else None
 
 
-def _values(session_id: int, message: Message) -> tuple[object, ...]:
+def _values(session_id: int, turn: int, message: Message) -> tuple[object, ...]:
     return (
         session_id,
-        message.turn,
+        turn,
         message.role,
         message.content,
         message.timestamp,

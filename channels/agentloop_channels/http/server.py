@@ -1,6 +1,7 @@
 """The routes, and the server's life."""
 
 import re
+from functools import partial
 
 import anyio
 from aiohttp import web
@@ -12,9 +13,9 @@ from agentloop.errors import AgentLoopError, StorageError
 from agentloop.platform import log_failure, message_to_json
 from agentloop_channels.http import responses
 from agentloop_channels.http.access import check_access
-from agentloop_channels.http.pacing import RefusalPacing
+from agentloop_channels.http.pacing import LARGE_BODY_BYTES, LargeBodyPacing, RefusalPacing
 from agentloop_channels.http.refusals import RefusedRequest, bad_request, too_busy
-from agentloop_channels.http.requests import CHANNEL, read_id, read_request
+from agentloop_channels.http.requests import CHANNEL, ChatRequest, read_id, read_request
 from agentloop_channels.http.settings import HttpSettings
 from agentloop_channels.listening.connections import Connections, raise_file_limit
 from agentloop_channels.listening.hosts import origin
@@ -39,6 +40,7 @@ class _Api:
         self._bus = bus
         self._connections = connections
         self._pacing = RefusalPacing()
+        self._large_bodies = LargeBodyPacing()
         self._waiting = 0
 
     def application(self) -> web.Application:
@@ -106,19 +108,27 @@ class _Api:
         return web.json_response({"object": "list", "data": models})
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
-        chat = read_request(await request.read(), request.headers, self._settings.role, self._bus.profiles)
-        model = chat.message.profile or responses.MODEL
-        # A command may be the /stop that makes room.
-        if self._waiting >= self._connections.most_waiting and not chat.message.content.startswith("/"):
+        data = await request.read()
+        read = partial(read_request, data, request.headers, self._settings.role, self._bus.profiles)
+        chat = read() if len(data) <= LARGE_BODY_BYTES else None
+        is_command = chat and chat.message.content.startswith("/")  # It may be the /stop that makes room.
+        if self._waiting >= self._connections.most_waiting and not is_command:
             raise too_busy(self._waiting)
         self._waiting += 1
         try:
-            with await self._bus.request(chat.message) as exchange:
-                if chat.stream:
-                    return await responses.streamed(request, exchange, model, chat.include_usage)
-                return await responses.whole(exchange, model, may_retry=chat.message.message_id is not None)
+            if chat is None:
+                await self._large_bodies.wait(len(data))
+                chat = await anyio.to_thread.run_sync(read)
+            return await self._answer(request, chat)
         finally:
             self._waiting -= 1
+
+    async def _answer(self, request: web.Request, chat: ChatRequest) -> web.StreamResponse:
+        model = chat.message.profile or responses.MODEL
+        with await self._bus.request(chat.message) as exchange:
+            if chat.stream:
+                return await responses.streamed(request, exchange, model, chat.include_usage)
+            return await responses.whole(exchange, model, may_retry=chat.message.message_id is not None)
 
     async def _collect(self, request: web.Request) -> web.Response:
         session, person = _named_in(request)
