@@ -1,110 +1,24 @@
 """A durable chat-agent runtime. These names are public, with those of `errors`, `platform`, `admin` and `testing`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from agentloop.startup import without_collecting
 
-with without_collecting():
-    from agentloop.bus.bus import MessageBus
-    from agentloop.bus.channel import Channel
-    from agentloop.bus.exchange import Exchange
-    from agentloop.bus.messages import Button, InboundMessage, OutboundMessage, Receipt
-    from agentloop.clock import Clock
-    from agentloop.compaction.auto import AutoCompact
-    from agentloop.compaction.consolidator import Compaction, Consolidator
-    from agentloop.config import Config, Role, Section
-    from agentloop.config.schema import ModelSettings
-    from agentloop.context.additions import PromptAddition
-    from agentloop.dispatch.agent_loop import AgentLoop
-    from agentloop.dispatch.commands import Command, CommandContext
-    from agentloop.dispatch.last_turn import Takes
-    from agentloop.dispatch.status import SessionStatus
-    from agentloop.events import (
-        ApprovalRequested,
-        Notice,
-        Outcome,
-        Reply,
-        TextDelta,
-        TextReset,
-        ToolFinished,
-        ToolStarted,
-        TurnEvent,
-    )
-    from agentloop.extension import Extension
-    from agentloop.extensions.approvals.requests import ApprovalRequest, Approvals
-    from agentloop.providers.model import (
-        ChatMessage,
-        Image,
-        InlineDocument,
-        LLMResponse,
-        Model,
-        ModelRequest,
-        OutputSchema,
-        ProviderState,
-        ToolCall,
-        ToolSpec,
-        Usage,
-    )
-    from agentloop.runtime import Runtime
-    from agentloop.sessions.attachments import Attachment, File
-    from agentloop.sessions.derived import Quote
-    from agentloop.sessions.found_limits import FoundLimits
-    from agentloop.sessions.session import Address, Session
-    from agentloop.sessions.transcript import Message
-    from agentloop.tools.context import Context
-    from agentloop.tools.tool import ErrorText
+if TYPE_CHECKING:
+    from agentloop.names import *  # noqa: F403
+else:
 
-__all__ = [
-    "Address",
-    "AgentLoop",
-    "ApprovalRequest",
-    "ApprovalRequested",
-    "Approvals",
-    "Attachment",
-    "AutoCompact",
-    "Button",
-    "Channel",
-    "ChatMessage",
-    "Clock",
-    "Command",
-    "CommandContext",
-    "Compaction",
-    "Config",
-    "Consolidator",
-    "Context",
-    "ErrorText",
-    "Exchange",
-    "Extension",
-    "File",
-    "FoundLimits",
-    "Image",
-    "InboundMessage",
-    "InlineDocument",
-    "LLMResponse",
-    "Message",
-    "MessageBus",
-    "Model",
-    "ModelRequest",
-    "ModelSettings",
-    "Notice",
-    "OutboundMessage",
-    "Outcome",
-    "OutputSchema",
-    "PromptAddition",
-    "ProviderState",
-    "Quote",
-    "Receipt",
-    "Reply",
-    "Role",
-    "Runtime",
-    "Section",
-    "Session",
-    "SessionStatus",
-    "Takes",
-    "TextDelta",
-    "TextReset",
-    "ToolCall",
-    "ToolFinished",
-    "ToolSpec",
-    "ToolStarted",
-    "TurnEvent",
-    "Usage",
-]
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, so that a command imports only the modules that it runs.
+        if name in ("admin", "errors", "platform"):
+            return import_module(f"agentloop.{name}")
+        if name == "__all__" or name[:1].isupper():
+            with without_collecting():
+                names = import_module("agentloop.names")
+            if hasattr(names, name):
+                return getattr(names, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

@@ -127,11 +127,11 @@ class Runtime:
 
     @property
     def sessions(self) -> Archive:
-        return self.admin.sessions
+        return self._engine.archive
 
     @property
     def memory(self) -> Memory:
-        return self.admin.memory
+        return self._engine.memory_view
 
     @property
     def approvals(self) -> Approvals:

@@ -12,6 +12,8 @@ from loguru import logger
 
 from agentloop import admin
 from agentloop.activity import ActivityLog
+from agentloop.admin.archive import Archive
+from agentloop.admin.memory import Memory
 from agentloop.background import Background
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.callers import Callers
@@ -245,16 +247,24 @@ class Engine:
         return Profiles(profile(None, ProfileCode()), named, self.models)
 
     @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.db, self.config.data_dir, self.clock, self.screen, APP_CHANNEL)
+
+    @cached_property
+    def memory_view(self) -> Memory:
+        return Memory(self.memory, APP_CHANNEL)
+
+    @cached_property
     def admin(self) -> "admin.Admin":
         config, db, clock = self.config, self.db, self.clock
         return admin.Admin(
-            sessions=admin.Archive(db, config.data_dir, clock, self.screen, APP_CHANNEL),
+            sessions=self.archive,
             directory=admin.Directory(db, clock),
             transcripts=admin.Transcripts(db, config.compaction.carry_digest),
             details=admin.SessionReports(db, self.status),
             next_prompt=admin.PromptPreviews(db, clock, self.tools, self.prompts),
             usage=admin.UsageReports(db, clock),
-            memory=admin.Memory(self.memory, APP_CHANNEL),
+            memory=self.memory_view,
             facts=admin.Facts(db, config.project, clock, self.screen),
             cases=admin.Cases(db, config, clock, self.screen),
             people=admin.People(db),

@@ -119,6 +119,6 @@ async def test_bad_input_from_a_program_gets_a_clear_error(start):
 
 @pytest.mark.sqlite_only
 def test_the_command_line_starts_without_loading_the_views():
-    script = "import sys, agentloop.cli, agentloop_channels.console; print(*sys.modules)"
+    script = "import sys, agentloop.cli, agentloop_channels.console; agentloop.cli.tree.build(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "agentloop.admin.pairing" in loaded and "agentloop.admin.admin" not in loaded

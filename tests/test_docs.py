@@ -10,7 +10,7 @@ import pytest
 import typer
 
 from agentloop import Runtime, plugins
-from agentloop.cli import app
+from agentloop.cli import tree
 from agentloop.sessions.records import read_transcript
 from agentloop.testing import ScriptedModel
 from tests import reference
@@ -74,7 +74,7 @@ def test_every_command_line_names_real_commands_and_flags():
     lines = set(command_lines())
     assert len(lines) > 25
     for line in lines:
-        command, words = typer.main.get_command(app), line.split()
+        command, words = typer.main.get_command(tree.build()), line.split()
         while words and re.fullmatch("[a-z]+", words[0]) and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         flags = {flag for each in command.params for flag in each.opts}
@@ -94,7 +94,7 @@ def test_every_command_and_flag_is_in_the_docs():
 
     text = "\n".join(PAGES.values())
     wanted = {
-        *names(typer.main.get_command(app)),
+        *names(typer.main.get_command(tree.build())),
         *(f"/{each.name}" for each in asyncio.run(chat_commands())),
     }
     assert {name for name in wanted if not re.search(rf"[` \[]({name})[` \]]", text)} == set()

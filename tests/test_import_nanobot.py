@@ -11,7 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 from agentloop import Runtime
-from agentloop.cli import app
+from agentloop.cli import tree
 from agentloop.errors import ConfigError, NotYourSessionError
 from agentloop.storage.postgres import is_blank
 from agentloop.testing import MovableClock, ScriptedModel
@@ -55,6 +55,7 @@ class Move:
         self.write("workspace/cron/jobs.json", {"jobs": [{"id": name} | job for name, job in jobs.items()]})
 
     async def command(self, *words):
+        app = tree.build()
         invoke = partial(CliRunner().invoke, app, [*map(str, words), "-c", self.cli.config], catch_exceptions=False)
         result = await anyio.to_thread.run_sync(invoke)
         assert result.exit_code == 0, result.output

@@ -15,7 +15,7 @@ from aiohttp import web
 
 import agentloop
 from agentloop import Command, Context, InboundMessage, Runtime, admin, errors, platform, testing
-from agentloop.cli import app
+from agentloop.cli import tree
 from agentloop_channels.console import ConsoleChannel, ConsoleSettings
 from agentloop_channels.http import HttpChannel, HttpSettings
 from tests.support import ROOT, configuration_keys, serving, until
@@ -234,7 +234,7 @@ def command_lines(words, command):
 async def find_surface():
     return {
         *python_names(await objects_in_use()),
-        *command_lines("agentloop", typer.main.get_command(app)),
+        *command_lines("agentloop", typer.main.get_command(tree.build())),
         *(f"configuration {key}" for key in configuration_keys()),
         *await routes(HttpChannel(HttpSettings(port=0))),
         *await routes(ConsoleChannel(ConsoleSettings(port=0))),
