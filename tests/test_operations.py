@@ -4,14 +4,16 @@ import asyncio
 import json
 import shutil
 
+import anyio
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentloop import LLMResponse, Usage
 from agentloop.errors import ModelError
 from agentloop.plugins import read_config
-from agentloop.testing import Hold
-from tests.support import NO_LIMITS, ROOT, echo, until
+from agentloop.testing import Hold, ScriptedModel
+from tests.postgres import find_programs
+from tests.support import NO_LIMITS, ROOT, echo, transcript, until
 
 
 @pytest.mark.sqlite_only
@@ -92,4 +94,23 @@ async def test_metrics_need_the_key_and_json_logs_name_the_session_and_turn(cli,
         ("info", "http:s", None),
         ("info", None, None),
         ("info", "http:s", 2),
+    ]
+
+
+async def test_a_dump_of_a_running_database_restores_as_the_docs_say(request, start, database_url, tmp_path):
+    if database_url is None:
+        pytest.skip("needs --store postgres")
+    await (await start(ScriptedModel(default=echo))).ask("Before")
+    dump, new = tmp_path / "agentloop.dump", request.getfixturevalue("postgres").new_database()
+    await anyio.run_process([find_programs() / "pg_dump", "--format=custom", f"--file={dump}", database_url])
+    await anyio.run_process(
+        [find_programs() / "pg_restore", "--single-transaction", "--no-owner", f"--dbname={new}", dump]
+    )
+    agent = await start(ScriptedModel(default=echo), database_url=new)
+    await agent.ask("After")
+    assert [text for _, text in await transcript(agent, "app:default")] == [
+        "Before",
+        "re: Before",
+        "After",
+        "re: After",
     ]
