@@ -14,7 +14,8 @@ from typing import TypeVar
 from agentloop.clock import Clock
 from agentloop.context.additions import PromptAddition
 from agentloop.context.fidelity import weight
-from agentloop.errors import ConfigError, MessageRefusedError, ModelError
+from agentloop.errors import ModelError
+from agentloop.logs import log_failure
 from agentloop.providers.model import ChatMessage, ModelRequest
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.summaries import Summary
@@ -184,7 +185,8 @@ class RefusalSearch:
             if not may_lie_in_request(error) or (error.retryable and not self.error.retryable):
                 raise _InconclusiveError from None
             self._last_passed = False
-        except (ConfigError, MessageRefusedError):
+        except Exception as error:
+            log_failure("The search for the cause of a refusal failed", error)
             raise _InconclusiveError from None
         return self._last_passed
 
