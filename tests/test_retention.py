@@ -9,11 +9,11 @@ import pytest
 
 from agentloop import Extension, File, Message, Runtime
 from agentloop.cli.retention import retention
-from agentloop.errors import ConfigError
+from agentloop.errors import ConfigError, ModelError
 from agentloop.platform import input_history
 from agentloop.testing import Hold, MovableClock, ScriptedModel, call
 from tests.platforms import PNG
-from tests.support import echo, results, transcript
+from tests.support import echo, results, said, transcript
 
 KEY, DAY = "app:default", 86_400
 
@@ -226,3 +226,18 @@ async def test_the_command_shows_what_would_go_and_removes_nothing(cli, start, m
 def test_a_number_of_days_that_makes_no_sense_is_refused(days):
     with pytest.raises(ConfigError, match="retention_days"):
         Runtime(ScriptedModel(), retention_days=days)
+
+
+async def test_what_is_kept_for_repeating_a_request_with_no_session_goes_too(begin, model, days_pass, stored_bytes):
+    def look() -> str:
+        """Look."""
+        return "zq1old"
+
+    agent = await begin(tools=[look])
+    model.steps.extend(["zq2old", call("look"), *[ModelError("down", status=503)] * 4])
+    for key in "ab":
+        with await agent.bus.request(said("Go", chat=key, message_id=key, history=())) as exchange:
+            await exchange.reply()
+    assert b"zq1old" in stored_bytes() and b"zq2old" in stored_bytes()
+    await days_pass(agent, 5)
+    assert b"zq1old" not in stored_bytes() and b"zq2old" not in stored_bytes()

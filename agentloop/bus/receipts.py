@@ -67,7 +67,7 @@ def forget_replies_to(tx: Tx, people: Sequence[str]) -> None:
 
 
 def forget_replies_before(tx: Tx, time: float) -> int:
-    sql = "UPDATE receipts SET reply = NULL, person = NULL WHERE received_at < ? AND reply IS NOT NULL"
+    sql = f"{_FORGET} WHERE received_at < ? AND COALESCE(reply, steps) IS NOT NULL"
     return tx.execute(sql, time)
 
 
