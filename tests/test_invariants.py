@@ -22,6 +22,8 @@ CHATS = ("a", "b")
 chats = st.sampled_from(CHATS)
 helper_modes = st.sampled_from(["works", "works", "hangs", "fails", "nothing", "bloats"])
 MARKER = re.compile(r"<m(\d+)>")
+CONTROL = "This is a connection test"
+"""The request that follows a failure. It holds nothing of any chat, and here it fails too."""
 WORDS = re.compile(r"<[mar]\d+>")
 """Every question, answer and result has one of these, and every summary repeats those that it was written from."""
 
@@ -52,6 +54,8 @@ class World(RuleBasedStateMachine):
     # The model and its tool. What a turn does is chosen with its message.
 
     async def answer(self, request):
+        if CONTROL in request.text:
+            return ModelError("MODEL-ERROR", status=400)
         asked = next(each.content for each in reversed(request.messages) if each.role == "user")
         number = int(MARKER.findall(asked)[-1])
         chat, plan = self.plans[number]
@@ -339,7 +343,7 @@ class World(RuleBasedStateMachine):
             assert text.count("[Resumed Session]") <= 1
             assert "MODEL-ERROR" not in text
             assert not self.ghosts & {*WORDS.findall(text)}
-            assert len({self.plans[int(number)][0] for number in MARKER.findall(text)}) == 1
+            assert len({self.plans[int(number)][0] for number in MARKER.findall(text)}) == (0 if CONTROL in text else 1)
 
     @invariant()
     def what_left_the_window_is_covered_exactly_once(self):
