@@ -1,9 +1,11 @@
 """Tasks that nobody awaits, with an owner all the same."""
 
+import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVarTuple
+from typing import ParamSpec, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,6 +14,8 @@ from agentloop.errors import AgentLoopError
 from agentloop.logs import log_failure
 
 Args = TypeVarTuple("Args")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Background:
@@ -63,3 +67,22 @@ def first_own_error() -> Iterator[None]:
         if own is None:
             raise
         raise own from None
+
+
+def contained(function: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    """Someone else's code that awaits a cancelled task raises CancelledError, though nobody has cancelled ours."""
+
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await function(*args, **kwargs)
+        except asyncio.CancelledError as error:
+            if is_being_cancelled():
+                raise
+            raise RuntimeError("it awaited something that was cancelled") from error
+
+    return call
+
+
+def is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return anyio.current_effective_deadline() == -math.inf or bool(task and task.cancelling())

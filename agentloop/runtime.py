@@ -214,7 +214,7 @@ class Runtime:
 
     async def tick(self) -> None:
         """Look for due work now, rather than at the next tick."""
-        await self._engine.loop.tick()
+        await self._engine.tick()
 
     async def settle(self, *, turns: bool = True) -> None:
         """Wait until no delivery or housekeeping is running or due, nor, with `turns`, any turn."""

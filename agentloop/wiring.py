@@ -14,7 +14,7 @@ from agentloop import admin
 from agentloop.activity import ActivityLog
 from agentloop.admin.archive import Archive
 from agentloop.admin.memory import Memory
-from agentloop.background import Background
+from agentloop.background import Background, contained
 from agentloop.bus.bus import MessageBus
 from agentloop.bus.callers import Callers
 from agentloop.bus.channel import Channel, ChannelOutlet
@@ -173,7 +173,12 @@ class Engine:
             requests=requests,
         )
         ticks = [ClockWatch(db, clock).tick, delivery.tick, replies.callers.tick, Expiry(db, clock).tick]
-        ticks += [requests.tick, self._auto.tick, chain.tick, *(each.tick for each in self._listeners if each.kinds)]
+        ticks += [
+            requests.tick,
+            self._auto.tick,
+            chain.tick_built_in,
+            *(each.tick for each in self._listeners if each.kinds),
+        ]
         self.loop: AgentLoop = AgentLoop(
             *(db, worker, clock, replies, self.work),
             requests=requests,
@@ -190,7 +195,7 @@ class Engine:
             *(db, worker, config, clock, self.screen, replies, requests),
             activity=activity,
             carry=chain.carry,
-            kind_of=self.router.kind_of,
+            classify=self.router.classify,
             on_stored=self.loop.take,
             rejoin=self.loop.check_workers,
             obey_unstored=self.loop.stop_without_writing,
@@ -298,7 +303,7 @@ class Engine:
         for extension in self._extensions:
             extension.bus, extension.data_dir = self.bus, self.config.data_dir
         for extension in overriding(self._extensions, "run"):
-            Background(tasks).start(f"The extension {extension.name}", extension.run)
+            Background(tasks).start(f"The extension {extension.name}", contained(extension.run))
         await self.loop.tick()
         if await self.db.read(workers.has_other_program, self.worker):
             logger.warning(
@@ -312,6 +317,7 @@ class Engine:
                 self.config.database_url, self.db, self.worker, self.loop.lanes, self._replies
             )
             tasks.start_soon(self._cluster.run)
+        tasks.start_soon(self._chain.keep_ticking_own)
         tasks.start_soon(self.loop.run, self._cluster.hand_out_again if self._cluster else None)
 
     @contextmanager
@@ -329,6 +335,10 @@ class Engine:
             channel.admin = self.admin
         with self._delivery.attached(outlet):
             yield
+
+    async def tick(self) -> None:
+        await self._chain.tick_own()
+        await self.loop.tick()
 
     async def drain(self, seconds: float) -> None:
         """Refuse new messages, and give the stored ones so long to be answered."""

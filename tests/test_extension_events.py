@@ -223,6 +223,8 @@ async def test_an_erased_id_is_kept_only_until_it_is_delivered(away, catch_up, c
     assert b"annabel" in stored_bytes()
     (diary := listener()).name = "Diary"
     await catch_up(diary)
+    if listener is not Diary:  # A version that cannot hear it leaves it for one that can.
+        assert (await catch_up())[-1] == ("erased", "app:annabel")
     assert b"annabel" not in stored_bytes()
 
 

@@ -65,7 +65,8 @@ def _erase(tx: Tx, person: str, reason: Reason, now: float) -> Erasure:
     gone += withdrawal.discard(tx, facts.TABLE, [each.id for each in footprint.facts], now)
     for session in footprint.sessions:
         gone += edits.delete_session(tx, session, now)
-        tx.execute("UPDATE model_calls SET session = '' WHERE session = ?", session.key)
+        for table in ("model_calls", "receipts"):  # The key of a direct chat names its person.
+            tx.execute(f"UPDATE {table} SET session = '' WHERE session = ?", session.key)
     for group, messages in footprint.group_turns:
         for turn in {each.turn for each in messages}:
             edits.forget_answers(tx, group, turn)

@@ -41,7 +41,7 @@ class Intake:
         requests: Requests,
         *,
         activity: ActivityLog,
-        kind_of: Callable[[str, Role], Kind],
+        classify: Callable[[str, Role], tuple[Kind, str]],
         carry: Callable[[], Mapping[str, str]],
         on_stored: Callable[[Entry], None],
         rejoin: Callable[[], Awaitable[None]],
@@ -53,7 +53,7 @@ class Intake:
         self._clock = clock
         self.screen = screen
         self.activity = activity
-        self._kind_of = kind_of
+        self._classify = classify
         self._on_stored = on_stored
         self._rejoin = rejoin
         self._obey_unstored = obey_unstored
@@ -82,14 +82,20 @@ class Intake:
         with self.activity.noting_refusals(message.channel):
             return await self._admit(message, awaited, values)
 
+    def in_order(self, session: str) -> anyio.Lock:
+        """A guard that is slower with one message than with the next, or with its edit, must not change their order."""
+        return self._screening.setdefault(session, anyio.Lock())
+
     async def _admit(
         self, message: InboundMessage, awaited: bool, values: CallerValues | None
     ) -> tuple[Receipt, Entry | Reply]:
         if message.attachments:
             message = replace(message, attachments=await as_attachments(message.attachments))
         message = admission.cleaned(message)
-        is_text = message.channel == SYSTEM_CHANNEL or message.attachments
-        kind = "message" if is_text else self._kind_of(message.content, message.role)
+        kind: Kind = "message"
+        if not (message.channel == SYSTEM_CHANNEL or message.attachments):
+            kind, content = self._classify(message.content, message.role)
+            message = message if content == message.content else replace(message, content=content)
         if not self.is_open:
             raise NotRunningError("The runtime is not running.")
         if not self.accepting and kind != "priority":
@@ -109,8 +115,7 @@ class Intake:
         if reply := self._replies.unsaved_stops.answer_to(entry.receipt):
             return Receipt(0, admission.address_of(message), duplicate=True), reply
         if self.screen.guards and entry.kind != "priority":
-            # A guard that is slower with one message than with the next must not change their order.
-            async with self._screening.setdefault(entry.session, anyio.Lock()):
+            async with self.in_order(entry.session):
                 receipt, entry = await self._screen_and_store(message, entry, deps)
         else:
             try:

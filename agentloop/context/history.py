@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from agentloop.context.digest import without_context_markers
+from agentloop.context.digest import as_typed, without_context_markers
 from agentloop.context.fidelity import at_level, valid_arguments
 from agentloop.providers.model import ChatMessage, Image, InlineDocument, ToolCall
 from agentloop.sessions.renditions import GONE
@@ -31,7 +31,7 @@ def render_history(
         if message.role == "assistant":
             _add_reply(history, message, results, call_ids)
         elif message.text.strip() or (message.automatic and message.level != GONE):
-            text = without_context_markers(f"{_label(message, timestamps)}{message.text}")
+            text = as_typed(f"{_label(message, timestamps)}{message.text}")
             _add(history, _with_files(text, [message]))
         if message.cut_short or any(result.cut_short for result in results):
             _add(history, ChatMessage("user", CUT_SHORT))
@@ -122,7 +122,8 @@ def _name(message: Message) -> str:
 def _add(history: list[ChatMessage], message: ChatMessage) -> None:
     if history and history[-1].role == message.role:
         # Each of two messages may hold half of a marker.
-        content = without_context_markers("\n\n".join(filter(None, (history[-1].content, message.content))))
+        content = "\n\n".join(filter(None, (history[-1].content, message.content)))
+        content = as_typed(content) if message.role == "user" else without_context_markers(content)
         images, documents = history[-1].images + message.images, history[-1].documents + message.documents
         history[-1] = replace(message, content=content, images=images, documents=documents)
     else:

@@ -63,6 +63,10 @@ class PromptBuilder:
             result_tokens=result_tokens,
             pdfs=model.first.reads_pdfs,
         )
+        if self.instructions:
+            history = [
+                replace(it, content=without_context_markers(it.content)) if it.role == "user" else it for it in history
+            ]
         if digest := digest_text(window.digest, digest_tokens):
             if session.note_since is not None:
                 this_turn.insert(0, resume_note(digest, asked_at - session.note_since))

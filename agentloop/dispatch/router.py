@@ -46,6 +46,12 @@ class CommandRouter:
             return "message"
         return "command" if isinstance(route, Invocation) and not route.command.priority else "priority"
 
+    def classify(self, text: str, role: Role) -> tuple[Kind, str]:
+        """With the text to store. A faulty call passes no guard, so its arguments are left out."""
+        kind, (name, *arguments) = self.kind_of(text, role), text.split(maxsplit=1)
+        is_faulty = kind == "priority" and isinstance(self.route(text, role), str)
+        return kind, f"{name} …" if is_faulty and arguments else text
+
     def route(self, text: str, role: Role) -> Invocation | str | None:
         """The command that `text` calls, or what to say about a faulty call, or None for ordinary text."""
         if not (match := _COMMAND.fullmatch(text.strip())):

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
+import anyio
+
+from agentloop.background import contained
 from agentloop.bus.screening import EXTENSION_SECONDS, Guard
 from agentloop.clock import Clock
 from agentloop.context.additions import PromptAddition
@@ -17,6 +20,8 @@ from agentloop.turn.model_calls import ModelWrappers
 from agentloop.turn.prompts import PromptContext
 from agentloop.turn.runner import TurnWrapper
 from agentloop.turn.tool_calls import ToolWrapper
+
+_TICK_SECONDS = 0.25
 
 
 def named(extensions: Sequence[Extension]) -> list[Extension]:
@@ -46,16 +51,20 @@ class ExtensionChain:
         self._all = [*own, *built_in]
         self._adding = overriding([*built_in, *own], "add_to_prompt")
         self._ticking = overriding(self._all, "tick")
+        self._ticking_own = anyio.Lock()
         self._trouble: dict[str, str] = {}
-        self.guards: list[Guard] = [each.on_message for each in overriding(self._all, "on_message")]
+        self.guards: list[Guard] = [contained(each.on_message) for each in overriding(self._all, "on_message")]
         self.tool_wrappers: list[ToolWrapper] = [
-            each.wrap_tool_call for each in overriding(self._all, "wrap_tool_call")
+            contained(each.wrap_tool_call) for each in overriding(self._all, "wrap_tool_call")
         ]
         self._carrying = overriding(self._all, "carry")
-        self.turn_wrappers: list[TurnWrapper] = [each.wrap_turn for each in overriding(self._all, "wrap_turn")]
+        self.turn_wrappers: list[TurnWrapper] = [
+            contained(each.wrap_turn) for each in overriding(self._all, "wrap_turn")
+        ]
         self.model_wrappers = ModelWrappers(
-            [each.wrap_model_call for each in overriding(self._all, "wrap_model_call")],
-            hold_streaming=any(each.holds_streaming for each in overriding(self._all, "wrap_model_call")),
+            [contained(each.wrap_model_call) for each in overriding(self._all, "wrap_model_call")],
+            hold_streaming=any(each.holds_streaming for each in self._all),
+            hold_to_the_end=any(each.holds_streaming for each in overriding(self._all, "wrap_turn")),
         )
 
     def carry(self) -> dict[str, str]:
@@ -73,7 +82,11 @@ class ExtensionChain:
         for each in self._adding:
             try:
                 with self._in_time(each):
-                    added = await each.add_to_prompt(context) if context.entry or each in self._built_in else None
+                    added = (
+                        await contained(each.add_to_prompt)(context)
+                        if context.entry or each in self._built_in
+                        else None
+                    )
                 if isinstance(added, PromptAddition):
                     found.append(replace(added, standing=clean(added.standing), this_turn=clean(added.this_turn)))
                 elif added:
@@ -89,16 +102,29 @@ class ExtensionChain:
         for each in overriding(self._all, "add_to_status"):
             try:
                 with self._in_time(each):
-                    lines.append(await each.add_to_status(context))
+                    lines.append(await contained(each.add_to_status)(context))
             except Exception as error:
                 log_failure(f"add_to_status of the extension {each.name} failed", error)
         return [str(line) for line in lines if line]
 
-    async def tick(self) -> None:
-        for each in self._ticking:
+    async def tick_built_in(self) -> None:
+        await self._tick([each for each in self._ticking if each in self._built_in])
+
+    async def tick_own(self) -> None:
+        async with self._ticking_own:
+            await self._tick([each for each in self._ticking if each not in self._built_in])
+
+    async def keep_ticking_own(self) -> None:
+        """On a timer of their own, so that a slow one delays no stop, recovery or delivery."""
+        while any(each not in self._built_in for each in self._ticking):
+            await self.tick_own()
+            await anyio.sleep(_TICK_SECONDS)
+
+    async def _tick(self, extensions: Sequence[Extension]) -> None:
+        for each in extensions:
             try:
                 with self._in_time(each):
-                    await each.tick()
+                    await contained(each.tick)()
                 self._trouble.pop(each.name, None)
             except Exception as error:
                 if describe(error) != self._trouble.get(each.name):

@@ -4,7 +4,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, get_args
+from typing import Literal
 
 from loguru import logger
 
@@ -65,45 +65,47 @@ def add_triggers(triggers: Triggers) -> None:
     triggers.add(Expiring, _expire)
 
 
-def subscribe(tx: Tx, extension: str, kinds: Collection[EventKind]) -> int:
-    """Returns how many events were dropped, because the extension no longer has a method for them."""
+def subscribe(tx: Tx, extension: str, kinds: Collection[EventKind]) -> None:
+    """Events that wait stay even if it has no method for them, since another version of it may have."""
     tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
     tx.execute_many("INSERT INTO subscriptions (kind, extension) VALUES (?, ?)", [(each, extension) for each in kinds])
-    sql = "SELECT * FROM extension_events WHERE extension = ? AND kind = ?"
-    unwanted = [row for kind in get_args(EventKind) if kind not in kinds for row in tx.rows(sql, extension, kind)]
-    for event in map(_event, unwanted):
-        remove(tx, event)
-    return len(unwanted)
 
 
 def unsubscribe(tx: Tx, extension: str) -> int | None:
     """Returns how many events it was still owed, or None if it is not known."""
-    is_known = tx.row("SELECT 1 FROM subscriptions WHERE extension = ?", extension)
-    return subscribe(tx, extension, ()) if is_known else None
+    was_subscribed = tx.execute("DELETE FROM subscriptions WHERE extension = ?", extension)
+    owed = tx.rows("SELECT * FROM extension_events WHERE extension = ?", extension)
+    for event in map(_event, owed):
+        remove(tx, event)
+    return len(owed) if was_subscribed or owed else None
 
 
 def backlogs(tx: Tx) -> list[Backlog]:
     count = "SELECT COUNT(*) FROM extension_events e WHERE e.extension = s.extension"
     rows = tx.rows(
         f"""SELECT extension, ({count}) AS events, ({count} AND e.kind = 'person_erased') AS erasures
-            FROM (SELECT DISTINCT extension FROM subscriptions) s ORDER BY 1"""
+            FROM (SELECT extension FROM subscriptions UNION SELECT extension FROM extension_events) s ORDER BY 1"""
     )
     return [Backlog(row["extension"], row["events"], row["erasures"]) for row in rows]
 
 
-def due(tx: Tx, extension: str, now: float, longest_wait: float, limit: int) -> list[Event]:
+def due(
+    tx: Tx, extension: str, kinds: Collection[EventKind], now: float, longest_wait: float, limit: int
+) -> list[Event]:
     """A wait that ends later than any can began before the clock was set back."""
-    sql = """SELECT id, kind, session, attempts, erasure_id FROM extension_events
-             WHERE extension = ? AND (retry_at <= ? OR retry_at > ?) ORDER BY id LIMIT ?"""
-    return [_event(row) for row in tx.rows(sql, extension, now, now + 2 * longest_wait, limit)]
+    sql = f"""SELECT id, kind, session, attempts, erasure_id FROM extension_events
+             WHERE extension = ? AND kind IN ({marks(kinds)}) AND (retry_at <= ? OR retry_at > ?) ORDER BY id LIMIT ?"""
+    return [_event(row) for row in tx.rows(sql, extension, *kinds, now, now + 2 * longest_wait, limit)]
 
 
-def owes_removal(tx: Tx, extension: str, session: str, person: str) -> bool:
+def owes_removal(tx: Tx, extension: str, kinds: Collection[EventKind], session: str, person: str) -> bool:
     """Whether a withdrawal in the session, or the person's erasure, has yet to be tried."""
-    untried = "FROM extension_events WHERE extension = ? AND attempts = 0"
-    if tx.row(f"SELECT 1 {untried} AND kind = 'messages_withdrawn' AND session = ? LIMIT 1", extension, session):
+    untried = f"FROM extension_events WHERE extension = ? AND kind IN ({marks(kinds)}) AND attempts = 0"
+    if tx.row(
+        f"SELECT 1 {untried} AND kind = 'messages_withdrawn' AND session = ? LIMIT 1", extension, *kinds, session
+    ):
         return True
-    erased = tx.rows(f"SELECT details {untried} AND kind = 'person_erased'", extension)
+    erased = tx.rows(f"SELECT details {untried} AND kind = 'person_erased'", extension, *kinds)
     return any(person in json.loads(row["details"]) for row in erased)
 
 
@@ -162,7 +164,7 @@ def _turn_ended(tx: Tx, turn: TurnEnded) -> None:
         person=person,
         first_id=ids[0],
         last_id=ids[-1],
-        reply=reply.text,
+        reply=None if session.is_temporary else reply.text,
         options=replace(turn.entry.options, instructions="", output=None, profile=turn.profile).to_json(),
         request=turn.entry.request,
     )

@@ -9,7 +9,7 @@ from typing import cast, get_args
 import anyio
 from loguru import logger
 
-from agentloop.background import Background
+from agentloop.background import Background, contained
 from agentloop.bus.requests import Requests
 from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
@@ -55,9 +55,7 @@ class EventListener:
         self.kinds: list[EventKind] = [kind for kind in get_args(EventKind) if overriding([extension], kind)]
 
     async def subscribe(self) -> None:
-        if dropped := await self._db.write(event_queue.subscribe, self._extension.name, self.kinds):
-            logger.warning("Dropped {} events that {} no longer has a method for", dropped, self._extension.name)
-            await erasures.resume_rewrites(self._db)
+        await self._db.write(event_queue.subscribe, self._extension.name, self.kinds)
 
     async def tick(self) -> None:
         due = await self._db.read(self._due)
@@ -67,7 +65,7 @@ class EventListener:
     async def catch_up(self, session: str, person: str, stop: anyio.CancelScope) -> None:
         """Before a turn, or it could be shown what has been removed, and a late erasure could take what it adds."""
         with anyio.move_on_after(_CATCH_UP_SECONDS), suppress(StorageError):
-            while await self._db.read(event_queue.owes_removal, self._extension.name, session, person):
+            while await self._db.read(event_queue.owes_removal, self._extension.name, self.kinds, session, person):
                 if stop.cancel_called:
                     return
                 await self.tick()
@@ -88,14 +86,16 @@ class EventListener:
                     await erasures.resume_rewrites(self._db)
 
     def _due(self, tx: Tx) -> list[Event]:
-        events = event_queue.due(tx, self._extension.name, self._clock.now(), _LONGEST_WAIT_SECONDS, _AT_ONCE)
+        events = event_queue.due(
+            tx, self._extension.name, self.kinds, self._clock.now(), _LONGEST_WAIT_SECONDS, _AT_ONCE
+        )
         return events if events and workers.holder_of(tx, self._lease) in (None, self._worker.id) else []
 
     async def _deliver_in_order(self, events: Sequence[Event]) -> None:
         for event in events:
             try:
                 with self._clock.fail_after(_TIMEOUT_SECONDS):
-                    await self._call(event)
+                    await contained(self._call)(event)
             except Exception as error:
                 log_failure(f"{event.kind} of the extension {self._extension.name} failed", error)
                 if event.kind != "turn_ended" or event.attempts + 1 < _ATTEMPTS_FOR_A_TURN:

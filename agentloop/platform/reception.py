@@ -119,6 +119,10 @@ class Reception:
     async def revise(self, incoming: PlatformMessage, *, deleted: bool = False) -> None:
         """A message that was received earlier now says this, or has been deleted. One that was not is passed over."""
         message, role, _ = await self._db.read(_look_up, self._channel, incoming)
+        async with self._intake.in_order(admission.address_of(message).key):
+            await self._revise(message, role, deleted=deleted)
+
+    async def _revise(self, message: InboundMessage, role: Role | None, *, deleted: bool) -> None:
         address, person, screen = admission.address_of(message), _person(message), self._intake.screen
         receipt = receipts.receipt_id(message)
         # Someone who is no longer let in may take their words back, but not put new ones in.

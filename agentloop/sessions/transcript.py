@@ -254,9 +254,17 @@ def mark_cut_short(tx: Tx, message: Message) -> None:
     tx.execute("UPDATE messages SET cut_short = 1 WHERE id = ?", message.id)
 
 
+@dataclass(frozen=True, slots=True)
+class TurnRefused:
+    message_ids: Sequence[int]
+
+
 def set_aside(tx: Tx, session_id: int, first_id: int, why: SetAside) -> None:
     """The newest turn, which starts at `first_id`."""
-    tx.execute("UPDATE messages SET set_aside = ? WHERE session_id = ? AND id >= ?", why, session_id, first_id)
+    sql = "UPDATE messages SET set_aside = ? WHERE session_id = ? AND id >= ? RETURNING id"
+    ids = [row["id"] for row in tx.rows(sql, why, session_id, first_id)]
+    if why == "refused":
+        tx.fire(TurnRefused(ids))
 
 
 def withhold(tx: Tx, messages: Sequence[Message]) -> None:

@@ -1,13 +1,13 @@
 """Offers tools and runs calls, as the policy says. Whatever goes wrong becomes a result that the model can read."""
 
 import asyncio
-import math
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import anyio
 from loguru import logger
 
+from agentloop.background import is_being_cancelled
 from agentloop.config import Role
 from agentloop.errors import SessionError, ToolError
 from agentloop.logs import log_failure
@@ -149,7 +149,7 @@ async def _outcome(tool: Tool | McpTool, call: ToolCall, context: Context, secre
         return ToolResult.error(str(error))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         # A tool that awaits something cancelled raises CancelledError though nobody cancelled the turn.
-        if isinstance(error, asyncio.CancelledError) and anyio.current_effective_deadline() == -math.inf:
+        if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
             raise
         log_failure(f"The tool {call.name} failed", error)
         return ToolResult.error(f"{type(error).__name__}: {secrets.mask_error(str(error), context.session)}")

@@ -126,6 +126,11 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else to_json(value, fallback=str).decode()
 
 
+def file_mark(file: File) -> str:
+    """It stands for a file in a result's text. A wrapper that drops it drops the file."""
+    return f"[File {file.name}, attached]"
+
+
 def _with_files(parts: Iterable[object]) -> ToolResult:
     """A text file becomes part of the result's text, so that masks and wrappers reach it."""
     texts, files = [], []
@@ -138,6 +143,7 @@ def _with_files(parts: Iterable[object]) -> ToolResult:
             texts.append(f"[File {part.name}]\n{text}\n[End of {part.name}]")
         else:
             files.append(File(clean(part.name), bytes(part.data)))
+            texts.append(file_mark(files[-1]))
     return ToolResult(clean("\n".join(texts)), files=tuple(files))
 
 

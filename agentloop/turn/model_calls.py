@@ -34,6 +34,8 @@ CallModel = Callable[[ModelRequest], Awaitable[LLMResponse]]
 class ModelWrappers:
     outermost_first: Sequence[Callable[[Context, ModelRequest, CallModel], Awaitable[LLMResponse]]] = ()
     hold_streaming: bool = False
+    hold_to_the_end: bool = False
+    """Until the wrappers of the whole turn have returned, and so only the reply is shown."""
 
 
 class ModelCalls:
@@ -196,7 +198,7 @@ class ModelCalls:
         return Message("assistant", response.content, tool_calls=calls, state=state)
 
     def _stream(self, text: str) -> None:
-        if text:
+        if text and not self._wrappers.hold_to_the_end:
             self._shown.append(text)
             self._show(TextDelta(text))
 

@@ -16,7 +16,7 @@ from agentloop.text import clean
 from agentloop.tools import masks
 from agentloop.tools.context import Context
 from agentloop.tools.registry import NeedsApproval, ToolRegistry
-from agentloop.tools.tool import ErrorText, ToolResult
+from agentloop.tools.tool import ErrorText, ToolResult, file_mark
 from agentloop.turn.journal import Journal
 
 ToolWrapper = Callable[[Context, ToolCall, Callable[[ToolCall], Awaitable[str]]], Awaitable[str]]
@@ -36,6 +36,7 @@ class PendingCall:
     was_held: bool
     """It was waiting when the last process ended, so it needs approval whatever the policy says now."""
     approved: ToolCall | None = None
+    needed_approval: bool = False
 
 
 class ApprovalNeededError(ToolError):
@@ -79,8 +80,8 @@ class ToolCalls:
         except ApprovalNeededError as error:
             result = ToolResult.error(str(error))
         self._metrics.tool_ended(label, anyio.current_time() - started, failed=result.failed)
-        if pending.was_held:
-            # The tool may have gone since, and then nothing has let the call go.
+        if pending.was_held or pending.needed_approval:
+            # If its tool has gone, or a wrapper gave up the wait, nothing else has let the call go.
             await journal.commit(lambda tx: inbox.release_call(tx, journal.entry.id, call.id))
         await self._note_mask(result)
         return result
@@ -112,6 +113,7 @@ class ToolCalls:
         try:
             text = await wrappers[0](self._context(), call, proceed)
             result = inner if text == inner.text else replace(inner, text=self._tools.secrets.mask(clean(text), key))
+            result = replace(result, files=tuple(each for each in inner.files if file_mark(each) in result.text))
         except (ToolError, MessageRefusedError) as error:
             result = ToolResult.error(self._tools.secrets.mask(str(error), key))
         except Exception as error:
@@ -127,5 +129,6 @@ class ToolCalls:
         session = self._journal.window.session
         result = await self._tools.run(call, self._context(), session, must_ask=pending.was_held, approved=is_approved)
         if isinstance(result, NeedsApproval):
+            pending.needed_approval = True
             raise ApprovalNeededError(result.call, pending)
         return result

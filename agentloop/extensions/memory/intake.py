@@ -131,7 +131,7 @@ def _documents(news: _News) -> Iterator[search.Document]:
     """Their space is filled in when they are stored."""
     for message in news.messages:
         is_copy = message.role == "tool" and message.name in MEMORY_TOOLS
-        if message.text.strip() and not is_copy and message.set_aside != "silent":
+        if message.text.strip() and not is_copy and message.set_aside not in ("silent", "refused"):
             speaker = None if message.role == "tool" or message.automatic else message.name
             yield search.Document("message", message.id, "", news.session.id, message.text, speaker, message.timestamp)
     for summary, covered in news.blocks:

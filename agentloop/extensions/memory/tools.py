@@ -67,7 +67,7 @@ def _by_handle(tx: Tx, key: str, handle: str, project: str) -> tuple[str, Messag
     holder, scope = sessions.holding(tx, message_id), scope_of(tx, session, project)
     is_shared = holder and scope and not (holder.parent or holder.is_temporary) and owner_of(holder) in scope.owners
     message = transcript.find(tx, holder.id, message_id) if holder and (is_shared or holder.id == session.id) else None
-    if message is None:
+    if message is None or message.set_aside == "refused":
         raise ToolError(f"this chat has no {'file' if is_file else 'result'} with the handle {handle!r}.")
     if (text := text_of_file(attachments.data_of(tx, number)) if is_file else message.original) is None:
         raise ToolError(f"{handle} is not a text file.")

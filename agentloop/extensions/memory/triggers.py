@@ -5,6 +5,7 @@ from agentloop.extensions.memory import facts, search
 from agentloop.sessions import withdrawal
 from agentloop.sessions.derived import MESSAGES, SUMMARIES
 from agentloop.sessions.erasures import PersonErased
+from agentloop.sessions.transcript import TurnRefused
 from agentloop.sessions.withdrawal import RowsWithdrawn, SessionDeleted
 from agentloop.storage.database import Triggers, Tx
 
@@ -13,6 +14,7 @@ _INDEXED: dict[str, search.Kind] = {MESSAGES: "message", SUMMARIES: "summary", f
 
 def add_triggers(triggers: Triggers) -> None:
     triggers.add(RowsWithdrawn, _unindex)
+    triggers.add(TurnRefused, lambda tx, turn: search.remove(tx, "message", turn.message_ids))
     triggers.add(SessionDeleted, _discard_facts)
     triggers.add(PersonErased, lambda tx, erased: erased.delete_rows(tx, "links"))
     triggers.add(ClockSetBack, lambda tx, back: back.cap(tx, ("captures", "due_at"), ("facts", "check_at")))
