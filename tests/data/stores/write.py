@@ -127,7 +127,12 @@ async def work_in_flight(cli, clock):
     platform, model, poet = Telegram(), ScriptedModel(default="Seen."), Dictation()
     async with platform.server:
         section = platform.settings(owners=[1], allow_from=[4, 5])
-        settings = {"channels": {"telegram": section}, "policy": {"owner": {"deploy": "ask"}}, "extensions": [Diary()], "retention_days": 3650}
+        settings = {
+            "channels": {"telegram": section},
+            "policy": {"owner": {"deploy": "ask"}},
+            "extensions": [Diary()],
+            "retention_days": 3650,
+        }
         async with running(cli, clock, model, **settings) as agent, serving(agent, platform.channel(section)):
             await platform.send_file("map.png", PNG, "image/png", "A map")
             await platform.say_in_group("Hello all", name="One")
