@@ -31,6 +31,10 @@ class Background:
     def busy(self) -> bool:
         return self._jobs > 0
 
+    @property
+    def running(self) -> int:
+        return self._jobs
+
     def start(self, what: str, job: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         if self._group.cancel_scope.cancel_called:
             return

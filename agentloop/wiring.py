@@ -210,7 +210,7 @@ class Engine:
             ScheduleExtension(
                 db, worker, config.limits, clock, lambda: not (mode.unattended or self.loop.is_winding_down)
             ),
-            MemoryExtension(self.memory, self.housekeeping),
+            MemoryExtension(self.memory, self.housekeeping, self.work),
             ExperienceExtension(db, config, clock),
             TakeoverExtension(db, clock, lambda: self._delivery.reachable(config.channels)),
             *([HandoffExtension(db, config)] if config.profiles else []),

@@ -32,12 +32,13 @@ def digest_text(digest: Sequence[Summary], limit: int) -> str:
 
 def defused(text: str) -> str:
     """Stored text that can neither close the block that it is shown in nor open another."""
-    return without_context_markers(_MARKERS.sub(r"(\1)", text))
+    return without_context_markers(_MARKERS.sub(r"(\1)", text) if "[" in text else text)
 
 
 def without_context_markers(text: str) -> str:
     """What a person wrote, in a form that cannot pose as the program's instructions."""
-    return _CONTEXT_MARKER.sub(r"(\1)", text)
+    has_bracket = "[" in text or "\uff3b" in text or "\u3010" in text  # Many times as fast as the search.
+    return _CONTEXT_MARKER.sub(lambda marker: f"({marker[1]})", text) if has_bracket else text
 
 
 def as_typed(text: str) -> str:

@@ -5,9 +5,9 @@ the same way every time, so that providers' caches keep hitting.
 """
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 
 from agentloop.context.digest import as_typed, without_context_markers
 from agentloop.context.fidelity import at_level, valid_arguments
@@ -32,8 +32,8 @@ def render_history(
             _add_reply(history, message, results, call_ids)
         elif message.text.strip() or (message.automatic and message.level != GONE):
             text = as_typed(f"{_label(message, timestamps)}{message.text}")
-            _add(history, _with_files(text, [message]))
-        if message.cut_short or any(result.cut_short for result in results):
+            _add(history, _with_files(text, [message]) if message.attachments else ChatMessage("user", text))
+        if message.cut_short or (results and any(result.cut_short for result in results)):
             _add(history, ChatMessage("user", CUT_SHORT))
     if history and history[0].role != "user":
         history.insert(0, ChatMessage("user", _MISSING_START))
@@ -41,7 +41,7 @@ def render_history(
 
 
 def local_time(timestamp: float) -> str:
-    return f"{datetime.fromtimestamp(timestamp).astimezone():%a %Y-%m-%d %H:%M %Z}"
+    return time.strftime("%a %Y-%m-%d %H:%M %Z", time.localtime(timestamp))
 
 
 def speaker(message: Message) -> str | None:
@@ -53,8 +53,8 @@ def speaker(message: Message) -> str | None:
 
 
 def _label(message: Message, timestamps: bool) -> str:
-    time = local_time(message.timestamp) if timestamps and message.timestamp is not None else None
-    return "".join(f"[{part}] " for part in (time, speaker(message)) if part)
+    when = f"[{local_time(message.timestamp)}] " if timestamps and message.timestamp is not None else ""
+    return f"{when}[{who}] " if (who := speaker(message)) else when
 
 
 def _with_results(messages: Sequence[Message]) -> Iterator[tuple[Message, list[Message]]]:
@@ -92,6 +92,7 @@ def _add_reply(history: list[ChatMessage], reply: Message, results: Sequence[Mes
         content = f"[Written by a member of staff{f', {_name(reply)}' if reply.name else ''}, not by you] {content}"
     if content or calls:
         _add(history, ChatMessage("assistant", content, tuple(calls), state=reply.state))
+    if answers:
         history += answers
         # Not every provider takes an image in a tool's result.
         files = _with_files(TOOL_FILES, [each for each in results if each.level != GONE and each not in unused])
@@ -116,7 +117,7 @@ def _with_files(text: str, messages: Sequence[Message]) -> ChatMessage:
 
 
 def _name(message: Message) -> str:
-    return re.sub(r"[\s\[\]]+", " ", message.name or "").strip()
+    return re.sub(r"[\s\[\]]+", " ", message.name).strip() if message.name else ""
 
 
 def _add(history: list[ChatMessage], message: ChatMessage) -> None:

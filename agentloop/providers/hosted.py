@@ -11,7 +11,7 @@ from agentloop.providers.model import LLMResponse, Model, ModelRequest, TextSink
 from agentloop.providers.openai_params import is_reasoning_model
 from agentloop.providers.params import Params
 from agentloop.providers.tool_limit import ToolLimit
-from agentloop.providers.tool_schemas import with_acceptable_tools
+from agentloop.providers.tool_schemas import ToolMender
 from agentloop.providers.wire import is_claude, is_deepseek
 
 # Ollama drops what does not fit without a word, and this is its default on most machines.
@@ -28,6 +28,7 @@ class HostedModel(Model):
         self.retries = settings.retries
         self.timeout_seconds = settings.timeout_seconds
         self.unsent_params: list[str] = []
+        self._tools = ToolMender()
         self._provider = settings.provider or listing.provider
         is_ollama = settings.provider.startswith("ollama") or ":11434" in (settings.api_base or "")
         listed = settings.params.get("num_ctx", _OLLAMA_WINDOW) if is_ollama else listing.context_window
@@ -42,7 +43,7 @@ class HostedModel(Model):
 
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         limit = ToolLimit(request.tools if self._provider != "anthropic" else ())
-        request = with_acceptable_tools(limit.folded(schema_note.without_expired_thinking(request)))
+        request = self._tools.mended(limit.folded(schema_note.without_expired_thinking(request)))
         if request.output and not self._takes_schema(request):
             response = schema_note.marked(await self._send(schema_note.added(request, request.output), on_text))
         else:

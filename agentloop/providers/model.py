@@ -87,7 +87,8 @@ class ChatMessage:
     @property
     def tokens(self) -> int:
         tokens = _FRAMING_TOKENS + estimate_tokens(self.content) + IMAGE_TOKENS * len(self.images)
-        tokens += PAGE_TOKENS * sum(document.pages for document in self.documents)
+        for document in self.documents:
+            tokens += PAGE_TOKENS * document.pages
         for call in self.tool_calls:
             tokens += _FRAMING_TOKENS + estimate_tokens(call.name + call.arguments)
         if self.state and (self.state.reasoning or self.state.signed):
@@ -123,6 +124,7 @@ class ModelRequest:
         return [
             file_id
             for message in self.messages
+            if message.images or message.documents
             for file_id in sorted(
                 [each.file_id for each in message.images] + [each.file_id for each in message.documents]
             )

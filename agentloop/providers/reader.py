@@ -1,7 +1,8 @@
 """What every reader of a reply does, whatever the provider's format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from agentloop.errors import ModelError
@@ -39,6 +40,18 @@ class ReplyReader(ABC):
     def error_in(self, event: Json) -> Any:
         """The failure that an event reports in spite of the status 200, if any."""
         return event.get("error")
+
+    @contextmanager
+    def as_one_piece(self) -> Iterator[None]:
+        """The text of the events that are added within this is shown together, at its end."""
+        pieces: list[str] = []
+        on_text, self._on_text = self._on_text, pieces.append
+        try:
+            yield
+        finally:
+            self._on_text = on_text
+            if pieces:
+                on_text("".join(pieces))
 
     def _counted(self, piece: str) -> str:
         self._characters += len(piece)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.providers.json_schema import Schema, has_type, move_to_description, resolved, rewritten
-from agentloop.providers.model import ModelRequest
+from agentloop.providers.model import ModelRequest, ToolSpec
 
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -18,8 +18,19 @@ _FORMS: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def with_acceptable_tools(request: ModelRequest) -> ModelRequest:
-    return replace(request, tools=[replace(tool, parameters=_acceptable(tool.parameters)) for tool in request.tools])
+class ToolMender:
+    """It keeps the last tools that it mended, since most requests offer the same ones."""
+
+    def __init__(self) -> None:
+        self._given = ""
+        self._mended: list[ToolSpec] = []
+
+    def mended(self, request: ModelRequest) -> ModelRequest:
+        # Compared as text, because a wrapper may change a schema in place.
+        if (given := repr(request.tools)) != self._given:
+            self._mended = [replace(tool, parameters=_acceptable(tool.parameters)) for tool in request.tools]
+            self._given = given
+        return replace(request, tools=self._mended)
 
 
 def _acceptable(schema: Mapping[str, Any]) -> Schema:

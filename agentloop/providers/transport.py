@@ -3,6 +3,7 @@
 import json
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
+from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,6 +18,7 @@ from agentloop.providers.reader import Json, ReplyReader, endless
 _CONNECT_SECONDS = 15
 # Each token of a stream comes in an event of about 300 bytes.
 _MOST_MEGABYTES = 50
+_BURST_EVENTS = 32
 _EVENTS_AT_A_TIME = 200
 
 
@@ -76,13 +78,15 @@ class Transport:
     async def _read_stream(self, stream: AsyncIterator[bytes], reader: ReplyReader) -> None:
         done = False
         async for events in _event_data(stream):
-            for number, data in enumerate(events, 1):
-                if not number % _EVENTS_AT_A_TIME:
-                    await checkpoint()  # A burst must not hold up other chats.
-                if data == b"[DONE]":
-                    done = True
-                else:
-                    self._take(data.decode(errors="replace"), reader)
+            # A busy process finds many events waiting, and each piece that it passes on would make it busier.
+            with reader.as_one_piece() if len(events) > _BURST_EVENTS else nullcontext():
+                for number, data in enumerate(events, 1):
+                    if not number % _EVENTS_AT_A_TIME:
+                        await checkpoint()  # A burst must not hold up other chats.
+                    if data == b"[DONE]":
+                        done = True
+                    else:
+                        self._take(data.decode(errors="replace"), reader)
         if not reader.finish_reason and not (done and reader.may_omit_finish_reason):
             raise self._broken("the reply was cut off")
 

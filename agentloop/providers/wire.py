@@ -24,7 +24,7 @@ def is_deepseek(model: str) -> bool:
 def request_body(request: ModelRequest, model: str, *, mark_cache: bool) -> dict[str, Any]:
     call_ids: dict[str, str] = {}
     messages = [
-        _message(message, model, call_ids) | {key: signed[key] for key in _CHAT_FIELDS if key in signed}
+        _message(message, signed, model, call_ids)
         for message, signed in thinking_by_message(request, model, keeps_order=False)
     ]
     if mark_cache and request.purpose == "turn":
@@ -48,7 +48,7 @@ def request_body(request: ModelRequest, model: str, *, mark_cache: bool) -> dict
     return body
 
 
-def _message(message: ChatMessage, model: str, call_ids: dict[str, str]) -> dict[str, Any]:
+def _message(message: ChatMessage, signed: Mapping[str, Any], model: str, call_ids: dict[str, str]) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": message.role, "content": message.content or None}
     if message.tool_call_id is not None:
         wire["tool_call_id"] = call_ids.get(message.tool_call_id, message.tool_call_id)
@@ -67,8 +67,8 @@ def _message(message: ChatMessage, model: str, call_ids: dict[str, str]) -> dict
     if message.role == "assistant" and is_deepseek(model) and (message.tool_calls or model.startswith("deepseek")):
         # DeepSeek refuses a reply without this field, even one that another model made.
         wire["reasoning_content"] = ""
-    if own:
-        wire |= {key: own.reasoning[key] for key in _CHAT_FIELDS if key in own.reasoning}
+    if own and (thinking := {**own.reasoning, **signed}):
+        wire |= {key: thinking[key] for key in _CHAT_FIELDS if key in thinking}
     return wire
 
 

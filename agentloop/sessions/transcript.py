@@ -1,5 +1,6 @@
 """Every message of a session, in order. A running turn writes here as it goes, so this is its checkpoint too."""
 
+import functools
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,6 +18,7 @@ CORRECTION = "output check"
 SetAside = Literal["crashed", "too_long", "refused", "silent"]
 END = 2**63 - 1
 _VISIBLE = "FROM messages WHERE session_id = ? AND id > ? AND id <= ? AND set_aside IS NULL"
+_NO_REASONING = json.dumps(asdict(ProviderState(""))).partition(",")[2]
 _INSERT = """INSERT INTO messages (session_id, turn, role, content, sent_at, person, name, tool_calls, tool_call_id,
              provider_state, automatic, cut_short, set_aside, attachments, receipt, succeeded)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -305,6 +307,16 @@ def _values(session_id: int, turn: int, message: Message) -> tuple[object, ...]:
     )
 
 
+def _state(text: str) -> ProviderState:
+    return _bare_state(text) if text.endswith(_NO_REASONING) else ProviderState(**json.loads(text))
+
+
+@functools.lru_cache(maxsize=64)
+def _bare_state(text: str) -> ProviderState:
+    """Most replies have one that only names their model, so keeping it keeps nothing that was said."""
+    return ProviderState(**json.loads(text))
+
+
 def _message(row: Row) -> Message:
     calls, state = row["tool_calls"], row["provider_state"]
     return Message(
@@ -316,7 +328,7 @@ def _message(row: Row) -> Message:
         name=row["name"],
         tool_calls=tuple(ToolCall(**call) for call in json.loads(calls)) if calls else (),
         tool_call_id=row["tool_call_id"],
-        state=ProviderState(**json.loads(state)) if state else None,
+        state=_state(state) if state else None,
         automatic=bool(row["automatic"]),
         cut_short=bool(row["cut_short"]),
         set_aside=row["set_aside"],

@@ -21,15 +21,18 @@ from agentloop.turn.prompts import PromptContext
 
 _REST_AFTER_ERROR_SECONDS = 60
 _EXPIRE_EVERY_SECONDS = 3600
+_RUSH_TURNS, _MOST_TICKS_WAITED = 16, 20
 Job = Callable[[], Awaitable[None]]
 
 
 class MemoryExtension(Extension):
     name = "memory"
 
-    def __init__(self, memory: MemoryService, jobs: Background) -> None:
+    def __init__(self, memory: MemoryService, jobs: Background, turns: Background) -> None:
         self._memory = memory
         self._jobs = jobs
+        self._turns = turns
+        self._ticks_waited = 0
         self._running: defaultdict[str, list[float]] = defaultdict(list)
         """When each job of a kind started."""
         self._not_before = {"Expiring open threads": memory.clock.now() + 60}
@@ -53,13 +56,19 @@ class MemoryExtension(Extension):
             return memory.intake.has_news(tx), memory.flusher.has_due(tx, now), memory.finder.lacks_embeddings(tx)
 
         has_news, has_due, lacks_embeddings = await memory.db.read(look)
-        if has_news:
-            self._start("Indexing", memory.intake.catch_up)
+        if has_news and not self._gives_way():
+            self._start("Indexing", memory.intake.keep_up)
         if has_due and not memory.flushes_under_way:
             self._start("Extracting facts", self._flush, side_by_side=True)
         if lacks_embeddings:
             self._start("Embedding", memory.finder.embed)
         self._start("Expiring open threads", self._expire, rest=_EXPIRE_EVERY_SECONDS)
+
+    def _gives_way(self) -> bool:
+        """Indexing waits a few seconds for a rush of turns to pass. A search indexes what it needs itself."""
+        gives_way = self._turns.running >= _RUSH_TURNS and self._ticks_waited < _MOST_TICKS_WAITED
+        self._ticks_waited = self._ticks_waited + 1 if gives_way else 0
+        return gives_way
 
     def _start(self, what: str, job: Job, *, side_by_side: bool = False, rest: float = 0) -> None:
         clock = self._memory.clock

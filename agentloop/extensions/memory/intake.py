@@ -59,12 +59,22 @@ class MemoryBacklog:
         while await self.note_some(condition):
             await anyio.lowlevel.checkpoint()
 
+    async def keep_up(self) -> None:
+        """Leaves the last few to the next call. Following turns as they end would cost a commit for each."""
+        while batch := await self._db.read(_read, self._ours):
+            await self._note(batch)
+            if not _is_full(batch):
+                return
+
     async def note_some(self, condition: Condition | None = None) -> bool:
         """One batch. False if there was nothing to note."""
         if batch := await self._db.read(_read, condition or self._ours):
-            await anyio.to_thread.run_sync(self._study, batch)
-            await self._db.write(self._store, batch, self._clock.now())
+            await self._note(batch)
         return bool(batch)
+
+    async def _note(self, batch: Sequence[_News]) -> None:
+        await anyio.to_thread.run_sync(self._study, batch)
+        await self._db.write(self._store, batch, self._clock.now())
 
     def _study(self, batch: Sequence[_News]) -> None:
         for news in batch:
@@ -125,6 +135,12 @@ def _read(tx: Tx, condition: Condition) -> list[_News]:
             covered = transcript.between(tx, row["session_id"], summary.first_id, summary.last_id) if is_written else []
             news_of(row["session_id"]).blocks.append((summary, covered))
     return list(batch.values())
+
+
+def _is_full(batch: Sequence[_News]) -> bool:
+    sizes = [len(message.content) for news in batch for message in news.messages]
+    blocks = sum(len(news.blocks) for news in batch)
+    return len(sizes) >= _MOST_MESSAGES or sum(sizes) >= _MOST_CHARACTERS or blocks >= _MOST_SUMMARIES
 
 
 def _documents(news: _News) -> Iterator[search.Document]:

@@ -7,6 +7,8 @@ from agentloop.extensions.memory import facts
 from agentloop.extensions.memory.facts import Fact
 from agentloop.extensions.memory.scope import scope_of
 from agentloop.sessions import open_threads
+from agentloop.sessions.session import Session
+from agentloop.sessions.transcript import END
 from agentloop.sessions.window import Window
 from agentloop.storage.database import Tx
 from agentloop.text import BYTES_PER_TOKEN, clip, estimate_tokens
@@ -24,7 +26,8 @@ def memory_block(tx: Tx, window: Window, project: str, budget: int, now: float) 
     session = window.session
     if session.parent or (scope := scope_of(tx, session, project)) is None:
         return ""
-    known = [each for each in facts.in_scope(tx, scope, _MOST_FACTS) if not _can_wait(each, window)]
+    cheap_to = _cheap_to_resend(window)
+    known = [each for each in facts.in_scope(tx, scope, _MOST_FACTS) if not _can_wait(each, session, cheap_to)]
     is_new = scope.people and session.cleared_to == session.dropped_to
     threads = open_threads.of_people(tx, scope.people, now, session)[:_MOST_THREADS] if is_new else []
     lines = [
@@ -36,13 +39,20 @@ def memory_block(tx: Tx, window: Window, project: str, budget: int, now: float) 
     return "\n".join([_OPENING, *kept, _CLOSING]) if kept else ""
 
 
-def _can_wait(fact: Fact, window: Window) -> bool:
+def _cheap_to_resend(window: Window) -> int:
+    """The last message that has little before it."""
+    room = _CHEAP_TO_RESEND_TOKENS * BYTES_PER_TOKEN
+    for message in window.messages:
+        if (room := room - len(message.content)) < 0:
+            return message.id
+    return END
+
+
+def _can_wait(fact: Fact, session: Session, cheap_to: int) -> bool:
     """While the model sees the message itself, adding its fact would spoil the cache of all before it for nothing."""
-    if fact.pinned or fact.session != window.session.key or not fact.sources:
+    if fact.pinned or fact.session != session.key or not fact.sources:
         return False
-    before = [each for each in window.messages if each.id < fact.sources[0]]
-    is_live = fact.sources[0] > window.session.cleared_to
-    return is_live and sum(len(each.content) for each in before) > _CHEAP_TO_RESEND_TOKENS * BYTES_PER_TOKEN
+    return fact.sources[0] > max(session.cleared_to, cheap_to)
 
 
 def _fact_line(fact: Fact, *, in_group: bool) -> str:
@@ -53,7 +63,7 @@ def _within(lines: Iterable[str], tokens: int) -> list[str]:
     kept = []
     for line in lines:
         line = clip(defused(" ".join(line.split())), _LONGEST_LINE_TOKENS)
-        if estimate_tokens(line) < tokens:
+        if (size := estimate_tokens(line)) < tokens:
             kept.append(line)
-            tokens -= estimate_tokens(line) + 1
+            tokens -= size + 1
     return kept
