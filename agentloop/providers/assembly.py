@@ -33,15 +33,16 @@ class Assembly(ReplyReader):
         self._thinking_comes_first: bool | None = None
 
     def error_in(self, event: Json) -> Any:
-        return event.get("error") or next((choice.get("error") for choice in event.get("choices") or ()), None)
+        choices = event.get("choices")
+        return event.get("error") or (next(iter(choices)).get("error") if choices else None)
 
     def add(self, event: Json) -> None:
         if usage := event.get("usage"):
             self._usage = _usage(usage)
         for choice in (event.get("choices") or ())[:1]:
-            if (choice.get("delta") or {}).get("thinking_blocks"):
+            if (delta := choice.get("delta")) and delta.get("thinking_blocks"):
                 self._thinking_comes_first = not self._text and not self._calls
-            self._add_delta(choice.get("delta") or choice.get("message") or {})
+            self._add_delta(delta or choice.get("message") or {})
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
 
     def response(self) -> LLMResponse:
@@ -68,6 +69,8 @@ class Assembly(ReplyReader):
         if text:
             self._text.append(self._counted(text))
             self._show(text)
+            if len(delta) == 1:  # As in nearly every chunk.
+                return
         for key in ("reasoning_content", "reasoning"):
             if isinstance(piece := delta.get(key), str):
                 self._reasoning[key] = self._reasoning.get(key, "") + self._counted(piece)

@@ -57,12 +57,17 @@ def check_complete(version: int, store: str, found: Iterable[tuple[str, str]]) -
 @functools.cache
 def tables_of(version: int) -> Mapping[str, tuple[str, ...]]:
     """The columns that the migrations give each table. A table comes after those that it refers to."""
-    with closing(sqlite3.connect(":memory:")) as connection:
-        for statement in _statements(MIGRATIONS[:version], Dialect("INTEGER PRIMARY KEY", "BLOB", "", ())):
-            connection.execute(statement)
-        tables: dict[str, tuple[str, ...]] = {}
-        for table, column in sqlite_columns(connection):
-            tables[table] = (*tables.get(table, ()), column)
+    by_table: dict[str, list[str]] = {}
+    for statement in _statements(MIGRATIONS[:version], Dialect("INTEGER PRIMARY KEY", "BLOB", "", ())):
+        if about := re.match(r"\s*\w+ TABLE (\w+)", statement):
+            by_table.setdefault(about[1], []).append(statement)
+    tables: dict[str, tuple[str, ...]] = {}
+    for statements in by_table.values():
+        # Each in a database of its own, because SQLite reads the whole schema again for every added column.
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.executescript(";".join(statements))
+            for table, column in sqlite_columns(connection):
+                tables[table] = (*tables.get(table, ()), column)
     return tables
 
 
