@@ -1,9 +1,10 @@
 CREATE TABLE held_calls (                         -- tool calls that are known not to have started
     entry_id BIGINT NOT NULL REFERENCES inbox (id) ON DELETE CASCADE,
     call_id TEXT NOT NULL,
+    profile TEXT,                                 -- of the reply that made the call
     PRIMARY KEY (entry_id, call_id)
 );
-INSERT INTO held_calls SELECT DISTINCT entry_id, call_id FROM approvals;
+INSERT INTO held_calls (entry_id, call_id) SELECT DISTINCT entry_id, call_id FROM approvals;
 
 CREATE TABLE subscriptions (                      -- which events are kept for which extension
     kind TEXT NOT NULL,                           -- the name of the method that is called
@@ -65,6 +66,7 @@ CREATE INDEX sessions_paused ON sessions (last_active) WHERE paused_from IS NOT 
 ALTER TABLE receipts ADD COLUMN steps TEXT;                          -- JSON: what a failed turn with no session had done
 
 ALTER TABLE schedules ADD COLUMN profile TEXT;
+ALTER TABLE schedules ADD COLUMN options TEXT;                       -- JSON: metadata, and whether it gets no deps
 ALTER TABLE approvals ADD COLUMN reason TEXT;                        -- why it was denied
 ALTER TABLE workers ADD COLUMN program TEXT;                         -- a hash of its instructions and tools
 
