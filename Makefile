@@ -19,8 +19,10 @@ lint: .venv/test.installed
 	$(BIN)/mypy tests/typed_output.py
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/test.installed build/nanobot/bin/nanobot
+bench: .venv/test.installed build/nanobot/bin/nanobot build/openai-agents/installed build/pydantic-ai/installed
 	$(BIN)/python -m benchmarks.compare build/nanobot
+	$(BIN)/python -m benchmarks.libraries build/openai-agents build/pydantic-ai
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.providers
 	$(BIN)/python -m benchmarks.resume
 	$(BIN)/python -m benchmarks.tracing
@@ -35,6 +37,12 @@ bench-fleet: .venv/test.installed
 build/nanobot/bin/nanobot:
 	$(PYTHON) -m venv build/nanobot
 	build/nanobot/bin/python -m pip install --quiet nanobot-ai==0.3.5 aiohttp
+
+build/openai-agents/installed:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet openai-agents==0.30.0 && touch $@
+
+build/pydantic-ai/installed:
+	$(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet 'pydantic-ai-slim[openai]==2.84.0' && touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "agentloop needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import math
 import sys
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +27,8 @@ class Figure:
         return self.least <= self.ours / self.baseline <= self.most
 
     def __str__(self) -> str:
-        required = f"at least {self.least:g}" if self.least else f"at most {self.most:g}"
+        required = f"at least {self.least:.3g}" if self.least else f"at most {self.most:.3g}"
+        required = required if self.least or math.isfinite(self.most) else ""
         values = [
             f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {self.unit}"
             for value in (self.ours, self.baseline)
@@ -48,9 +50,9 @@ async def against_nanobot(folder: Path, model_url: str, environment: Path) -> li
     their_tick = float(await subjects.output_of(script, folder)) * 1000
     tick, larger_tick = (each * 1000 for each in await measures.tick_times(folder / "our-tick", [10_000, 100_000]))
     return [
-        Figure("Time per turn, against nanobot", "ms", *turn, most=1 / 8),
-        Figure("Turns a second, 100 sessions at once, against nanobot", "/s", *rate, least=10),
-        Figure("`chat -m`, whole process, against nanobot", "s", *process, most=0.5),
+        Figure("Time per turn, against nanobot", "ms", *turn, most=1 / 18),
+        Figure("Turns a second, 100 sessions at once, against nanobot", "/s", *rate, least=25),
+        Figure("`chat -m`, whole process, against nanobot", "s", *process, most=1 / 4.5),
         Figure("Memory after that load, against nanobot", "MB", *memory, most=0.6),
         Figure("A tick with nothing due, 10,000 sessions, against nanobot", "ms", tick, their_tick, most=0.01),
         Figure("That tick at 100,000 sessions, against 10,000", "ms", larger_tick, tick, most=1.5),

@@ -62,7 +62,7 @@ async def time_per_turn(server: Server) -> float:
     return statistics.median([await seconds(partial(server.turn, f"alone-{turn // 20}")) for turn in range(100)])
 
 
-async def turns_a_second(server: Server, sessions: int = 100, turns: int = 5, name: str = "crowd") -> float:
+async def turns_a_second(server: Server, sessions: int = 100, turns: int = 3, name: str = "crowd") -> float:
     async def talk(session: int) -> None:
         for _ in range(turns):
             await server.turn(f"{name}-{session}")

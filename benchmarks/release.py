@@ -33,7 +33,7 @@ async def over_http(both: Sequence[Subject]) -> list[Figure]:
         rates: list[list[float]] = [[], []]
         for round_ in range(3):
             for server, own in zip(servers, rates, strict=True):
-                own.append(await measures.turns_a_second(server, turns=3, name=f"crowd{round_}"))
+                own.append(await measures.turns_a_second(server, name=f"crowd{round_}"))
                 await measures.until_quiet(server)
         return [
             *figures,
