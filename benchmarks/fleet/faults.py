@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 import random
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,18 +16,20 @@ import aiohttp
 from agentloop.admin.archive import open_archive
 from agentloop.errors import NotFoundError
 from agentloop.plugins import read_config
+from benchmarks.fleet.distance import REPLY_WORDS
 from benchmarks.fleet.model import MARKER
 from benchmarks.fleet.workers import SOUND_BUILD, Fleet, fleet
 
 BROKEN_BUILD = (
+    sys.executable,
     "-c",
     """
 from agentloop.bus import inbox, receipts
 from agentloop.cli import main
 receipts.receipt_id = lambda message: None
 inbox.suspend = lambda tx, entry, **_: tx.execute("DELETE FROM inbox WHERE session = ?", entry.session)
-joiners = inbox.take_joiners
-inbox.take_joiners = lambda tx, running: joiners(tx, running)[::-1]
+joiners = inbox.joiners
+inbox.joiners = lambda tx, running: joiners(tx, running)[::-1]
 main()
 """,
 )
@@ -62,12 +65,20 @@ class Findings:
 
 
 async def under_faults(
-    *, workers: int, on_postgres: bool, messages: int, sessions: int, build: Sequence[str] = SOUND_BUILD
+    *,
+    workers: int,
+    on_postgres: bool,
+    messages: int,
+    sessions: int,
+    build: Sequence[str] = SOUND_BUILD,
+    delay: float | None = None,
 ) -> Findings:
     keys = [f"telegram:{n}" if n % _TELEGRAM_SHARE == 0 else f"http:{n}" for n in range(1, sessions + 1)]
     each = messages // sessions
     sent = {key: [f"m{index * each + n}x" for n in range(each)] for index, key in enumerate(keys)}
-    async with fleet(workers, on_postgres=on_postgres, failure_share=0.03, build=build) as running:
+    async with fleet(
+        workers, on_postgres=on_postgres, failure_share=0.03, build=build, reply_words=REPLY_WORDS, delay=delay
+    ) as running:
         started, harm = time.monotonic(), Counter[str]()
         traffic = asyncio.create_task(_send(running, sent))
         await _do_harm(running, traffic, harm)

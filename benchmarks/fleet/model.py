@@ -12,10 +12,15 @@ from aiohttp import web
 
 MARKER = re.compile(r"m\d+x")
 HANG = "HANG"
+_SYLLABLES = [consonant + vowel for consonant in "bdklmnprt" for vowel in "aio"]
+_WORDS = random.Random(0).sample(["".join(each) for each in itertools.product(_SYLLABLES, repeat=3)], 5000)
+_FREQUENCIES = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
+"""By Zipf's law, so that a reply has about as many different words as prose does."""
 
 
 class FaultyModel:
-    def __init__(self, failure_share: float = 0) -> None:
+    def __init__(self, failure_share: float = 0, reply_words: int = 0) -> None:
+        self._reply_words = reply_words
         self.tool_runs: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
         self.hanging: asyncio.Queue[str] = asyncio.Queue()
@@ -63,7 +68,8 @@ class FaultyModel:
             lambda each: each["role"] != "assistant" or each.get("tool_calls"), body["messages"][::-1]
         )
         asked = " ".join(each["content"] for each in unanswered if each["role"] == "user")
-        return _stream({"content": " ".join(["Got", *MARKER.findall(asked)])})
+        words = self._chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=self._reply_words)
+        return _stream({"content": " ".join(["Got", *MARKER.findall(asked), *words])})
 
 
 def _stream(delta: dict, finish: str | None = "stop") -> web.Response:

@@ -15,12 +15,13 @@ import aiohttp
 import psutil
 import yaml
 
+from benchmarks.fleet.link import SlowLink
 from benchmarks.fleet.model import FaultyModel
 from benchmarks.subjects import bare_environment, free_port
 from tests.postgres import Postgres
 from tests.stand_ins.telegram import TelegramServer
 
-SOUND_BUILD = ("-m", "agentloop")
+SOUND_BUILD = (sys.executable, "-m", "agentloop")
 
 
 class Worker:
@@ -35,7 +36,7 @@ class Worker:
 
     async def start(self) -> None:
         self.process = await asyncio.create_subprocess_exec(
-            *(sys.executable, *self._build, "serve", "-c", str(self.config)),
+            *(*self._build, "serve", "-c", str(self.config)),
             env=bare_environment(self.config.parent),
             stderr=asyncio.subprocess.DEVNULL,
         )
@@ -48,9 +49,10 @@ class Worker:
                 await asyncio.sleep(0.1)
         raise RuntimeError(f"A worker did not start. Try: agentloop serve -c {self.config}")
 
-    async def ask(self, session: str, text: str, key: str | None = None) -> int:
+    async def ask(self, session: str, text: str, key: str | None = None, user: str | None = None) -> int:
         """Returns the status."""
         body = {"session_id": session, "messages": [{"role": "user", "content": text}]}
+        body |= {"user": user} if user else {}
         headers = {"Idempotency-Key": key} if key else {}
         async with self._http.post(
             f"http://127.0.0.1:{self._port}/v1/chat/completions", json=body, headers=headers
@@ -61,6 +63,10 @@ class Worker:
     @property
     def megabytes(self) -> float:
         return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(psutil.Process(self.process.pid).cpu_times()[:2])
 
     async def queued(self) -> int:
         """Messages and replies that wait, in the whole store."""
@@ -93,21 +99,34 @@ class Fleet:
     model: FaultyModel
     telegram: TelegramServer
     postgres: Postgres | None
+    database_url: str | None
+    """It leads past the link."""
+    link: SlowLink | None
 
 
 @asynccontextmanager
 async def fleet(
-    size: int, *, on_postgres: bool, failure_share: float = 0, build: Sequence[str] = SOUND_BUILD, **settings: object
+    size: int,
+    *,
+    on_postgres: bool,
+    failure_share: float = 0,
+    build: Sequence[str] = SOUND_BUILD,
+    reply_words: int = 0,
+    delay: float | None = None,
+    **settings: object,
 ) -> AsyncIterator[Fleet]:
+    """With a `delay`, in seconds for a round trip, the workers reach the database through a proxy."""
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(Postgres(durable=True)) if on_postgres else None
-        model = await stack.enter_async_context(FaultyModel(failure_share))
+        url = postgres and postgres.new_database()
+        link = stack.enter_context(SlowLink(url, delay)) if url and delay is not None else None
+        model = await stack.enter_async_context(FaultyModel(failure_share, reply_words))
         telegram = await stack.enter_async_context(TelegramServer())
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         shared = {
             "data_dir": str(home / "data"),
-            "database_url": postgres and postgres.new_database(),
+            "database_url": link.url if link else url,
             "model": {"name": "openai/gpt-4o-mini", "api_base": f"{model.url}/v1"},
             "limits": {"messages_per_minute": None},
             "web_fetch": {"allow": ["127.0.0.1"]},
@@ -117,4 +136,4 @@ async def fleet(
         for worker in workers:
             stack.push_async_callback(worker.kill)
         await asyncio.gather(*(each.start() for each in workers))
-        yield Fleet(workers, model, telegram, postgres)
+        yield Fleet(workers, model, telegram, postgres, url, link)
