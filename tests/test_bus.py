@@ -30,8 +30,12 @@ async def test_a_session_runs_in_order(start):
 async def test_sessions_run_side_by_side_under_the_bound(start):
     holds = [Hold(name) for name in "abc"]
     agent = await start(ScriptedModel(*holds), agent={"max_concurrent_turns": 2})
-    asks = [asyncio.create_task(agent.ask("hi", session=name)) for name in "abc"]
-    await holds[1].reached.wait()
+    asks = []
+    for name, hold in zip("ab", holds, strict=False):
+        asks.append(asyncio.create_task(agent.ask("hi", session=name)))
+        await hold.reached.wait()
+    asks.append(asyncio.create_task(agent.ask("hi", session="c")))
+    await asyncio.sleep(0)
     assert "working" in (await agent.ask("/status", session="c")).text
     assert not holds[2].reached.is_set()
     holds[1].release()

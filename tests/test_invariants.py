@@ -97,6 +97,10 @@ class World(RuleBasedStateMachine):
 
     # Driving it.
 
+    @property
+    def agents(self):
+        return [self.agent] if self.agent else []
+
     def do(self, work):
         async def and_settle():
             result = await work
@@ -113,6 +117,9 @@ class World(RuleBasedStateMachine):
         return self.runner.run(and_settle())
 
     async def boot(self):
+        self.agent = await self.new_agent()
+
+    async def new_agent(self, **settings):
         agent = Runtime(
             self.model,
             tools=[self.work],
@@ -121,8 +128,9 @@ class World(RuleBasedStateMachine):
             policy=OWN_TOOLS_ONLY,
             limits=NO_LIMITS,
             **self.settings,
+            **settings,
         )
-        self.agent = await agent.__aenter__()
+        return await agent.__aenter__()
 
     async def command(self, chat, text):
         return (await self.agent.ask(text, session=f"test:{chat}", person="ann")).text
@@ -276,7 +284,8 @@ class World(RuleBasedStateMachine):
 
         async def advance():
             self.clock.advance(seconds)
-            await (self.agent.tick() if mode == "hangs" else self.agent.settle(turns=False))
+            for agent in self.agents:
+                await (agent.tick() if mode == "hangs" else agent.settle(turns=False))
 
         self.do(advance())
 
@@ -359,20 +368,84 @@ class World(RuleBasedStateMachine):
                     assert sum(each.first_id <= message.id <= each.last_id for each in stored.digest) == 1
 
     def teardown(self):
-        if self.agent:
-            self.runner.run(self.agent.__aexit__(None, None, None))
+        for agent in self.agents:
+            self.runner.run(agent.__aexit__(None, None, None))
         self.runner.close()
         shutil.rmtree(self.folder)
 
 
-@pytest.mark.timeout(240)
-def test_the_invariants_hold_whatever_happens():
+class Cluster(World):
+    """Three workers on PostgreSQL, any of which may run a turn or a compaction."""
+
+    def __init__(self, database_url):
+        super().__init__()
+        self.database_url = database_url
+        self.others = []
+
+    @property
+    def agents(self):
+        return [*super().agents, *self.others]
+
+    async def boot(self):
+        while len(self.others) < 3:
+            self.others.append(await self.new_agent(database_url=self.database_url))
+        self.agent = self.others.pop(0)
+
+    @rule(plan=st.sampled_from(["answer", "tool"]))
+    def send_through_all_workers_at_once(self, plan):
+        async def send(chat):
+            for _ in range(2):
+                self.plans[number := next(self.numbers)] = (chat, plan)
+                message = said(f"<m{number}>", chat=chat, message_id=str(number))
+                receipts = await asyncio.gather(*(each.bus.publish_inbound(message) for each in self.agents))
+                assert sum(not each.duplicate for each in receipts) == 1
+                self.acknowledged[chat].append(message.content)
+
+        async def everywhere():
+            await asyncio.gather(*map(send, CHATS))
+
+        for chat in CHATS:
+            self.release_all(chat)
+        self.do(everywhere())
+
+    @rule(chat=chats)
+    def stop(self, chat):
+        hung = self.hanging.get(chat)
+
+        async def stop():
+            assert (await self.command(chat, "/stop")).startswith("Stopped" if hung else "No active task")
+            await until(lambda: not hung or self.hanging.get(chat) is not hung)
+
+        self.do(stop())
+
+    @rule()
+    def restart(self):
+        async def cycle():
+            await self.agent.__aexit__(None, None, None)
+            await self.boot()
+
+        self.do(cycle())
+
+
+def explore(world, examples):
     quick = settings(
-        max_examples=16,
+        max_examples=examples,
         stateful_step_count=40,
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(2026)(World), settings=quick)
+    run_state_machine_as_test(seed(2026)(world), settings=quick)
+
+
+@pytest.mark.timeout(240)
+def test_the_invariants_hold_whatever_happens():
+    explore(World, 16)
+
+
+@pytest.mark.timeout(480)
+def test_the_invariants_hold_with_several_writers_at_once(database_url, request):
+    if database_url is None:
+        pytest.skip("It runs with --store postgres")
+    explore(lambda: Cluster(request.getfixturevalue("postgres").new_database()), 3)

@@ -11,7 +11,8 @@ import pytest
 
 from agentloop import Context, Notice, Outcome, TextDelta, TextReset, ToolFinished, ToolStarted
 from agentloop.errors import NotRunningError, StorageError
-from agentloop.storage.postgres import begin_writing, connect
+from agentloop.storage.postgres import begin_writing
+from agentloop.storage.postgres_connection import connect
 from agentloop.store import open_store
 from agentloop.testing import Hold, ScriptedModel, call
 from tests.consoles import Console
@@ -99,7 +100,7 @@ async def test_a_turns_events_and_its_reply_reach_a_caller_at_another_worker(pai
     pytest.fail("One worker took everything")
 
 
-async def test_text_streams_across_workers_and_a_stop_cancels_its_job(pair, no_ticks):
+async def test_text_streams_across_workers_and_a_stop_reaches_the_other(pair, no_ticks):
     own, other = Dictation(), Dictation()
     agent, _ = await pair([own, other])
     first = await taken_by_the_other(agent, own, other)
@@ -372,8 +373,11 @@ async def test_a_turn_outlasts_a_crash_of_the_database(postgres, start):
         await agent.__aexit__()
 
 
+@pytest.mark.parametrize("is_scoped", [False, True])
 @pytest.mark.parametrize("commits_first", [False, True])
-async def test_a_write_whose_connection_is_lost_at_its_commit_happens_once(tmp_path, database_url, commits_first):
+async def test_a_write_whose_connection_is_lost_at_its_commit_happens_once(
+    tmp_path, database_url, commits_first, is_scoped
+):
     runs = []
 
     def work(tx):
@@ -387,7 +391,7 @@ async def test_a_write_whose_connection_is_lost_at_its_commit_happens_once(tmp_p
                 other.execute("SELECT pg_terminate_backend(%s, 5000)", runs)
 
     async with open_store(tmp_path, database_url) as db:
-        await db.write(work)
+        await (db.write_in(["chat"], work) if is_scoped else db.write(work))
         assert await db.read(lambda tx: tx.value("SELECT COUNT(*) FROM workers")) == 1
     assert len(runs) == (1 if commits_first else 2)
 

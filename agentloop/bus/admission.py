@@ -155,8 +155,24 @@ def precheck(
     return earlier if isinstance(earlier, Receipt) else session
 
 
+def scope_of(message: InboundMessage, entry: Entry, config: Config) -> list[str]:
+    """What `admit` locks. A member's limits span their chats."""
+    if entry.kind == "priority" or entry.role == "owner" or entry.automatic:
+        return [entry.session]
+    is_counted = config.limits.messages_per_minute is not None and _is_rate_limited(message, entry, config)
+    return [entry.session, f"person {limits.account_of(entry.person) if is_counted else entry.person}"]
+
+
 def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt | MessageRefusedError:
     """A refusal writes nothing. It is returned, since raising it would roll back all that shares the commit."""
+    tx.prefetch(
+        lambda tx: sessions.find(tx, entry.session),
+        lambda tx: entry.receipt and receipts.first_entry_id(tx, entry.receipt),
+        lambda tx: inbox.waiting(tx, entry.session),
+        lambda tx: inbox.waiting_from(tx, entry.person),
+        lambda tx: limits.check_rate(tx, config.limits, entry.person, entry.received_at),
+        inbox.size,
+    )
     try:
         session, earlier = _check(tx, message, entry, config)
         if isinstance(earlier, Receipt):

@@ -57,7 +57,7 @@ class MessageBus:
                 admission.check_access(found, clean_id(person))
             return outbox.take_all(tx, clean_id(session))
 
-        return await self._db.write(take)
+        return await self._db.write_in([clean_id(session)], take)
 
     async def messages(self, session: str, *, person: str, after: int, limit: int) -> list[Message]:
         """A page of the transcript of one of `person`'s direct chats."""

@@ -56,7 +56,7 @@ class Callers:
     async def tick(self) -> None:
         """Find the replies that another process has committed, whether or not it has said so."""
         if watched := [key for key, group in self._waiting.items() if any(each.may_run_elsewhere for each in group)]:
-            for entry_id in set(watched) - await self._db.read(inbox.awaited_ids):
+            for entry_id in set(watched) - await self._db.peek(inbox.awaited_ids):
                 await self._answer_from_store(entry_id)
 
     def expect_answers_from_elsewhere(self) -> None:
@@ -91,9 +91,10 @@ class Callers:
     async def _answer_from_store(self, entry_id: int) -> None:
         caller, reply = next(iter(self._waiting.get(entry_id, ())), None), None
         if caller and caller.entry.receipt:
-            reply = await self._db.read(receipts.kept_reply, caller.entry.receipt, entry_id)
+            reply = await self._db.peek(receipts.kept_reply, caller.entry.receipt, entry_id)
         elif not await self._take_left_reply(entry_id) and caller and entry_id in self._waiting:
-            reply = await self._db.write(_from_outbox, caller.exchange.receipt)
+            # In the chat's scope, so it comes after a turn here that has ended and has yet to hand over its reply.
+            reply = await self._db.write_in([caller.entry.session], _from_outbox, caller.exchange.receipt)
         if reply:
             self._end(entry_id, reply)
 

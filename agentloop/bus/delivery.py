@@ -82,7 +82,7 @@ class Delivery:
 
     @property
     def pushing(self) -> list[str]:
-        return [name for name, outlet in self.outlets.items() if outlet.pushes]
+        return [name for name, outlet in self.outlets.copy().items() if outlet.pushes]
 
     @contextmanager
     def attached(self, outlet: Outlet) -> Iterator[None]:
@@ -130,7 +130,7 @@ class Delivery:
 
     async def post(self, message: OutboundMessage, person: str | None = None) -> None:
         message = replace(message, chat_id=clean_id(str(message.chat_id)), content=clean(message.content))
-        await self._db.write(outbox.add, message, self._clock.now(), person)
+        await self._db.write_in([message.address.key], outbox.add, message, self._clock.now(), person)
         self.wake(message.address.key)
 
     def send_unstored(self, message: OutboundMessage) -> None:
@@ -153,16 +153,21 @@ class Delivery:
             self._background.start("Delivery", self._deliver, session, outlet)
 
     async def tick(self) -> None:
-        if pushing := self.pushing:
-            due = await self._db.read(outbox.due_sessions, pushing, self._worker, self._clock.now())
+        if self.pushing:
+            due = await self._db.poll(self._due, self._clock.now())
             for session in [*due, *(key for outlet in self.outlets.values() for key in outlet.stale_sessions())]:
                 self.wake(session)
+
+    def _due(self, tx: Tx, now: float) -> list[str]:
+        return outbox.due_sessions(tx, self.pushing, self._worker, now)
 
     async def _deliver(self, session: str, outlet: Outlet) -> None:
         try:
             while session in self._look_again and self.outlets.get(outlet.name) is outlet:
                 self._look_again.discard(session)
-                while item := await self._db.write(outbox.claim_next, session, self._worker.id, self._clock.now()):
+                while item := await self._db.write_in(
+                    [session], outbox.claim_next, session, self._worker.id, self._clock.now()
+                ):
                     await self._send(item, outlet)
                 await outlet.refresh(session)
         finally:
@@ -181,7 +186,9 @@ class Delivery:
             await self._db.write(_set_back, item, outlet, error, self._clock.now())
         else:
             self._metrics.count("deliveries", outlet.name, "sent")
-            await write_until_stored(self._db, lambda tx: _note_sent(tx, item, outlet, rest))
+            await write_until_stored(
+                self._db, lambda tx: _note_sent(tx, item, outlet, rest), scope=[item.message.address.key]
+            )
 
 
 def _note_sent(tx: Tx, item: OutboxItem, outlet: Outlet, rest: str) -> None:

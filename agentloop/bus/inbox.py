@@ -69,6 +69,8 @@ class Unheld:
 
     session: str
     person: str | None = None
+    is_arriving: bool = False
+    """It is about to be stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +80,12 @@ class Starting:
 
 @dataclass(frozen=True, slots=True)
 class StopRequested:
-    session: str
+    entry: Entry
 
 
 def add(tx: Tx, entry: Entry) -> Entry:
+    if entry.worker is None:
+        tx.fire(Unheld(entry.session, entry.person, is_arriving=True))
     (row,) = tx.rows(
         """INSERT INTO inbox (session, kind, person, role, name, content, automatic, awaited, receipt, received_at,
            worker, origin_id, schedule_id, stopped_by, attachments, album, caller, options, request)
@@ -109,16 +113,7 @@ def add(tx: Tx, entry: Entry) -> Entry:
     for position, file in enumerate(entry.attachments):
         if file.data is not None:
             tx.execute("INSERT INTO inbox_files VALUES (?, ?, ?)", row["id"], position, file.data)
-    if entry.worker is None:
-        tx.fire(Unheld(entry.session, entry.person))
     return _entry(row)
-
-
-def move_up(tx: Tx, session: str) -> Entry | None:
-    """The entry behind one that has ended. Its first job may have come and gone while the session was busy."""
-    if (entry := head(tx, session)) and entry.worker is None:
-        tx.fire(Unheld(session, entry.person))
-    return entry
 
 
 def size(tx: Tx) -> int:
@@ -158,7 +153,7 @@ def caller_of(tx: Tx, entry: Entry) -> str | None:
 
 
 def forget_caller(tx: Tx, entry_id: int) -> None:
-    tx.execute("UPDATE inbox SET caller = NULL WHERE id = ?", entry_id)
+    tx.defer("UPDATE inbox SET caller = NULL WHERE id = ?", entry_id)
 
 
 def head(tx: Tx, session: str, after: int = 0) -> Entry | None:
@@ -209,9 +204,10 @@ def has_firing(tx: Tx, session: str, timer_id: int) -> bool:
 
 
 def claim(tx: Tx, entry: Entry, worker: str, now: float, turn: int | None = None) -> Entry:
-    sql = "UPDATE inbox SET worker = ?, running = 1, started_at = ?, turn = COALESCE(turn, ?) WHERE id = ? RETURNING *"
-    (row,) = tx.rows(sql, worker, now, turn, entry.id)
-    return _entry(row)
+    """Returns what to read it back by, with `still_held`."""
+    sql = "UPDATE inbox SET worker = ?, running = 1, started_at = ?, turn = COALESCE(turn, ?) WHERE id = ?"
+    tx.defer(sql, worker, now, turn, entry.id)
+    return replace(entry, worker=worker)
 
 
 def make_turn(tx: Tx, entry: Entry) -> Entry:
@@ -253,7 +249,7 @@ def revise(tx: Tx, session: str, receipt: str, person: str, text: str | None) ->
 
 def claim_if_free(tx: Tx, entry: Entry, worker: str, now: float) -> Entry | None:
     free = tx.row("SELECT id FROM inbox WHERE id = ? AND (worker IS NULL OR worker = ?)", entry.id, worker)
-    return claim(tx, entry, worker, now) if free else None
+    return still_held(tx, claim(tx, entry, worker, now)) if free else None
 
 
 def still_held(tx: Tx, entry: Entry) -> Entry:
@@ -298,12 +294,12 @@ def demote(tx: Tx, entry: Entry, *, shut_out: bool) -> None:
 
 
 def request_stop(tx: Tx, entry: Entry, by: Entry) -> None:
-    tx.execute("UPDATE inbox SET stopped_by = ? WHERE id = ?", by.id, entry.id)
-    tx.fire(StopRequested(entry.session))
+    tx.defer("UPDATE inbox SET stopped_by = ? WHERE id = ?", by.id, entry.id)
+    tx.fire(StopRequested(entry))
 
 
 def remove(tx: Tx, entry: Entry) -> None:
-    tx.execute("DELETE FROM inbox WHERE id = ?", entry.id)
+    tx.defer("DELETE FROM inbox WHERE id = ?", entry.id)
 
 
 def clear(tx: Tx, session: str) -> None:

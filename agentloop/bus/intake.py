@@ -146,14 +146,15 @@ class Intake:
         return await self._store(message, entry), entry
 
     async def _store(self, message: InboundMessage, entry: Entry) -> Receipt:
+        scope = admission.scope_of(message, entry, self.config)
         try:
-            return _unless_refused(await self._db.write(admission.admit, message, entry, self.config))
+            return _unless_refused(await self._db.write_in(scope, admission.admit, message, entry, self.config))
         except UnavailableError:
             raise
         except StorageError:
             # A worker that has just woken from a freeze can hold nothing until it has joined again.
             await self._rejoin()
-            return _unless_refused(await self._db.write(admission.admit, message, entry, self.config))
+            return _unless_refused(await self._db.write_in(scope, admission.admit, message, entry, self.config))
 
 
 def _unless_refused(result: T | MessageRefusedError) -> T:

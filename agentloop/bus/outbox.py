@@ -30,7 +30,7 @@ def add(tx: Tx, message: OutboundMessage, now: float, person: str | None = None,
     if chats.is_closed(tx, message.address):
         return
     buttons = json.dumps([astuple(button) for button in message.buttons]) if message.buttons else None
-    tx.execute(
+    tx.defer(
         """INSERT INTO outbox (session, channel, chat_id, thread_id, content, reply_to, created_at, buttons, file_name,
            file_data, person, worker) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         *(message.address.key, message.channel, message.chat_id, message.thread_id, message.content, message.reply_to),
@@ -95,7 +95,7 @@ def take_reply(tx: Tx, session: str, entry_id: int) -> str | None:
 
 
 def clear(tx: Tx, session: str) -> None:
-    tx.execute("DELETE FROM outbox WHERE session = ?", session)
+    tx.defer("DELETE FROM outbox WHERE session = ?", session)
 
 
 def close_chat(tx: Tx, channel: str, chat_id: str) -> None:

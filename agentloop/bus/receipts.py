@@ -35,12 +35,12 @@ def first_entry_id(tx: Tx, receipt: str) -> int | None:
 
 def add(tx: Tx, entry: Entry) -> None:
     sql = "INSERT INTO receipts (id, session, inbox_id, received_at) VALUES (?, ?, ?, ?)"
-    tx.execute(sql, entry.receipt, entry.session, entry.id, entry.received_at)
+    tx.defer(sql, entry.receipt, entry.session, entry.id, entry.received_at)
 
 
 def keep_reply(tx: Tx, entry: Entry, reply: Reply) -> None:
     sql = "UPDATE receipts SET reply = ?, turn = ?, person = ? WHERE id = ?"
-    tx.execute(sql, json.dumps(asdict(reply)), entry.turn, entry.person, entry.receipt)
+    tx.defer(sql, json.dumps(asdict(reply)), entry.turn, entry.person, entry.receipt)
 
 
 def kept_reply(tx: Tx, receipt: str, entry_id: int) -> Reply | None:

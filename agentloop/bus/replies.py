@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from agentloop.bus import inbox, outbox, receipts
+from agentloop.bus import chats, inbox, outbox, receipts
 from agentloop.bus.callers import Callers
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.inbox import Entry
@@ -13,6 +13,7 @@ from agentloop.clock import Clock
 from agentloop.events import Reply, TurnEvent
 from agentloop.sessions import session as sessions
 from agentloop.sessions.session import Address, Session
+from agentloop.storage import workers
 from agentloop.storage.database import Tx
 from agentloop.storage.workers import Worker
 
@@ -44,26 +45,40 @@ class Replies:
             if isinstance(event, Reply):
                 self.delivery.wake(about.address.key)
 
+    def prefetch(self, tx: Tx, entry: Entry, session: Session) -> None:
+        """What `complete` will read."""
+        tx.prefetch(
+            lambda tx: inbox.head(tx, session.key, entry.id),
+            lambda tx: inbox.caller_of(tx, entry),
+            lambda tx: entry.awaited or chats.is_closed(tx, session.address),
+            lambda tx: entry.caller in (None, entry.worker) or workers.registered(tx),
+        )
+
     def complete(self, tx: Tx, entry: Entry, session: Session, reply: Reply) -> Entry | None:
         """Within the commit that ends a turn or command: take the message out, and put its reply where it is due.
 
         Returns the entry that is due next.
         """
         now, is_left = self._clock.now(), self._leave_for_other_worker(tx, entry, reply)
-        inbox.remove(tx, entry)
         if session.parent:
+            inbox.remove(tx, entry)
             tx.fire(ChildReplied(entry, session, reply, self.worker, now))
             return inbox.head(tx, session.parent)
+        following = None if entry.kind == "priority" else inbox.head(tx, session.key, entry.id)
         if entry.awaited and entry.receipt:
             receipts.keep_reply(tx, entry, reply)
         elif not (is_left or self.callers.wait_for(tx, entry) or self._floods(tx, entry, session)):
             # The worker that showed the draft sends the reply, or a late edit of the one could overwrite the other.
             sender = self.worker.id if self.delivery.shows_drafts(session.address.channel) else None
             outbox.add_reply(tx, Receipt(entry.id, session.address), reply, now, entry.person, sender)
+        inbox.remove(tx, entry)
         if session.is_temporary:
             outbox.clear(tx, session.key)
             sessions.delete(tx, session)
-        return None if entry.kind == "priority" else inbox.move_up(tx, session.key)
+        if following and following.worker is None:
+            # Its first job may have come and gone while the session was busy.
+            tx.fire(inbox.Unheld(session.key, following.person))
+        return following
 
     def answer_unstored(self, entry: Entry, address: Address, reply: Reply) -> None:
         self.unsaved_stops.note_answer(entry.receipt, reply)

@@ -71,7 +71,7 @@ class Requests:
     async def tick(self) -> None:
         self._admitted_since_look.clear()
         if stored := self.values.keys() - self._admitting:
-            in_use = await self._db.read(_in_use)
+            in_use = await self._db.peek(_in_use)
             for request in stored - in_use - self._admitting - self._admitted_since_look:
                 self.values.pop(request, None)
 

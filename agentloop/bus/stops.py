@@ -16,6 +16,7 @@ class UnsavedStops:
         """Within a commit that must know of them. It may yet be rolled back, so they are kept."""
         stops = self.stopped_by.copy()
         for entry_id, by in stops.items():
+            tx.require_exclusive()
             tx.execute("UPDATE inbox SET stopped_by = ? WHERE id = ? AND stopped_by IS NULL", by, entry_id)
         return list(stops)
 

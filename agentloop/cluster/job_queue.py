@@ -2,32 +2,27 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack
-from datetime import UTC, datetime, timedelta
+import math
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
 from typing import Any, Protocol, cast
 
 import anyio
 import psycopg
 from loguru import logger
-from pgqueuer import Job, PsycopgDriver, Queries, QueueManager
-from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment, QueryQueueBuilder
-from pgqueuer.errors import RetryRequested
-from pgqueuer.models import CancellationEvent
-from pgqueuer.ports.repository import EntrypointExecutionParameter
-from pgqueuer.types import Channel, JobId, QueueEntrypoint
+from pgqueuer import Job, JobId, PsycopgDriver, Queries, QueueManager, RetryRequested
+from pgqueuer.db import Driver, SyncPsycopgDriver
+from pgqueuer.queries import SyncQueries
 
-from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
-from agentloop.storage.database import Database, Tx
-from agentloop.storage.postgres import PostgresTx
+from agentloop.storage.database import Tx
 
-_CHATS, _SUBAGENTS = QueueEntrypoint("agentloop_chat"), QueueEntrypoint("agentloop_subagent")
-_TABLES = QueryQueueBuilder().qualified
-_CHANNEL = Channel(QueryQueueBuilder().settings.channel)
-_ENQUEUE = QueryQueueBuilder().build_enqueue_query("skip")
+_CHATS, _SUBAGENTS = "agentloop_chat", "agentloop_subagent"
 _SECOND = timedelta(seconds=1)
 _HEARTBEAT_TIMEOUT = 8 * _SECOND
+_LOOK_EVERY = 4 * _SECOND
+"""For jobs that no notification announces: those of a worker that died before it had claimed their message."""
 _BATCH = 10
 _CLOSING_SECONDS = 0.2
 _PRUNE_EVERY_SECONDS = 60
@@ -40,40 +35,52 @@ class JobTaker(Protocol):
     async def serve(self, session: str) -> bool:
         """Run a session's next turn, unless another job does. False asks for a retry."""
 
-    async def stop(self, session: str) -> bool:
-        """Its job was cancelled. End what has been stopped, and go on as `serve` does."""
+
+class _Installing:
+    """A driver that blocks, on the connection of a migration."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    async def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
+        return SyncPsycopgDriver(self._connection).fetch(query, *args)
+
+    async def execute(self, query: str, *args: object) -> str:
+        return psycopg.RawCursor(self._connection).execute(query, args or None).statusmessage or ""
+
+
+class _Deferring:
+    """A driver whose statement travels with the commit of a transaction. So it learns no job's id."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+
+    def fetch(self, query: str, *args: object) -> list[dict[str, object]]:
+        self._tx.defer(query, *args)
+        return []
 
 
 def install(connection: psycopg.Connection[Any]) -> None:
-    if not connection.execute("SELECT 1 WHERE to_regclass(%s) IS NOT NULL", [_TABLES.queue_table]).fetchone():
-        connection.execute(QueryBuilderEnvironment().build_install_query())
+    async def unless_installed(queries: Queries) -> None:
+        if not await queries.schema_is_installed():
+            await queries.install()
+
+    asyncio.run(unless_installed(Queries(cast(Driver, _Installing(connection)))))
 
 
 def enqueue(tx: Tx, session: str, priority: int, *, again: bool = False) -> None:
     """A higher priority goes first. With `again`, nothing is added while the last such job is still there."""
-    entrypoint = _SUBAGENTS if is_child(session) else _CHATS
-    values = [priority], [entrypoint], [session.encode()], [timedelta()], [session if again else None], [None]
-    psycopg.RawCursor(cast(PostgresTx, tx).connection).execute(_ENQUEUE, values)
+    entrypoint, key = _SUBAGENTS if is_child(session) else _CHATS, session if again else None
+    SyncQueries(_Deferring(tx)).enqueue(entrypoint, session.encode(), priority, dedupe_key=key, on_conflict="skip")
 
 
-def cancel(tx: Tx, session: str) -> None:
-    """PgQueuer's cancellation, sent within the caller's transaction."""
-    sql = f"SELECT id FROM {_TABLES.queue_table} WHERE status = 'picked' AND payload = ?"
-    for row in tx.rows(sql, session.encode()):
-        event = CancellationEvent(
-            channel=_CHANNEL, sent_at=datetime.now(UTC), type="cancellation_event", ids=[row["id"]]
-        )
-        tx.value("SELECT pg_notify(?, ?)", _CHANNEL, event.model_dump_json())
-
-
-async def take_jobs(db: Database, options: dict[str, Any], taker: JobTaker) -> None:
+async def take_jobs(options: dict[str, Any], taker: JobTaker) -> None:
     """Until cancelled, and across restarts of the database."""
     while True:
         try:
             async with AsyncExitStack() as stack:
-                driver = _Driver(await _connect(stack, options), await _connect(stack, options))
-                await _manage(db, driver, taker)
-        except (psycopg.Error, StorageError) as error:
+                await _manage(_Driver(await _connect(stack, options), await _connect(stack, options)), taker)
+        except psycopg.Error as error:
             logger.trace("The job queue will be reopened: {}", error)
         await anyio.sleep(1)
 
@@ -103,69 +110,67 @@ class _Driver(PsycopgDriver):
         return await self._queries.execute(query, *args)
 
 
-class _Manager(QueueManager):
-    """It takes only as many jobs of each kind as can start at once, and leaves the rest to other workers."""
+class _WithinRoom(Queries):
+    """It takes only as many jobs of each kind as can start at once, and leaves the rest to other workers.
 
-    def __init__(self, driver: _Driver, taker: JobTaker) -> None:
-        super().__init__(Queries(driver))
-        self._taker = taker
-        self._taken: dict[QueueEntrypoint, set[JobId]] = {_CHATS: set(), _SUBAGENTS: set()}
+    PgQueuer's own limit is fixed, whereas a turn that waits for an approval gives up its place.
+    """
 
-    async def fetch_jobs(
-        self, batch_size: int, global_concurrency_limit: int | None, heartbeat_timeout: timedelta
-    ) -> AsyncGenerator[Job, None]:
-        while not self.shutdown.is_set() and (rooms := self._rooms()):
-            most = min(batch_size, *rooms.values())
-            wanted = dict.fromkeys(rooms, EntrypointExecutionParameter(concurrency_limit=0))
-            jobs = await self.queries.dequeue(most, wanted, self.queue_manager_id, None, heartbeat_timeout)
-            for job in jobs:
-                self._taken[job.entrypoint].add(job.id)
-                yield job
-            if len(jobs) < most:
-                return
+    def __init__(self, driver: _Driver, room: Callable[[str], int]) -> None:
+        super().__init__(driver)
+        self._room = room
+        self.taken: dict[str, dict[JobId, float]] = {_CHATS: {}, _SUBAGENTS: {}}
+        """Until when each job counts. PgQueuer drops one that it finds running here, so its handler may never start."""
 
-    def _rooms(self) -> dict[QueueEntrypoint, int]:
-        rooms = {}
-        for entrypoint, taken in self._taken.items():
-            taken.intersection_update(self.job_context)
-            if (room := self._taker.room(for_children=entrypoint == _SUBAGENTS) - len(taken)) > 0:
-                rooms[entrypoint] = room
-        return rooms
+    async def dequeue(self, batch_size: int, entrypoints: dict[Any, Any], *args: Any, **kwargs: Any) -> list[Job]:
+        now = anyio.current_time()
+        for name, taken in self.taken.items():
+            self.taken[name] = {job_id: until for job_id, until in taken.items() if until > now}
+        rooms = {name: room for name in entrypoints if (room := self._room(name) - len(self.taken[name])) > 0}
+        if not rooms:
+            return []
+        wanted = {name: entrypoints[name] for name in rooms}
+        for job in (jobs := await super().dequeue(min(batch_size, *rooms.values()), wanted, *args, **kwargs)):
+            self.taken[job.entrypoint].setdefault(job.id, anyio.current_time() + 1)
+        return jobs
 
 
-async def _manage(db: Database, driver: _Driver, taker: JobTaker) -> None:
-    manager = _Manager(driver, taker)
+async def _manage(driver: _Driver, taker: JobTaker) -> None:
+    queries = _WithinRoom(driver, lambda name: taker.room(for_children=name == _SUBAGENTS))
+    manager, serving = QueueManager(queries), set[anyio.CancelScope]()
 
     @manager.entrypoint(_CHATS)
     @manager.entrypoint(_SUBAGENTS)
     async def handle(job: Job) -> None:
-        context, session, step = manager.get_context(job.id), (job.payload or b"").decode(), taker.serve
-        while not manager.shutdown.is_set():
-            with context.cancellation:
-                if await step(session):
-                    return
-                raise RetryRequested(_SECOND)
-            # The turn has yet to commit, and the stop may have been meant for a message behind it.
-            context.cancellation, step = anyio.CancelScope(), taker.stop
+        queries.taken[job.entrypoint][job.id] = math.inf
+        serving.add(scope := anyio.CancelScope())
+        try:
+            with scope:
+                if manager.shutdown.is_set() or not await taker.serve((job.payload or b"").decode()):
+                    raise RetryRequested(_SECOND)
+        finally:
+            serving.discard(scope)
+            queries.taken[job.entrypoint].pop(job.id, None)
 
-    running = asyncio.create_task(manager.run(_SECOND, _BATCH, heartbeat_timeout=_HEARTBEAT_TIMEOUT))
+    running = asyncio.create_task(
+        manager.run(_LOOK_EVERY, _BATCH, heartbeat_timeout=_HEARTBEAT_TIMEOUT, log_aggregation_interval=timedelta())
+    )
     try:
         for seconds in itertools.count():
             if (await asyncio.wait([running], timeout=1))[0] or driver.is_lost:
-                return
+                break
             if seconds % _PRUNE_EVERY_SECONDS == 0:
-                await db.write(_prune)
+                with suppress(psycopg.Error):
+                    await queries.clear_queue_log([_CHATS, _SUBAGENTS])
+        if running.done() and not running.cancelled() and isinstance(error := running.exception(), RuntimeError):
+            logger.warning("Upgrading the job queue's tables, which this version of PgQueuer refuses: {}", error)
+            await queries.upgrade()
     finally:
         manager.shutdown.set()
         driver.shutdown.set()
-        for context in manager.job_context.values():
-            context.cancellation.cancel()
+        for scope in serving:
+            scope.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.wait([running], timeout=_CLOSING_SECONDS)
         running.cancel()
         running.add_done_callback(lambda task: task.cancelled() or task.exception())
-
-
-def _prune(tx: Tx) -> None:
-    for table in (_TABLES.queue_table_log, _TABLES.statistics_table):
-        tx.execute(f"DELETE FROM {table} WHERE created < now() - interval '10 minutes'")

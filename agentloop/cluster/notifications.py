@@ -19,7 +19,7 @@ def tell(tx: Tx, worker: str, text: str) -> None:
     """Each piece has a tag of its own, since the server drops one that repeats another of its transaction."""
     pieces = [text[at : at + _PIECE_CHARACTERS] for at in range(0, len(text), _PIECE_CHARACTERS)]
     for number, piece in enumerate(pieces, 1):
-        tx.value("SELECT pg_notify(?, ?)", _channel(worker), f"{uuid.uuid4().hex} {len(pieces) - number} {piece}")
+        tx.defer("SELECT pg_notify(?, ?)", _channel(worker), f"{uuid.uuid4().hex} {len(pieces) - number} {piece}")
 
 
 async def listen(options: dict[str, Any], worker: str, hear: Callable[[str], None]) -> None:

@@ -89,8 +89,9 @@ class Relay:
         async with stream.flushing:
             if events := tuple(stream.gathered):
                 batch = EventBatch(entry_id, stream.batchs, events)
+                read = self._db.peek if stream.entry.caller == stream.entry.worker else self._db.read
                 try:
-                    caller = await self._db.read(tell_caller, stream.entry, batch)
+                    caller = await read(tell_caller, stream.entry, batch)
                 except StorageError:
                     return False
                 del stream.gathered[: len(events)]

@@ -19,13 +19,16 @@ _POSTED = ""
 def leave(tx: Tx, entry: Entry, caller: str, reply: Reply, now: float) -> None:
     receipts.add(tx, named := replace(entry, receipt=_name(entry.id), received_at=now))
     receipts.keep_reply(tx, named, reply)
-    tx.execute("UPDATE receipts SET caller = ? WHERE id = ?", caller, named.receipt)
+    tx.defer("UPDATE receipts SET caller = ? WHERE id = ?", caller, named.receipt)
     if caller not in workers.registered(tx):
+        tx.require_exclusive()
         post_for(tx, caller)
 
 
-def find(tx: Tx, entry_id: int) -> Reply | None:
-    return receipts.find_reply(tx, _name(entry_id))
+def find(tx: Tx, entry_id: int) -> tuple[str, Reply] | None:
+    """With its session's key."""
+    row = tx.row("SELECT session, reply FROM receipts WHERE id = ?", _name(entry_id))
+    return (row["session"], receipts.read_reply(row["reply"])) if row and row["reply"] else None
 
 
 def close(tx: Tx, entry_id: int, *, was_taken: bool) -> None:

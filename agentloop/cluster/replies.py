@@ -42,15 +42,19 @@ class ClusterCallers(Callers):
                 caller.pass_on(event)
 
     async def _take_left_reply(self, entry_id: int) -> bool:
-        if reply := await self._db.read(remote_replies.find, entry_id):
-            was_taken = self._end(entry_id, reply)
-            await write_until_stored(self._db, lambda tx: remote_replies.close(tx, entry_id, was_taken=was_taken))
-        return reply is not None
+        """A tick and a notification may both get here. The chat's scope keeps the first one's write first."""
+        if left := await self._db.peek(remote_replies.find, entry_id):
+            session, reply = left
+            close = partial(remote_replies.close, entry_id=entry_id, was_taken=self._end(entry_id, reply))
+            await write_until_stored(self._db, close, scope=[session])
+        return left is not None
 
     def _last_has_left(self, caller: Caller) -> None:
         if caller.entry.caller and not (receipt := caller.exchange.receipt).duplicate:
             give_up = partial(_give_up, entry_id=receipt.id)
-            self._background.start("Leaving a request", write_until_stored, self._db, give_up)
+            self._background.start(
+                "Leaving a request", lambda: write_until_stored(self._db, give_up, scope=[caller.entry.session])
+            )
 
 
 class ClusterReplies(Replies):

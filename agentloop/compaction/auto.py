@@ -89,11 +89,12 @@ class AutoCompact:
             for key, until in self._resting_until.items()
             if self._clock.is_before(until, _REST_AFTER_ERROR_SECONDS)
         }
-        due = await self._db.read(self._due, now, self._max_concurrent + len(self._resting_until))
+        due = await self._db.poll(self._due, now)
         for job in [*self._pressed.values(), *due]:
             self._start(job)
 
-    def _due(self, tx: Tx, now: float, limit: int) -> list[_Job]:
+    def _due(self, tx: Tx, now: float) -> list[_Job]:
+        limit = self._max_concurrent + len(self._resting_until)
         scope, values = self._worker.scope("s.key")
         jobs = []
         if self._ttl_seconds:

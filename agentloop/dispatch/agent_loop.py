@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import anyio
 from loguru import logger
@@ -33,6 +34,27 @@ _TICK_SECONDS = 0.25
 
 HandOut = Callable[[Sequence[str]], Awaitable[None]]
 """Takes the sessions whose next message no worker holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Pending:
+    worker: Worker
+    may_take: Callable[[Tx, Entry], bool]
+    hands_out: bool
+    awaited: frozenset[str] | None
+    """While winding down: the sessions in which callers wait."""
+
+    def __call__(self, tx: Tx, now: float) -> tuple[list[Entry], list[inbox.Runnable], list[str]]:
+        """Priority commands, the messages that are this worker's to run, and the sessions that nobody holds."""
+        runnable = inbox.runnable(tx, self.worker)
+        unheld = [each.session for each in runnable if not (each.is_held or each.has_own_deps)]
+        return inbox.priority_entries(tx, self.worker), [each for each in runnable if self._is_mine(tx, each)], unheld
+
+    def _is_mine(self, tx: Tx, each: inbox.Runnable) -> bool:
+        is_urgent = each.stop_requested or each.has_own_deps if self.awaited is None else each.session in self.awaited
+        if each.is_held or (self.hands_out and not is_urgent):
+            return each.is_held
+        return each.is_plain or ((entry := inbox.head(tx, each.session)) is not None and self.may_take(tx, entry))
 
 
 class AgentLoop:
@@ -86,7 +108,8 @@ class AgentLoop:
         while True:
             await anyio.sleep(_TICK_SECONDS)
             try:
-                await self.tick(hand_out)
+                async with self._db.polling(self._clock.now()):
+                    await self.tick(hand_out)
                 trouble = ""
             except Exception as error:
                 if describe(error) != trouble:
@@ -124,20 +147,9 @@ class AgentLoop:
 
     async def _take_pending(self, hand_out: HandOut | None) -> None:
         # A worker that is winding down takes no jobs, and may be the last that could answer its own callers.
-        awaited = self._replies.callers.sessions if self.is_winding_down else set()
-
-        def is_mine(tx: Tx, each: inbox.Runnable) -> bool:
-            is_urgent = each.session in awaited if self.is_winding_down else each.stop_requested or each.has_own_deps
-            if each.is_held or not (is_urgent or not hand_out):
-                return each.is_held
-            return each.is_plain or ((entry := inbox.head(tx, each.session)) is not None and self._may_take(tx, entry))
-
-        def look(tx: Tx) -> tuple[list[Entry], list[inbox.Runnable], list[str]]:
-            runnable = inbox.runnable(tx, self._worker)
-            unheld = [each.session for each in runnable if not (each.is_held or each.has_own_deps)]
-            return inbox.priority_entries(tx, self._worker), [each for each in runnable if is_mine(tx, each)], unheld
-
-        priority, mine, unheld = await self._db.read(look)
+        awaited = frozenset(self._replies.callers.sessions) if self.is_winding_down else None
+        pending = _Pending(self._worker, self._may_take, bool(hand_out), awaited)
+        priority, mine, unheld = await self._db.poll(pending, self._clock.now())
         for entry in priority:
             self.take(entry)
         for each in mine:
@@ -173,7 +185,7 @@ class AgentLoop:
             return (claimed, sessions.require(tx, entry.session)) if claimed else None
 
         try:
-            if claimed := await self._db.write(claim):
+            if claimed := await self._db.write_in([entry.session], claim):
                 with self._answering(claimed[0]):
                     await self._commands.run(
                         *claimed, anyio.CancelScope(), self.lanes.interrupt, self._refusal(claimed[0])

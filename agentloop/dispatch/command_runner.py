@@ -44,6 +44,7 @@ class CommandRunner:
             self._controls.db,
             lambda tx: self._replies.complete(tx, entry, session, reply),
             lambda error: self._replies.callers.abandon(entry.id, error),
+            scope=[session.key],
         )
         self._replies.emit(Receipt(entry.id, session.address), reply)
         # Only after the commit, or the next process would find the command again.

@@ -136,13 +136,14 @@ class Lanes:
             # An entry that was stopped while it waited needs no slot: it only has to be closed.
             with lane.interrupt as waiting:
                 await held.enter_async_context(self._quarantine.clearance(key))
-                skips_queue = slots.is_full and await self._db.read(only_stores, key)
+                skips_queue = slots.is_full and await self._db.peek(only_stores, key)
                 if not skips_queue:
                     await slot.take()
             lane.look_again = False
             try:
                 await self._replies.unsaved_stops.save(self._db)
-                claim = await self._db.write(
+                claim = await self._db.write_in(
+                    [key],
                     claim_next,
                     key,
                     self._worker.id,

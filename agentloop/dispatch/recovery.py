@@ -55,13 +55,22 @@ async def registered_worker(db: Database, worker: Worker) -> AsyncIterator[Worke
                 await db.write(_release_worker, worker.id, crashed=False)
 
 
+@dataclass(frozen=True, slots=True)
+class _Absences:
+    db: Database
+    own: Worker | None
+
+    def __call__(self, tx: Tx, now: float = 0) -> tuple[bool, list[str]]:
+        """Whether `own` has been given up, and the others that have gone."""
+        own = self.own and self.own.id
+        tx.prefetch(workers.registered, lambda tx: self.db.is_present(tx, ""))
+        known = workers.registered(tx)
+        return own not in (None, *known), [each for each in known if each != own and not self.db.is_present(tx, each)]
+
+
 async def release_dead_workers(db: Database, own: Worker | None = None) -> bool:
     """True if `own` had itself been given up for dead, as after a freeze. It then joins again, holding nothing."""
-
-    def look(tx: Tx) -> tuple[bool, list[str]]:
-        known = workers.registered(tx)
-        dead = [each for each in known if not (own and each == own.id) and not db.is_present(tx, each)]
-        return own is not None and own.id not in known, dead
+    look = _Absences(db, own)
 
     def release(tx: Tx) -> bool:
         was_given_up, dead = look(tx)
@@ -71,7 +80,7 @@ async def release_dead_workers(db: Database, own: Worker | None = None) -> bool:
             workers.register(tx, own)
         return was_given_up
 
-    return any(await db.read(look)) and await db.write(release)
+    return any(await db.poll(look, 0)) and await db.write(release)
 
 
 def _release_worker(tx: Tx, worker: str, *, crashed: bool) -> None:

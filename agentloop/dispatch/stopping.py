@@ -20,12 +20,14 @@ Interrupt = Callable[[str, int], anyio.Event | None]
 async def stop_turn(db: Database, replies: Replies, interrupt: Interrupt, asking: Entry, session: Session) -> bool:
     def mark(tx: Tx) -> list[Entry]:
         for target in (targets := _targets(tx, asking, session, asking.id)):
+            if target.session != session.key:
+                tx.require_exclusive()
             inbox.request_stop(tx, target, by=asking)
         return targets
 
     try:
         # A command that is not running found no room in the store, for itself or for its claim.
-        targets = await db.write(mark) if asking.running else None
+        targets = await db.write_in([session.key], mark) if asking.running else None
     except StorageError:
         targets = None
     if targets is None:

@@ -57,7 +57,7 @@ class Backlog:
 
 
 def add_triggers(triggers: Triggers) -> None:
-    triggers.add(TurnEnded, _turn_ended)
+    triggers.add(TurnEnded, _turn_ended, is_local=True)
     triggers.add(MessagesWithdrawn, _withdrawn)
     triggers.add(SessionDeleted, _withdrawn)
     triggers.add(PersonErased, _person_erased)
@@ -147,10 +147,10 @@ def _add(
 ) -> None:
     """For each extension that has a method for `kind`, and none for `unless`."""
     names = ["kind", "created_at", "details", *columns]
-    sql = f"INSERT INTO extension_events (extension, {', '.join(names)}) VALUES (?, {marks(names)})"
-    subscribed = "SELECT extension FROM subscriptions WHERE kind = ?"
-    for row in tx.rows(f"{subscribed} AND extension NOT IN ({subscribed})", kind, unless or ""):
-        tx.execute(sql, row["extension"], kind, now, json.dumps(details, default=asdict), *columns.values())
+    subscribed = "FROM subscriptions WHERE kind = ?"
+    sql = f"""INSERT INTO extension_events (extension, {", ".join(names)})
+              SELECT extension, {marks(names)} {subscribed} AND extension NOT IN (SELECT extension {subscribed})"""
+    tx.defer(sql, kind, now, json.dumps(details, default=asdict), *columns.values(), kind, unless or "")
 
 
 def _turn_ended(tx: Tx, turn: TurnEnded) -> None:

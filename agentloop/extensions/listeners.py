@@ -58,7 +58,7 @@ class EventListener:
         await self._db.write(event_queue.subscribe, self._extension.name, self.kinds)
 
     async def tick(self) -> None:
-        due = await self._db.read(self._due)
+        due = await self._db.poll(self._due, self._clock.now())
         if due and not self._delivering.locked():
             self._jobs.start(f"Delivering to {self._extension.name}", self.deliver)
 
@@ -74,8 +74,8 @@ class EventListener:
     async def deliver(self) -> None:
         """All that is due."""
         async with self._delivering:
-            while events := await self._db.read(self._due):
-                if not await self._db.write(workers.acquire, self._lease, self._worker.id):
+            while events := await self._db.read(self._due, self._clock.now()):
+                if not await self._db.write_in([self._lease], workers.acquire, self._lease, self._worker.id):
                     return
                 # An erasure waits for what came before it, and what comes after waits for the erasure.
                 before = list(itertools.takewhile(lambda each: each.kind != "person_erased", events)) or events[:1]
@@ -85,10 +85,8 @@ class EventListener:
                 if any(each.erasure_id for each in before):
                     await erasures.resume_rewrites(self._db)
 
-    def _due(self, tx: Tx) -> list[Event]:
-        events = event_queue.due(
-            tx, self._extension.name, self.kinds, self._clock.now(), _LONGEST_WAIT_SECONDS, _AT_ONCE
-        )
+    def _due(self, tx: Tx, now: float) -> list[Event]:
+        events = event_queue.due(tx, self._extension.name, self.kinds, now, _LONGEST_WAIT_SECONDS, _AT_ONCE)
         return events if events and workers.holder_of(tx, self._lease) in (None, self._worker.id) else []
 
     async def _deliver_in_order(self, events: Sequence[Event]) -> None:
@@ -103,7 +101,7 @@ class EventListener:
                     await self._db.write(event_queue.postpone, event, self._clock.now() + wait)
                     continue
                 logger.warning("Gave up on telling {} of a turn", self._extension.name)
-            await self._db.write(event_queue.remove, event)
+            await self._db.write_in([f"event {event.id}"], event_queue.remove, event)
 
     async def _call(self, event: Event) -> None:
         extension, found = self._extension, await self._db.read(event_queue.read, event)

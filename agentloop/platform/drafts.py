@@ -98,21 +98,21 @@ class Drafts:
 
     async def make_way(self, session: str, reply_to: int | None) -> PostedDraft | None:
         """The draft that a reply replaces. Any other goes, so that the chat stays in order."""
-        draft = await self._db.read(_find, session)
+        draft = await self._db.peek(_find, session)
         if draft is None or draft.entry_id == reply_to:
             return draft
         # What a stopped turn had written stays readable.
         abandoned = await self._db.read(_is_abandoned, session, draft)
         if not (abandoned and draft.has_text):
             await self._delete(draft)
-        await self._db.write(forget, session)
+        await self._db.write_in([session], forget, session)
         if progress := self._running.get(session):
             progress.shown, progress.changed = "", True
         return None
 
     async def update(self, session: str) -> None:
         channel, now = self._channel, self._clock.now()
-        if draft := await self._db.read(_find, session):
+        if draft := await self._db.peek(_find, session):
             abandoned = await self._db.read(_is_abandoned, session, draft)
             draft = await self.make_way(session, None) if abandoned else draft
         if (progress := self._running.get(session)) is None or progress.due_at > now:
@@ -120,7 +120,7 @@ class Drafts:
         about = progress.about
         busy = [each.about.address.chat_id for each in self._running.values()]
         progress.due_at = now + channel.edit_seconds(about.address, busy.count(about.address.chat_id), len(busy))
-        address = await self._db.read(_free_address, about.address, now)
+        address = await self._db.peek(_free_address, about.address, now)
         if address is None or self._running.get(session) is not progress:
             return
         progress.changed = False
@@ -135,7 +135,7 @@ class Drafts:
                 self._can_edit, progress.shown, progress.changed = False, text, False
                 return
             if (shown := PostedDraft(about.id, address.chat_id, handle, has_text)) != draft:
-                await write_until_stored(self._db, lambda tx: _save(tx, session, shown))
+                await write_until_stored(self._db, lambda tx: _save(tx, session, shown), scope=[session])
             progress.shown = text
         elif not progress.shown and progress.typing_until <= now:
             progress.typing_until, progress.due_at = now + _TYPING_SECONDS, now + _FIRST_LOOK_SECONDS
@@ -161,7 +161,7 @@ def give_up(tx: Tx, session: str) -> None:
 
 
 def forget(tx: Tx, session: str) -> None:
-    tx.execute("DELETE FROM drafts WHERE session = ?", session)
+    tx.defer("DELETE FROM drafts WHERE session = ?", session)
 
 
 def _find(tx: Tx, session: str) -> PostedDraft | None:
@@ -172,7 +172,7 @@ def _find(tx: Tx, session: str) -> PostedDraft | None:
 def _save(tx: Tx, session: str, draft: PostedDraft) -> None:
     forget(tx, session)
     sql = "INSERT INTO drafts (session, entry_id, chat_id, handle, has_text) VALUES (?, ?, ?, ?, ?)"
-    tx.execute(sql, session, draft.entry_id, draft.chat_id, draft.handle, int(draft.has_text))
+    tx.defer(sql, session, draft.entry_id, draft.chat_id, draft.handle, int(draft.has_text))
 
 
 def _is_abandoned(tx: Tx, session: str, draft: PostedDraft) -> bool:

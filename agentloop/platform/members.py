@@ -66,11 +66,16 @@ def everyone(tx: Tx, limit: int = END, skipped: int = 0) -> list[Member]:
 
 def role_of(tx: Tx, person: str, unguarded: Role | None = None) -> Role | None:
     """None for a stranger. Where the person's channel is not guarded, their role is `unguarded`."""
+    tx.prefetch(lambda tx: _roles(tx, person))
     is_open = tx.value("SELECT is_open FROM guarded_channels WHERE channel = ?", person.partition(":")[0])
     if is_open is None:
         return unguarded
-    roles = {row["role"] for row in tx.rows("SELECT role FROM members WHERE person = ?", person)}
+    roles = _roles(tx, person)
     return "owner" if "owner" in roles else "member" if roles or is_open else None
+
+
+def _roles(tx: Tx, person: str) -> set[str]:
+    return {row["role"] for row in tx.rows("SELECT role FROM members WHERE person = ?", person)}
 
 
 def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
@@ -89,7 +94,7 @@ def owners_chats(tx: Tx, channels: Collection[str]) -> list[Address]:
 
 
 def add_triggers(triggers: Triggers) -> None:
-    triggers.add(inbox.Starting, _check_role)
+    triggers.add(inbox.Starting, _check_role, is_local=True)
     triggers.add(PersonErased, _erase)
 
 

@@ -37,7 +37,7 @@ class PlatformOutlet(Outlet):
 
     async def send(self, message: OutboundMessage) -> str:
         draft = await self._drafts.make_way(message.address.key, message.reply_to)
-        address = await self._db.read(chats.on_platform, message.address)
+        address = await self._db.peek(chats.on_platform, message.address)
         part, rest = ("", message.content) if message.file else self._channel.split(message.content)
         buttons = () if rest else message.buttons
         try:

@@ -76,7 +76,7 @@ class Reception:
     async def holds_lease(self, name: str) -> bool:
         """Whether this is the one process that does a job. It takes over from one that has gone or is draining."""
         name = f"{self._channel} {name}"
-        holder = await self._db.read(workers.holder_of, name)
+        holder = await self._db.peek(workers.holder_of, name)
         if self._worker.shares_work and not self._intake.accepting:
             if holder == self._worker.id:
                 await self._db.write(workers.release, name, holder)
@@ -97,7 +97,7 @@ class Reception:
 
     async def receive(self, incoming: PlatformMessage) -> None:
         """Once this returns, the message may be acknowledged."""
-        message, role, is_closed = await self._db.read(_look_up, self._channel, incoming)
+        message, role, is_closed = await self._db.peek(_look_up, self._channel, incoming)
         if is_closed:
             await self._db.write(chats.reopen, message.channel, message.chat_id)
         if role is None:

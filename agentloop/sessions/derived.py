@@ -25,6 +25,7 @@ class Quote:
 
 
 def note_change(tx: Tx, session: Session, message_ids: Collection[int]) -> None:
+    tx.require_exclusive()  # Indexing checks the edition without the chat's lock.
     sql = "UPDATE sessions SET edition = edition + 1, revision = revision + 1 WHERE id = ? RETURNING edition"
     edition = tx.value(sql, session.id)
     tx.execute_many(

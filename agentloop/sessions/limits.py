@@ -57,7 +57,7 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
     if (minute := check_rate(tx, limits, person, now)) is None:
         return
     messages, resets_at = minute
-    tx.execute(
+    tx.defer(
         """INSERT INTO rates (person, resets_at, messages) VALUES (?, ?, ?)
            ON CONFLICT (person) DO UPDATE SET resets_at = excluded.resets_at, messages = excluded.messages""",
         *(account_of(person), resets_at, messages + 1),
@@ -66,10 +66,9 @@ def count_message(tx: Tx, limits: LimitSettings, person: str, now: float) -> Non
 
 def count_spending(tx: Tx, person: str | None, usage: Usage, now: float) -> None:
     tokens = usage.input_tokens + usage.output_tokens
-    tx.execute_many(
-        f"INSERT INTO daily_spending (day, person, tokens, cost) VALUES (?, ?, ?, ?) {_OR_ADD}",
-        [(_day(now), each, tokens, usage.cost or 0) for each in (_EVERYONE, person) if each is not None],
-    )
+    sql = f"INSERT INTO daily_spending (day, person, tokens, cost) VALUES (?, ?, ?, ?) {_OR_ADD}"
+    for each in (_EVERYONE,) if person is None else (_EVERYONE, person):
+        tx.defer_to_commit(sql, _day(now), each, tokens, usage.cost or 0)
 
 
 def recount_today(tx: Tx, now: float, reached: float) -> None:

@@ -165,7 +165,7 @@ def create(tx: Tx, address: Address, now: float, *, is_temporary: bool = False, 
 
 def adopt(tx: Tx, session: Session, person: str | None) -> None:
     """Give a session that nobody has spoken in to its first person, or with None to a group."""
-    tx.execute("UPDATE sessions SET person = ?, is_group = ? WHERE id = ?", person, int(person is None), session.id)
+    tx.defer("UPDATE sessions SET person = ?, is_group = ? WHERE id = ?", person, int(person is None), session.id)
 
 
 def make_child(tx: Tx, session: Session, parent: Session) -> None:
@@ -179,7 +179,7 @@ def children(tx: Tx, key: str) -> list[str]:
 
 def note_role(tx: Tx, session: Session, *, is_owner: bool) -> None:
     if session.is_owners != is_owner:
-        tx.execute("UPDATE sessions SET is_owners = ? WHERE id = ?", int(is_owner), session.id)
+        tx.defer("UPDATE sessions SET is_owners = ? WHERE id = ?", int(is_owner), session.id)
         if not is_owner:
             tx.fire(OwnerDemoted(session.person))
 
@@ -204,7 +204,7 @@ def choose_model(tx: Tx, key: str, model: str | None) -> None:
 
 
 def set_route(tx: Tx, session: Session, profile: str | None) -> None:
-    tx.execute("UPDATE sessions SET route = ? WHERE id = ?", profile, session.id)
+    tx.defer("UPDATE sessions SET route = ? WHERE id = ?", profile, session.id)
 
 
 def note_profile(tx: Tx, session: Session, profile: str | None) -> None:
@@ -254,7 +254,7 @@ def reopen_turn(tx: Tx, session: Session) -> None:
 
 def end_turn(tx: Tx, session: Session, now: float, *, spend_note: bool) -> None:
     """Start the idle clock. Only the note that `session` shows is spent, not one left since."""
-    tx.execute(
+    tx.defer(
         """UPDATE sessions SET revision = revision + 1, last_active = ?, idle_since = ?,
            note_since = NULLIF(note_since, ?) WHERE id = ?""",
         now,
@@ -265,7 +265,7 @@ def end_turn(tx: Tx, session: Session, now: float, *, spend_note: bool) -> None:
 
 
 def delete(tx: Tx, session: Session) -> None:
-    tx.execute("DELETE FROM sessions WHERE id = ?", session.id)
+    tx.defer("DELETE FROM sessions WHERE id = ?", session.id)
     tx.scrub()
 
 

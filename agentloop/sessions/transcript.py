@@ -100,7 +100,7 @@ def fill(tx: Tx, session_id: int, messages: Sequence[Message]) -> None:
         answered = message.role in ("assistant", "tool") or message.cut_short
         rows.append(_values(session_id, turn, message))
     tx.execute_many(_INSERT, rows)
-    tx.execute("UPDATE sessions SET turns = ? WHERE id = ?", turn, session_id)
+    tx.defer("UPDATE sessions SET turns = ? WHERE id = ?", turn, session_id)
 
 
 def oldest(tx: Tx, session_id: int, after: int, through: int, limit: int) -> list[Message]:
@@ -155,10 +155,13 @@ def with_receipt(tx: Tx, receipt: str) -> Message | None:
 
 def turn_of(tx: Tx, session_id: int, message: Message) -> list[Message]:
     """The whole turn that holds a message."""
-    edge = "SELECT id FROM messages WHERE session_id = ? AND id {} ? AND turn <> ? ORDER BY id {} LIMIT 1"
-    before = tx.value(edge.format("<", "DESC"), session_id, message.id, message.turn) or 0
-    after = tx.value(edge.format(">", "ASC"), session_id, message.id, message.turn) or END
-    return between(tx, session_id, before + 1, after - 1)
+    edge = (
+        "COALESCE((SELECT id FROM messages WHERE session_id = ? AND id {} ? AND turn <> ? ORDER BY id {} LIMIT 1), ?)"
+    )
+    before, after = edge.format("<", "DESC"), edge.format(">", "ASC")
+    sql = f"SELECT * FROM messages WHERE session_id = ? AND id > {before} AND id < {after} ORDER BY id"
+    where = session_id, message.id, message.turn
+    return [_message(row) for row in tx.rows(sql, session_id, *where, 0, *where, END)]
 
 
 def last_turn(tx: Tx, session_id: int, after: int) -> list[Message]:
@@ -244,7 +247,7 @@ def close_open_calls(
 
 
 def keep_options(tx: Tx, message_id: int, options: str) -> None:
-    tx.execute("UPDATE messages SET options = ? WHERE id = ?", options, message_id)
+    tx.defer("UPDATE messages SET options = ? WHERE id = ?", options, message_id)
 
 
 def options_of(tx: Tx, message_id: int) -> str | None:

@@ -54,7 +54,7 @@ class Totals:
 def record(tx: Tx, calls: Iterable[ModelCall]) -> None:
     for call in calls:
         account = call.person and limits.account_of(call.person)
-        tx.execute(
+        tx.defer(
             """INSERT INTO model_calls (called_at, session, person, purpose, model, input_tokens, output_tokens,
                cached_tokens, cache_write_tokens, cost, message_id, compacted_to, shortened, saved_tokens)
                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",

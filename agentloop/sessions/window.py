@@ -29,5 +29,7 @@ def load_window(tx: Tx, key: str) -> Window:
 
 
 def window_of(tx: Tx, session: Session) -> Window:
+    tx.prefetch(lambda tx: summaries.digest(tx, session))
     messages = transcript.newest(tx, session.id, session.cleared_to, transcript.END, MOST_LIVE_MESSAGES)
+    tx.prefetch(lambda tx: [renditions.attach(tx, each) for each in messages])
     return Window(session, summaries.digest(tx, session), [renditions.attach(tx, each) for each in messages])

@@ -4,8 +4,8 @@ import asyncio
 import queue
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Concatenate, Self
 
@@ -32,7 +32,7 @@ class Batching(ABC):
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self.triggers = Triggers()
-        self._is_stalled = False
+        self._stalled_threads: set[int] = set()
         self.is_leaving = False
         self.is_closed = False
         self.ran_out_of_room = False
@@ -67,18 +67,32 @@ class Batching(ABC):
 
     @contextmanager
     def stalled(self) -> Iterator[None]:
-        """While the thread waits for the database, new jobs are refused rather than left hanging."""
-        self._is_stalled = True
+        """While a thread waits for the database, new jobs are refused rather than left hanging."""
+        self._stalled_threads.add(threading.get_ident())
         try:
             yield
         finally:
-            self._is_stalled = False
+            self._stalled_threads.discard(threading.get_ident())
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda tx: work(tx, *args, **kwargs), writes=False)
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(behind_fences(self, lambda tx: work(tx, *args, **kwargs)), writes=True)
+
+    async def peek(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.read(work, *args, **kwargs)
+
+    async def write_in(
+        self, scope: Collection[str], work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.write(work, *args, **kwargs)
+
+    def polling(self, now: float) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    async def poll(self, look: Callable[[Tx, float], T], now: float) -> T:
+        return await self.read(look, now)
 
     async def check_health(self) -> None:
         """It writes only after a write has found no room, to learn whether there is some again."""
@@ -92,10 +106,16 @@ class Batching(ABC):
             raise StorageError(NO_ROOM if self.ran_out_of_room else "The store does not answer.") from error
 
     async def _submit(self, work: Callable[[Tx], T], *, writes: bool) -> T:
+        self._check_open()
+        return await self._queue(work, writes=writes)
+
+    def _check_open(self) -> None:
         if self.is_closed:
             raise StorageError("The store is closed.")
-        if self._is_stalled:
+        if self._stalled_threads:
             raise UnavailableError("The store is waiting for its database to come back.")
+
+    async def _queue(self, work: Callable[[Tx], T], *, writes: bool) -> T:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put(Job(work, writes, future))
         with anyio.CancelScope(shield=True):

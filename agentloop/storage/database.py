@@ -1,6 +1,6 @@
 """What features ask of a database. Their SQL keeps to what SQLite and PostgreSQL both accept, with `?` for values."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence, Sized
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence, Sized
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -21,6 +21,21 @@ class Row(Protocol):
 class Tx(Protocol):
     def execute(self, sql: str, *values: object) -> int:
         """Run a statement, and return the number of rows that it changed."""
+
+    def defer(self, sql: str, *values: object) -> None:
+        """Run a statement whose result nobody reads. It keeps its place, but may travel with a later one."""
+
+    def defer_to_commit(self, sql: str, *values: object) -> None:
+        """The same for a change to a row that all chats share, which is then locked only during the commit."""
+
+    def prefetch(self, *looks: Callable[["Tx"], object]) -> None:
+        """A hint that these functions are about to be called, so that their queries can share a round trip.
+
+        Each may be run on trial, finding nothing, so it must only read.
+        """
+
+    def require_exclusive(self) -> None:
+        """What follows reaches beyond one chat, so a scoped write is rolled back and run again as `write`."""
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
 
@@ -46,11 +61,17 @@ class Triggers:
 
     def __init__(self) -> None:
         self._by_type: dict[type, list[Callable[[Tx, Any], object]]] = {}
+        self._reaching: set[type] = set()
 
-    def add(self, kind: type[T], trigger: Callable[[Tx, T], object]) -> None:
+    def add(self, kind: type[T], trigger: Callable[[Tx, T], object], *, is_local: bool = False) -> None:
+        """A local one keeps to the chat that has changed, so it may run in a scoped write."""
+        if not is_local:
+            self._reaching.add(kind)
         self._by_type.setdefault(kind, []).append(trigger)
 
     def fire(self, tx: Tx, change: object) -> None:
+        if type(change) in self._reaching:
+            tx.require_exclusive()
         for trigger in self._by_type.get(type(change), ()):
             trigger(tx, change)
 
@@ -65,7 +86,25 @@ class Database(Protocol):
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
 
-    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """No other write runs meanwhile, in any process."""
+
+    async def write_in(
+        self, scope: Collection[str], work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Only scoped writes that share no name with `scope` may run meanwhile. A chat's name is its session's key.
+
+        So `work` may check and then change only what its names stand for, and rely on what only `write` changes.
+        """
+
+    async def peek(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """A `read` that is prefetched whole. It takes one round trip unless what it finds leads to further queries."""
+
+    def polling(self, now: float) -> AbstractAsyncContextManager[None]:
+        """One round of polls. What the last round asked is fetched together at its start, and holds until it writes."""
+
+    async def poll(self, look: Callable[[Tx, float], T], now: float) -> T:
+        """A `peek` for a tick, which passes an equal `look` each time. Within a round, `now` may be the round's."""
 
     def presence(self, worker: str) -> AbstractAsyncContextManager[None]:
         """Within this, every process that shares the store finds the worker present, for as long as it lives."""
@@ -98,10 +137,14 @@ def containing(text: str, *columns: str) -> tuple[str, list[str]]:
 
 
 async def write_until_stored(
-    db: Database, work: Callable[[Tx], T], on_trouble: Callable[[StorageError], None] | None = None
+    db: Database,
+    work: Callable[[Tx], T],
+    on_trouble: Callable[[StorageError], None] | None = None,
+    *,
+    scope: Collection[str] = (),
 ) -> T:
     """Record something that has already happened, waiting out a full disk rather than having it happen twice."""
-    return await retry_until_stored(lambda: db.write(work), on_trouble)
+    return await retry_until_stored(lambda: db.write_in(scope, work) if scope else db.write(work), on_trouble)
 
 
 async def retry_until_stored(

@@ -48,6 +48,7 @@ def behind_fences(db: object, work: Callable[[Tx], T]) -> Callable[[Tx], T]:
     checks = [each.check for each in _fences.get() if each.db is db and each.stands]
 
     def checked(tx: Tx) -> T:
+        tx.prefetch(*checks)
         for check in checks:
             check(tx)
         return work(tx)

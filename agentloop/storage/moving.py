@@ -10,7 +10,9 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from agentloop.errors import StorageError
-from agentloop.storage.postgres import Connection, begin_writing, connect, explained
+from agentloop.storage.pipeline import Connection
+from agentloop.storage.postgres import begin_writing
+from agentloop.storage.postgres_connection import connect, explained
 from agentloop.storage.schema import FORMAT_VERSION, sqlite_columns, tables_of
 
 _SIGNS_OF_USE = ("sessions", "facts", "erasures", "workers")

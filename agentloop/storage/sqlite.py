@@ -3,7 +3,7 @@
 import sqlite3
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -134,6 +134,17 @@ class _Tx:
 
     def execute(self, sql: str, *values: object) -> int:
         return self._connection.execute(sql, values).rowcount
+
+    def defer(self, sql: str, *values: object) -> None:
+        self._connection.execute(sql, values)
+
+    defer_to_commit = defer
+
+    def prefetch(self, *looks: Callable[[Tx], object]) -> None:
+        """A query costs no round trip here."""
+
+    def require_exclusive(self) -> None:
+        """Every write is."""
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.executemany(sql, rows)

@@ -25,6 +25,7 @@ def claim_next(
     tx: Tx, key: str, worker: str, now: float, may_take: Callable[[Tx, Entry], bool], *, has_slot: bool
 ) -> Claim | None:
     """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
+    tx.prefetch(lambda tx: inbox.head(tx, key), lambda tx: sessions.find(tx, key))
     entry = inbox.head(tx, key)
     if (
         entry is None
@@ -39,17 +40,19 @@ def claim_next(
     session, held = sessions.require(tx, key), set[str]()
     tx.fire(inbox.Starting(entry))
     if entry.kind == "command":
-        return Claim(inbox.claim(tx, entry, worker, now), Window(session, [], []))
-    window = window_of(tx, session)
+        return Claim(inbox.still_held(tx, inbox.claim(tx, entry, worker, now)), Window(session, [], []))
+    tx.prefetch(lambda tx: window_of(tx, session))
+    turn = sessions.start_turn(tx, session) if entry.turn is None else entry.turn
+    window, claimed = window_of(tx, session), inbox.claim(tx, entry, worker, now, turn)
+    tx.prefetch(lambda tx: inbox.still_held(tx, claimed))
     if entry.turn is None:
-        turn = sessions.start_turn(tx, session)
         added = [enter(tx, session.id, entry, turn)]
         if session.is_temporary and entry.receipt:
             added += retries.restore_steps(tx, entry, session, turn)
     else:
-        turn, held = entry.turn, inbox.held_calls(tx, entry.id)
+        held = inbox.held_calls(tx, entry.id)
         added = transcript.close_open_calls(tx, session.id, window.messages, now, unstarted=held, spare=True)
-    return Claim(inbox.claim(tx, entry, worker, now, turn), replace(window, messages=[*window.messages, *added]), held)
+    return Claim(inbox.still_held(tx, claimed), replace(window, messages=[*window.messages, *added]), held)
 
 
 def only_stores(tx: Tx, key: str) -> bool:

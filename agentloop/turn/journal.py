@@ -114,7 +114,8 @@ class Journal:
         return await self.read(lambda tx: self._replies.callers.wait_for(tx, self.entry))
 
     async def post(self, message: OutboundMessage) -> None:
-        await self.commit(lambda tx: outbox.add(tx, message, self.clock.now(), self.person))
+        scope = [self.entry.session, message.address.key]
+        await self.commit(lambda tx: outbox.add(tx, message, self.clock.now(), self.person), scope)
         self.delivery.wake(message.address.key)
 
     def count_call(self, model: str, used: Usage) -> None:
@@ -126,7 +127,7 @@ class Journal:
     async def limit_reached(self) -> limits.Exhausted | None:
         if not (allowed := self._config.limits).has_daily_cap:
             return None
-        return await self.read(lambda tx: limits.exhausted(tx, allowed, self.person, self.clock.now()))
+        return await retry_until_stored(lambda: self._db.peek(limits.exhausted, allowed, self.person, self.clock.now()))
 
     async def record(self, message: Message, quotes: Sequence[Quote] = ()) -> None:
         await self._checkpoint(lambda tx: [self._append(tx, message, quotes)])
@@ -159,6 +160,7 @@ class Journal:
             # A stop that was acknowledged before this commit wins over the answer.
             self._replies.unsaved_stops.apply(tx)
             entry = inbox.still_held(tx, self.entry)
+            self._replies.prefetch(tx, entry, session)
             stopped = entry.stopped_by is not None
             final = replace(STOPPED if stopped else reply, usage=self.usage, notices=tuple(self.notices))
             written = list(self.window.messages)
@@ -187,7 +189,7 @@ class Journal:
             return written, final, self._replies.complete(tx, entry, session, final)
 
         await self._replies.flush(self.entry)
-        written, final, following = await self.commit(end)
+        written, final, following = await self.commit(end, [session.key])
         self.window = replace(self.window, messages=written)
         if not self.entry.options.by_staff:
             self.emit(final)
@@ -196,19 +198,22 @@ class Journal:
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await retry_until_stored(lambda: self._db.read(work))
 
-    async def commit(self, work: Callable[[Tx], T]) -> T:
+    async def commit(self, work: Callable[[Tx], T], scope: Sequence[str] = ()) -> T:
+        """With no `scope`, it is exclusive."""
+
         def tell_caller(error: StorageError) -> None:
             self._replies.callers.abandon(
                 self.entry.id, StorageError(f"{error} The turn will go on once it can be saved.")
             )
 
-        return await write_until_stored(self._db, work, tell_caller)
+        return await write_until_stored(self._db, work, tell_caller, scope=scope)
 
     async def _checkpoint(self, add: Callable[[Tx], Sequence[Message]]) -> None:
         calls, self._unsaved_calls = self._unsaved_calls, []
 
         def save(tx: Tx) -> tuple[Sequence[Message] | Window, Entry]:
             usage.record(tx, calls)
+            tx.prefetch(lambda tx: derived.edition(tx, session.id))
             added = add(tx)
             # A message that was removed or changed meanwhile must not reach the model again.
             if derived.edition(tx, session.id) == session.edition:
@@ -217,7 +222,7 @@ class Journal:
 
         session = self.window.session
         try:
-            saved, self.entry = await self.commit(save)
+            saved, self.entry = await self.commit(save, [session.key])
         except BaseException:
             self._unsaved_calls += calls  # A stop has ended the wait for room, and these are still to be counted.
             raise

@@ -46,16 +46,12 @@ class MemoryExtension(Extension):
     async def add_to_prompt(self, ctx: Context) -> PromptAddition | None:
         assert isinstance(ctx, PromptContext)
         memory = self._memory
-        block = await memory.db.read(memory_block, ctx.window, memory.project, ctx.budget, memory.clock.now())
+        block = await memory.db.peek(memory_block, ctx.window, memory.project, ctx.budget, memory.clock.now())
         return PromptAddition("Memory", standing=block) if block else None
 
     async def tick(self) -> None:
-        memory, now = self._memory, self._memory.clock.now()
-
-        def look(tx: Tx) -> tuple[bool, bool, bool]:
-            return memory.intake.has_news(tx), memory.flusher.has_due(tx, now), memory.finder.lacks_embeddings(tx)
-
-        has_news, has_due, lacks_embeddings = await memory.db.read(look)
+        memory = self._memory
+        has_news, has_due, lacks_embeddings = await memory.db.poll(self._look, memory.clock.now())
         if has_news and not self._gives_way():
             self._start("Indexing", memory.intake.keep_up)
         if has_due and not memory.flushes_under_way:
@@ -69,6 +65,10 @@ class MemoryExtension(Extension):
         gives_way = self._turns.running >= _RUSH_TURNS and self._ticks_waited < _MOST_TICKS_WAITED
         self._ticks_waited = self._ticks_waited + 1 if gives_way else 0
         return gives_way
+
+    def _look(self, tx: Tx, now: float) -> tuple[bool, bool, bool]:
+        memory = self._memory
+        return memory.intake.has_news(tx), memory.flusher.has_due(tx, now), memory.finder.lacks_embeddings(tx)
 
     def _start(self, what: str, job: Job, *, side_by_side: bool = False, rest: float = 0) -> None:
         clock = self._memory.clock

@@ -1,8 +1,10 @@
 """Takes note of finished turns and new summaries: indexes them, and has the gate judge them. No model is called."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
 from loguru import logger
@@ -12,18 +14,21 @@ from agentloop.config import Config
 from agentloop.extensions.memory import captures, search
 from agentloop.extensions.memory.captures import Flag
 from agentloop.extensions.memory.gate import FactType, Level, is_english, judge, screened
-from agentloop.extensions.memory.scope import file_under_owner, space
+from agentloop.extensions.memory.scope import file_under_owner, owner_of, space
 from agentloop.sessions import derived, summaries, transcript
 from agentloop.sessions import session as sessions
 from agentloop.sessions.derived import MESSAGES, SUMMARIES
 from agentloop.sessions.session import Session
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
-from agentloop.storage.database import Database, Row, Tx
+from agentloop.storage.database import Database, Row, Tx, marks
 from agentloop.storage.workers import Worker
+from agentloop.turn.journal import TurnEnded
 
 MEMORY_TOOLS = ("recall", "remember", "forget", "experience")
 _MOST_MESSAGES, _MOST_SUMMARIES, _MOST_CHARACTERS = 100, 4, 200_000
+_FETCHED_TOGETHER = 25
+_FULL_LOOK_SECONDS = 10
 _IS_RUNNING = "EXISTS (SELECT 1 FROM inbox WHERE session = s.key AND turn = noted.turn)"
 Condition = tuple[str, Sequence[str]]
 """On the sessions `s`, with its values."""
@@ -46,6 +51,10 @@ class MemoryBacklog:
         self._project = config.project
         self._level: Level | None = None if config.memory.capture == "off" else config.memory.capture
         self._clock = clock
+        self._ended_here: deque[str] = deque(maxlen=_MOST_MESSAGES * 5)
+        self._next_full_look = 0.0
+        if worker.shares_work:
+            db.triggers.add(TurnEnded, lambda _, turn: self._ended_here.append(turn.session.key), is_local=True)
 
     async def warm_up(self) -> None:
         """The gate compiles its rules on first use, which slows the whole process for a fifth of a second."""
@@ -55,16 +64,17 @@ class MemoryBacklog:
     def has_news(self, tx: Tx) -> bool:
         return any(_unnoted(tx, table, self._ours, 1) for table in (MESSAGES, SUMMARIES))
 
+    async def keep_up(self) -> None:
+        """Among several workers a busy one mostly keeps to the turns that it ran, or each would study every turn."""
+        if own := sorted({self._ended_here.popleft() for _ in range(len(self._ended_here))}):
+            await self._note_full_batches((f"s.key IN ({marks(own)})", own))
+        if not own or anyio.current_time() >= self._next_full_look:
+            self._next_full_look = anyio.current_time() + _FULL_LOOK_SECONDS
+            await self._note_full_batches(self._ours)
+
     async def catch_up(self, condition: Condition | None = None) -> None:
         while await self.note_some(condition):
             await anyio.lowlevel.checkpoint()
-
-    async def keep_up(self) -> None:
-        """Leaves the last few to the next call. Following turns as they end would cost a commit for each."""
-        while batch := await self._db.read(_read, self._ours):
-            await self._note(batch)
-            if not _is_full(batch):
-                return
 
     async def note_some(self, condition: Condition | None = None) -> bool:
         """One batch. False if there was nothing to note."""
@@ -72,9 +82,17 @@ class MemoryBacklog:
             await self._note(batch)
         return bool(batch)
 
+    async def _note_full_batches(self, condition: Condition) -> None:
+        """Leaves the last few to the next call. Following turns as they end would cost a commit for each."""
+        while batch := await self._db.read(_read, condition):
+            await self._note(batch)
+            if not _is_full(batch):
+                return
+
     async def _note(self, batch: Sequence[_News]) -> None:
         await anyio.to_thread.run_sync(self._study, batch)
-        await self._db.write(self._store, batch, self._clock.now())
+        scope = {f"index {owner_of(news.session)}" for news in batch}
+        await self._db.write_in(scope, self._store, batch, self._clock.now())
 
     def _study(self, batch: Sequence[_News]) -> None:
         for news in batch:
@@ -87,17 +105,22 @@ class MemoryBacklog:
                 news.flags = [*filter(None, flags)]
 
     def _store(self, tx: Tx, batch: Sequence[_News], now: float) -> None:
-        """What has changed since it was read stays unnoted."""
+        """What has changed since it was read stays unnoted. Only exclusive writes change a finished turn."""
+        tx.prefetch(lambda tx: [derived.edition(tx, news.session.id) for news in batch])
+        batch = [news for news in batch if derived.edition(tx, news.session.id) == news.session.edition]
+        tx.prefetch(*(partial(file_under_owner, session=news.session) for news in batch))
+        messages = _mark(tx, MESSAGES, [each.id for news in batch for each in news.messages])
+        blocks = _mark(tx, SUMMARIES, [each.id for news in batch for each, _ in news.blocks])
+        analysed = []
         for news in batch:
-            if derived.edition(tx, news.session.id) != news.session.edition:
-                continue
-            fresh = {("message", each.id) for each in news.messages if _mark(tx, MESSAGES, each.id)}
-            fresh |= {("summary", each.id) for each, _ in news.blocks if _mark(tx, SUMMARIES, each.id)}
+            fresh = {("message", each.id) for each in news.messages if each.id in messages}
+            fresh |= {("summary", each.id) for each, _ in news.blocks if each.id in blocks}
             if documents := [each for each in news.documents if (each.document.kind, each.document.id) in fresh]:
                 filed = space(file_under_owner(tx, news.session))
-                search.add(tx, [replace(each, document=replace(each.document, space=filed)) for each in documents])
+                analysed += [replace(each, document=replace(each.document, space=filed)) for each in documents]
             for flag in news.flags if fresh else ():
                 captures.add(tx, news.session, self._project, flag, now)
+        search.add(tx, analysed)
 
 
 def _unnoted(tx: Tx, table: str, condition: Condition, limit: int) -> Sequence[Row]:
@@ -110,8 +133,23 @@ def _unnoted(tx: Tx, table: str, condition: Condition, limit: int) -> Sequence[R
     )
 
 
-def _mark(tx: Tx, table: str, row_id: int) -> bool:
-    return bool(tx.execute(f"UPDATE {table} SET noted = 1 WHERE id = ? AND noted = 0", row_id))
+def _mark(tx: Tx, table: str, ids: Sequence[int]) -> set[int]:
+    """Those that were not noted yet."""
+    sql = f"UPDATE {table} SET noted = 1 WHERE id IN ({marks(ids)}) AND noted = 0 RETURNING id"
+    return {row["id"] for row in tx.rows(sql, *ids)} if ids else set()
+
+
+def _messages(tx: Tx, rows: Sequence[Row]) -> Iterator[tuple[int, Message]]:
+    """Each with its session's id. A few are fetched at a time, since any may be large."""
+    for start in range(0, len(rows), _FETCHED_TOGETHER):
+        some = [(row["session_id"], row["id"]) for row in rows[start : start + _FETCHED_TOGETHER]]
+        tx.prefetch(*(partial(sessions.by_id, session_id=owner) for owner, _ in some))
+        tx.prefetch(*(partial(transcript.find, session_id=owner, message_id=each) for owner, each in some))
+        found = [(owner, message) for owner, each in some if (message := transcript.find(tx, owner, each))]
+        tx.prefetch(
+            *(partial(transcript.turn_of, session_id=owner, message=it) for owner, it in found if _is_spoken(it))
+        )
+        yield from found
 
 
 def _read(tx: Tx, condition: Condition) -> list[_News]:
@@ -123,12 +161,13 @@ def _read(tx: Tx, condition: Condition) -> list[_News]:
         return batch[session_id]
 
     room = _MOST_CHARACTERS
-    for row in _unnoted(tx, MESSAGES, condition, _MOST_MESSAGES):
-        if room > 0 and (message := transcript.find(tx, row["session_id"], row["id"])):
-            (news := news_of(row["session_id"])).messages.append(message)
-            room -= len(message.content)
-            if _is_spoken(message) and message.turn not in news.turns:
-                news.turns[message.turn] = transcript.turn_of(tx, news.session.id, message)
+    tx.prefetch(lambda tx: _unnoted(tx, SUMMARIES, condition, _MOST_SUMMARIES))
+    for session_id, message in _messages(tx, _unnoted(tx, MESSAGES, condition, _MOST_MESSAGES)):
+        (news := news_of(session_id)).messages.append(message)
+        if _is_spoken(message) and message.turn not in news.turns:
+            news.turns[message.turn] = transcript.turn_of(tx, session_id, message)
+        if (room := room - len(message.content)) <= 0:
+            break
     for row in _unnoted(tx, SUMMARIES, condition, _MOST_SUMMARIES):
         if summary := summaries.find(tx, row["id"]):
             is_written = summary.kind in ("summary", "nothing")

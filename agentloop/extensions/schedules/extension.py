@@ -14,7 +14,7 @@ from agentloop.extension import Extension
 from agentloop.extensions.schedules import schedules
 from agentloop.extensions.schedules.schedules import Schedule
 from agentloop.extensions.schedules.timing import Timing
-from agentloop.storage.database import Database
+from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clean
 from agentloop.tools.context import Context
@@ -44,9 +44,12 @@ class ScheduleExtension(Extension):
         return [Command("schedule", "List or cancel this chat's schedules", self._command, arguments="[cancel N]")]
 
     async def tick(self) -> None:
-        due = await self._db.read(schedules.due, self._worker, self._clock.now())
+        due = await self._db.poll(self._due, self._clock.now())
         if due and self._may_fire():
             await self._db.write(schedules.fire_due, self._worker, self._allowed, self._clock.now())
+
+    def _due(self, tx: Tx, now: float) -> bool:
+        return bool(schedules.due(tx, self._worker, now))
 
     async def _command(self, ctx: CommandContext) -> str:
         match ctx.arguments.lower().split():
