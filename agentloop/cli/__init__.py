@@ -12,9 +12,6 @@ with without_collecting():
     from agentloop.cli.output import log_to_stderr, warn
     from agentloop.storage import drafts
 
-# With Python's own 700, most collections look through what running turns still hold.
-_OBJECTS_PER_COLLECTION = 10_000
-
 
 def _end_without_drafts(number: int, _: object) -> None:
     drafts.remove_own()
@@ -31,7 +28,6 @@ def main() -> None:
     with without_collecting():
         app = tree.build(tree.needed_for(arguments[0]))
         gc.freeze()  # What has been imported stays, so later collections need not look through it.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     log_to_stderr("warning")
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
