@@ -162,7 +162,7 @@ class Engine:
         controls = SessionControls(
             db=db,
             clock=clock,
-            limits=config.limits,
+            config=config,
             consolidator=consolidator,
             models=models,
             status=self.status,

@@ -126,7 +126,7 @@ def _check(
     if session and not (entry.automatic or is_nameless):
         check_access(session, entry.person)
     first = receipts.first_entry_id(tx, entry.receipt) if entry.receipt else None
-    retry = retries.find(tx, entry, session) if first and (session or message.history is not None) else None
+    retry = retries.find(tx, entry, session, config) if first and (session or message.history is not None) else None
     if first and not retry:
         return session, Receipt(first, session.address if session else address_of(message), duplicate=True)
     if session and (message.history is not None or session.is_temporary):
@@ -188,6 +188,7 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
         sessions.note_role(tx, session, is_owner=entry.role == "owner")
     if entry.kind != "priority" and (route := config.route_for(session.key)) != session.route:
         sessions.set_route(tx, session, route)
+    entry = replace(entry, options=earlier.options) if earlier else entry
     entry = retries.add(tx, earlier, entry, session) if earlier else inbox.add(tx, entry)
     if entry.receipt and not earlier:
         receipts.add(tx, entry)

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from agentloop.config import Role
 from agentloop.providers.model import OutputSchema
 
 
@@ -18,8 +19,14 @@ class TurnOptions:
     """It came with `deps`, which cannot be stored, and must run with no others."""
     by_staff: bool = False
     """A person has said this in the agent's place. It only enters the transcript."""
+    by_owner: bool = False
+    """In the transcript: an owner asked for its `profile`."""
     carried: Mapping[str, str] = field(default_factory=dict, compare=False)
     """What extensions gave in `carry`."""
+
+    def as_kept(self, role: Role) -> "TurnOptions":
+        """With its message, for when that is answered again."""
+        return replace(self, by_owner=role == "owner" and self.profile is not None, carried={})
 
     def to_json(self) -> str | None:
         return json.dumps(asdict(self)) if self.carried or self != NO_OPTIONS else None

@@ -9,6 +9,9 @@ from dataclasses import asdict, dataclass, replace
 
 from agentloop.bus import edits, inbox, receipts
 from agentloop.bus.inbox import Entry
+from agentloop.bus.options import TurnOptions
+from agentloop.config import Config
+from agentloop.errors import MessageRefusedError
 from agentloop.events import Outcome, Reply
 from agentloop.providers.model import ProviderState
 from agentloop.sessions import derived, takes, transcript
@@ -25,18 +28,39 @@ _MAY_PASS = (Outcome.MODEL_FAILED, Outcome.OVER_LIMIT)
 class Retry:
     turn: list[Message]
     """The failed one. There is none where its session was temporary."""
+    options: TurnOptions
     in_place: bool = False
     """It is still the newest turn. Otherwise it had done nothing, and its message moves to the end."""
 
 
-def find(tx: Tx, entry: Entry, session: Session | None) -> Retry | None:
-    """None where the repeat gets the first reply."""
+def options_again(first: TurnOptions, asking: Entry, config: Config) -> TurnOptions:
+    """For a turn that is answered again, by a repeat or by /retry: what `asking` brings, and else what it had."""
+    given = asking.options
+    if first.own_deps and not given.own_deps:
+        what = "its repeat" if asking.kind == "message" else "/retry"
+        raise MessageRefusedError(f"The turn was asked with `deps` of its own, so {what} must bring them too.")
+    # Only the program can give a member a profile that is not for members, so only its own call gets that again.
+    was_given = asking.request is not None and not first.by_owner
+    may_keep = asking.role == "owner" or first.profile in config.profiles_for(asking.role) or was_given
+    return replace(
+        given,
+        instructions=given.instructions or first.instructions,
+        metadata=given.metadata or first.metadata,
+        output=given.output or first.output,
+        profile=given.profile or (first.profile if may_keep else None),
+    )
+
+
+def find(tx: Tx, entry: Entry, session: Session | None, config: Config) -> Retry | None:
+    """None where the repeat gets the first reply. Raises MessageRefusedError for one that lacks the turn's `deps`."""
     sql = "SELECT reply, steps FROM receipts WHERE id = ? AND person = ? AND reply IS NOT NULL"
     row = tx.row(sql, entry.receipt, entry.person) if entry.awaited and entry.kind == "message" else None
     if row is None or entry.receipt is None or receipts.read_reply(row["reply"]).outcome not in _MAY_PASS:
         return None
     if session is None:
-        return None if row["steps"] is None else Retry([])
+        if row["steps"] is None:
+            return None
+        return Retry([], options_again(TurnOptions.from_json(json.loads(row["steps"])["options"]), entry, config))
     message = transcript.with_receipt(tx, entry.receipt)
     if message is None or edits.is_being_answered(tx, session, message):
         return None
@@ -44,9 +68,11 @@ def find(tx: Tx, entry: Entry, session: Session | None) -> Retry | None:
     if turn[-1].role == "assistant":
         return None  # /retry has answered it.
     is_newest = turn[-1].id == transcript.last_id(tx, session.id) and inbox.head(tx, session.key) is None
-    if is_newest and message.id > max(session.summarised_to, session.cleared_to):
-        return Retry(turn, in_place=True)
-    return Retry(turn) if turn == [message] else None
+    in_place = is_newest and message.id > max(session.summarised_to, session.cleared_to)
+    if not (in_place or turn == [message]):
+        return None
+    first = TurnOptions.from_json(transcript.options_of(tx, message.id))
+    return Retry(turn, options_again(first, entry, config), in_place)
 
 
 def add(tx: Tx, retry: Retry, entry: Entry, session: Session) -> Entry:
@@ -55,6 +81,7 @@ def add(tx: Tx, retry: Retry, entry: Entry, session: Session) -> Entry:
         asked = takes.questions(retry.turn)
         derived.note_change(tx, session, [each.id for each in asked])  # A summary under way must not cover it.
         transcript.reinstate(tx, asked)
+        transcript.keep_options(tx, asked[0].id, entry.options.as_kept(entry.role).to_json())
         sessions.reopen_turn(tx, session)
         entry = inbox.make_turn(tx, replace(inbox.add(tx, replace(entry, attachments=())), turn=asked[0].turn))
     else:
@@ -73,7 +100,8 @@ def keep_steps(tx: Tx, entry: Entry, reply: Reply, turn: Sequence[Message]) -> N
         for each in turn
         if each.receipt != entry.receipt
     ]
-    kept = json.dumps(steps) if reply.outcome in _MAY_PASS else None
+    options = entry.options.as_kept(entry.role).to_json()
+    kept = json.dumps({"options": options, "steps": steps}) if reply.outcome in _MAY_PASS else None
     tx.execute("UPDATE receipts SET steps = ? WHERE id = ?", kept, entry.receipt)
 
 
@@ -81,6 +109,6 @@ def restore_steps(tx: Tx, entry: Entry, session: Session, turn: int) -> list[Mes
     kept = tx.value("SELECT steps FROM receipts WHERE id = ?", entry.receipt)
     steps = [
         replace(message_from_json(record), turn=turn, state=state and ProviderState(**state), succeeded=succeeded)
-        for record, state, succeeded in json.loads(kept or "[]")
+        for record, state, succeeded in (json.loads(kept)["steps"] if kept else ())
     ]
     return [transcript.append(tx, session.id, each) for each in steps]

@@ -9,8 +9,7 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.requests import Requests
 from agentloop.clock import Clock
 from agentloop.compaction.consolidator import Compaction, Consolidator
-from agentloop.config import Role
-from agentloop.config.schema import LimitSettings
+from agentloop.config import Config, Role
 from agentloop.dispatch import last_turn
 from agentloop.dispatch.last_turn import Takes
 from agentloop.dispatch.status import SessionStatus, StatusReporter
@@ -44,7 +43,7 @@ class SessionControls:
 
     db: Database
     clock: Clock
-    limits: LimitSettings
+    config: Config
     consolidator: Consolidator
     models: ModelPool
     status: StatusReporter
@@ -112,7 +111,7 @@ class CommandContext:
         return any(each.session != self.session for each in await self._db.read(inbox.background_work, self.session))
 
     async def compact(self) -> Compaction:
-        if limit := await self._db.read(limits.exhausted, self._controls.limits, self.person, self._now()):
+        if limit := await self._db.read(limits.exhausted, self._controls.config.limits, self.person, self._now()):
             raise DailyLimitError(limit.explanation)
         return await self._controls.consolidator.compact(self.session, payer=self.person)
 
@@ -125,7 +124,7 @@ class CommandContext:
 
     async def retry(self) -> None:
         """Answer the last turn again. That answer is then this command's reply."""
-        self.became_turn = await self._db.write(last_turn.retry, self._entry, self._now())
+        self.became_turn = await self._db.write(last_turn.retry, self._entry, self._controls.config, self._now())
 
     async def take(self, number: int | None = None) -> Takes:
         """Switch to another answer to the last turn, or with None only look."""

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from agentloop.bus import edits, inbox, receipts
+from agentloop.bus import edits, inbox, receipts, retries
 from agentloop.bus.inbox import Entry
 from agentloop.bus.options import TurnOptions
 from agentloop.compaction import coverage
+from agentloop.config import Config
 from agentloop.errors import SessionError
 from agentloop.sessions import derived, takes, transcript, withdrawal
 from agentloop.sessions import session as sessions
@@ -33,7 +34,7 @@ def undo(tx: Tx, asking: Entry, now: float) -> list[Message]:
     return turn
 
 
-def retry(tx: Tx, asking: Entry, now: float) -> Entry:
+def retry(tx: Tx, asking: Entry, config: Config, now: float) -> Entry:
     """The command's own entry becomes the turn, so a crash resumes it like any other."""
     sessions.refuse_if_paused(tx, asking.session)
     session, turn = _last_turn(tx, asking)
@@ -41,26 +42,13 @@ def retry(tx: Tx, asking: Entry, now: float) -> Entry:
         raise SessionError("The last turn has no message to answer.")
     if asked[0].set_aside == "crashed":
         raise SessionError("The last message kept crashing the agent, so it will not be tried again.")
-    options = TurnOptions.from_json(transcript.options_of(tx, asked[0].id))
-    if options.own_deps and not asking.options.own_deps:
-        raise SessionError("The last turn was asked with `deps` of its own, so /retry must bring them too.")
-    given = {name: getattr(asking.options, name) for name in ("instructions", "metadata", "output")}
-    options = replace(options, **{name: value for name, value in given.items() if value})
+    options = retries.options_again(TurnOptions.from_json(transcript.options_of(tx, asked[0].id)), asking, config)
     _shelve_answer(tx, session, turn, now)
     sessions.reopen_turn(tx, session)
     # An owner who retries another's turn does not lend it their rights.
     sender = asked[0].person if session.is_group and asked[0].person else asking.person
     role = asking.role if sender == asking.person else "member"
-    return inbox.make_turn(
-        tx,
-        replace(
-            asking,
-            person=sender,
-            role=role,
-            turn=asked[0].turn,
-            options=replace(options, carried=asking.options.carried),
-        ),
-    )
+    return inbox.make_turn(tx, replace(asking, person=sender, role=role, turn=asked[0].turn, options=options))
 
 
 def choose_take(tx: Tx, asking: Entry, number: int | None, now: float) -> Takes:

@@ -246,7 +246,7 @@ def close_open_calls(
     return added
 
 
-def keep_options(tx: Tx, message_id: int, options: str) -> None:
+def keep_options(tx: Tx, message_id: int, options: str | None) -> None:
     tx.defer("UPDATE messages SET options = ? WHERE id = ?", options, message_id)
 
 

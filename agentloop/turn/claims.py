@@ -65,7 +65,9 @@ def enter(tx: Tx, session_id: int, entry: Entry, turn: int) -> Message:
     message = transcript.append(tx, session_id, as_message(entry, turn))
     # Background work has a copy of its first message's metadata, which must not outlive that message.
     metadata = {} if entry.origin_id else entry.options.metadata
-    if entry.options != NO_OPTIONS and (options := replace(entry.options, metadata=metadata, carried={}).to_json()):
+    if entry.options != NO_OPTIONS and (
+        options := replace(entry.options.as_kept(entry.role), metadata=metadata).to_json()
+    ):
         transcript.keep_options(tx, message.id, options)
     return replace(message, attachments=inbox.move_files(tx, entry, message.id)) if entry.attachments else message
 
