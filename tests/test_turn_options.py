@@ -53,3 +53,51 @@ async def test_retry_uses_what_it_brings_and_gives_a_member_no_owners_profile(st
     await agent.ask("Hi", profile="ops", role="owner")
     assert (await agent.ask("/retry")).text == "shared None {}"
     assert (await agent.ask("/retry", role="owner")).text == "shared ops {}"
+
+
+def refund_of(desk):
+    def refund(ctx: Context) -> str:
+        return f"{desk} refunded as {ctx.profile}"
+
+    return refund
+
+
+async def test_a_held_call_keeps_its_profile_after_a_handoff_and_a_restart(make):
+    settings = {
+        "profiles": {"a": {"tools": [refund_of("A"), "handoff"]}, "b": {"tools": [refund_of("B")], "members": True}},
+        "policy": {"member": {"refund": "ask"}},
+        "agent": {"approval_unattended": "wait"},
+    }
+
+    async def is_handed_over():
+        return len(await transcript(agent, "test:room")) == 3 and await agent.approvals.pending()
+
+    async with make(ScriptedModel([call("refund"), call("handoff", profile="b")]), **settings) as agent:
+        await agent.bus.publish_inbound(InboundMessage("test", "ann", "room", "Hi", profile="a"))
+        await until(is_handed_over)
+    async with make(ScriptedModel(call("refund"), "Done."), **settings) as agent:
+        decided = 0
+        async for request in agent.approvals.watch():
+            await agent.approvals.approve(request.id)
+            if (decided := decided + 1) == 2:
+                break
+        await agent.settle()
+        results = [text for role, text in await transcript(agent, "test:room") if role == "tool"]
+    assert results[1:] == ["A refunded as a", "B refunded as b"]
+
+
+async def test_a_handoff_does_not_free_a_call_of_the_same_reply_from_approval(start):
+    class AfterHandoff(Extension):
+        async def wrap_tool_call(self, ctx, call, proceed):
+            async def has_ended():
+                return len(await transcript(agent, "app:default")) == 3
+
+            if call.name == "refund":
+                await until(has_ended)
+            return await proceed(call)
+
+    model = ScriptedModel([call("handoff", profile="b"), call("refund")], "Done.")
+    profiles = {"a": {"tools": {"member": {"refund": "ask"}}}, "b": {"members": True}}
+    agent = await start(model, tools=[refund_of("A")], extensions=[AfterHandoff()], profiles=profiles, policy={})
+    await agent.ask("Hi", profile="a")
+    assert "needs an owner's approval" in model.requests[-1].messages[-1].content

@@ -186,17 +186,18 @@ def background_work(tx: Tx, session: str) -> list[Entry]:
     return [_entry(row) for row in tx.rows(sql, session, session)]
 
 
-def hold_call(tx: Tx, entry_id: int, call_id: str) -> None:
+def hold_call(tx: Tx, entry_id: int, call_id: str, profile: str | None) -> None:
     """Note that a tool call has not started, so that a restart can take it up safely."""
-    tx.execute("INSERT INTO held_calls (entry_id, call_id) VALUES (?, ?) ON CONFLICT DO NOTHING", entry_id, call_id)
+    tx.execute("INSERT INTO held_calls VALUES (?, ?, ?) ON CONFLICT DO NOTHING", entry_id, call_id, profile)
 
 
 def release_call(tx: Tx, entry_id: int, call_id: str) -> None:
     tx.execute("DELETE FROM held_calls WHERE entry_id = ? AND call_id = ?", entry_id, call_id)
 
 
-def held_calls(tx: Tx, entry_id: int) -> set[str]:
-    return {row["call_id"] for row in tx.rows("SELECT call_id FROM held_calls WHERE entry_id = ?", entry_id)}
+def held_calls(tx: Tx, entry_id: int) -> dict[str, str | None]:
+    """Each with the profile of the reply that made it."""
+    return {row["call_id"]: row["profile"] for row in tx.rows("SELECT * FROM held_calls WHERE entry_id = ?", entry_id)}
 
 
 def has_firing(tx: Tx, session: str, timer_id: int) -> bool:

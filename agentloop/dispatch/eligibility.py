@@ -37,8 +37,10 @@ class Eligibility:
         return entry.options.own_deps and entry.request not in self._requests.values
 
     def _lacks_profile(self, tx: Tx, entry: Entry) -> bool:
-        name = self._profiles.name_for(sessions.require(tx, entry.session), entry.role, entry.options.profile)
-        if name is None or name in self._profiles.named:
+        own = self._profiles.name_for(sessions.require(tx, entry.session), entry.role, entry.options.profile)
+        held = inbox.held_calls(tx, entry.id).values() if entry.turn else ()
+        name = next((each for each in (own, *held) if each and each not in self._profiles.named), None)
+        if name is None:
             return False
         if name not in self._missed:
             self._missed.add(name)

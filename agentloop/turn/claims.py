@@ -17,8 +17,8 @@ from agentloop.storage.database import Tx
 class Claim:
     entry: Entry
     window: Window
-    held: set[str] = field(default_factory=set)
-    """The calls that had not started when the last process ended."""
+    held: dict[str, str | None] = field(default_factory=dict)
+    """The calls that had not started when the last process ended, each with its profile."""
 
 
 def claim_next(
@@ -37,7 +37,7 @@ def claim_next(
         if entry.worker:
             inbox.let_go(tx, entry)
         return None
-    session, held = sessions.require(tx, key), set[str]()
+    session, held = sessions.require(tx, key), dict[str, str | None]()
     tx.fire(inbox.Starting(entry))
     if entry.kind == "command":
         return Claim(inbox.still_held(tx, inbox.claim(tx, entry, worker, now)), Window(session, [], []))

@@ -56,7 +56,8 @@ class Journal:
         self.delivery = replies.delivery
         self.entry = claim.entry
         self.window = claim.window
-        self.held = claim.held
+        self.held = set(claim.held)
+        self._pinned = next((profiles.called(name) for name in claim.held.values()), None)
         self.turn = claim.entry.turn or 0
         self.receipt = Receipt(claim.entry.id, claim.window.session.address)
         self.notices: list[str] = []
@@ -75,7 +76,14 @@ class Journal:
     @property
     def profile(self) -> Profile:
         """A handoff changes it within a turn."""
-        return self._profiles.of(self.window.session, self.entry.role, self.entry.options.profile)
+        return self._pinned or self._profiles.of(self.window.session, self.entry.role, self.entry.options.profile)
+
+    def pin_profile(self) -> None:
+        """For one reply and all of its calls, so that a handoff among them changes no other's tool or policy."""
+        self._pinned = self.profile
+
+    def unpin_profile(self) -> None:
+        self._pinned = None
 
     @property
     def model(self) -> ModelChain:
@@ -155,6 +163,7 @@ class Journal:
     ) -> tuple[Reply, Entry | None]:
         """End the turn in one commit. Returns the reply as it was committed, and the entry that is due next."""
         session, now = self.window.session, self.clock.now()
+        self.unpin_profile()
 
         def end(tx: Tx) -> tuple[list[Message], Reply, Entry | None]:
             # A stop that was acknowledged before this commit wins over the answer.

@@ -28,8 +28,11 @@ class Profiles:
         return requested or profile_name(self.default.config, session, role)
 
     def of(self, session: Session, role: Role, requested: str | None = None) -> Profile:
+        return self.called(self.name_for(session, role, requested))
+
+    def called(self, name: str | None) -> Profile:
         """No turn runs under a profile that this program lacks, so the default stands in only for reports."""
-        return self.named.get(self.name_for(session, role, requested) or "", self.default)
+        return self.named.get(name or "", self.default)
 
     def model_of(self, profile: Profile, session: Session) -> ModelChain:
         return self.models.of(session.model, profile.name)

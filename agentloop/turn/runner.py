@@ -26,7 +26,7 @@ from agentloop.text import clean, clip
 from agentloop.tools.context import Context
 from agentloop.turn.budget import ContextBudget
 from agentloop.turn.journal import Journal
-from agentloop.turn.loop import TurnLoop
+from agentloop.turn.loop import Step, TurnLoop
 from agentloop.turn.model_calls import ModelCalls, ModelWrappers
 from agentloop.turn.prompts import Prompts
 from agentloop.turn.sender import TurnSender
@@ -136,7 +136,7 @@ class _Turn:
         loop = TurnLoop(
             journal,
             self._before_step,
-            self._model_calls.ask,
+            self._ask_model,
             self._tool_calls.run,
             journal.emit,
             max_steps,
@@ -148,8 +148,13 @@ class _Turn:
             return replace(reply, text="")
         return reply
 
+    async def _ask_model(self) -> Step:
+        self._journal.pin_profile()
+        return await self._model_calls.ask()
+
     async def _before_step(self, steps: int) -> Reply | None:
         journal = self._journal
+        journal.unpin_profile()
         if journal.entry.batch and not steps:
             await journal.gather_batch()
         if not journal.is_paused and (limit := await journal.limit_reached()):

@@ -57,8 +57,8 @@ def find(tx: Tx, key: CallKey) -> Approval | None:
     return _approval(row) if row else None
 
 
-def add(tx: Tx, key: CallKey, new: Approval) -> Approval:
-    inbox.hold_call(tx, key.entry_id, key.call_id)
+def add(tx: Tx, key: CallKey, new: Approval, profile: str | None) -> Approval:
+    inbox.hold_call(tx, key.entry_id, key.call_id, profile)
     (row,) = tx.rows(
         """INSERT INTO approvals (entry_id, message_id, call_id, chat, in_owners_chats, shown_in, question, asked_at,
            expires_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",

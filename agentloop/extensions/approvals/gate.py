@@ -90,7 +90,8 @@ class ApprovalGate:
             return f"denied: {_MOST_OPEN} calls are waiting for approval already."
         if approval is None:
             shown_in = tuple(each.key for each in places)
-            approval = approvals.add(tx, key, Approval(chat.key, question, shown_in, now, now + self._seconds))
+            new = Approval(chat.key, question, shown_in, now, now + self._seconds)
+            approval = approvals.add(tx, key, new, journal.profile.name)
         buttons = (Button("Approve", f"/approve {approval.id}"), Button("Deny", f"/deny {approval.id}"))
         for place in places:
             if approval.approved is None and not (has_caller and place.key == entry.session):
