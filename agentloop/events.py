@@ -102,3 +102,4 @@ TurnEvent = TextDelta | TextReset | ToolStarted | ToolFinished | ApprovalRequest
 
 
 STOPPED: Reply = Reply("Stopped.", Outcome.STOPPED)
+PAUSED: Reply = Reply("", Outcome.PAUSED)

@@ -175,3 +175,32 @@ async def test_a_channel_named_app_is_given_what_staff_say_to_a_programs_session
         await agent.sessions.say("demo", "Here.")
         await agent.settle()
         assert channel.texts == ["Here."]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_ask_returns_at_once_behind_a_turn_that_waits_and_is_never_answered_later(make, restarts):
+    async def resume_and_check(agent):
+        await agent.sessions.resume("test:room")
+        thinking.release()
+        await until(lambda: has_messages(agent, 4))
+        await agent.settle()
+        assert [text for _, text in await transcript(agent, "test:room")] == ["Help", "Done.", "Anyone?", "I am here."]
+        assert (await agent.ask("Anyone?", **asking)).outcome == Outcome.PAUSED
+        assert [each.content for each in await agent.bus.collect("test:room")] == ["I am here.", "Done."]
+        assert (await agent.sessions.read("test:room")).waiting == []
+
+    asking = {"session": "test:room", "person": said("").sender_id, "message_id": "2", "deps": "own"}
+    async with make(ScriptedModel(thinking := Hold("Done."))) as agent:
+        await agent.bus.publish_inbound(said("Help"))
+        await thinking.reached.wait()
+        await agent.sessions.pause("test:room")
+        for _ in range(2):
+            assert (await agent.ask("Anyone?", **asking)).outcome == Outcome.PAUSED
+        assert [each.unanswered for each in await agent.sessions.paused()] == [["Help", "Anyone?"]]
+        await agent.sessions.say("test:room", "I am here.")
+        assert [each.content for each in (await agent.sessions.read("test:room")).waiting] == ["Anyone?", "I am here."]
+        assert [each.unanswered for each in await agent.sessions.paused()] == [[]]
+        await (agent.sessions.resume("test:room") if restarts else resume_and_check(agent))
+    if restarts:
+        async with make(ScriptedModel("Done.")) as agent:
+            await resume_and_check(agent)

@@ -31,6 +31,7 @@ from agentloop.storage.files import history_file
 from agentloop.storage.workers import Worker
 from agentloop.store import open_store
 from agentloop.text import byte_length, clean, clean_id
+from agentloop.turn.claims import waiting_messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,8 @@ class StoredSession:
     messages: list[Message]
     summaries: list[Summary]
     digest: list[Summary]
+    waiting: Sequence[Message] = ()
+    """What has been said since, and enters `messages` once the turns before it have ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +77,9 @@ class Archive:
         def load(tx: Tx) -> StoredSession:
             session = sessions.require(tx, self._key(key))
             messages, covering = transcript.whole(tx, session.id), summaries.covering(tx, session.id)
-            return StoredSession(session, messages, covering, summaries.digest(tx, session))
+            return StoredSession(
+                session, messages, covering, summaries.digest(tx, session), waiting_messages(tx, session.key)
+            )
 
         return await self._db.read(load)
 

@@ -17,6 +17,7 @@ from agentloop.errors import (
     NotYourSessionError,
     SessionError,
 )
+from agentloop.events import PAUSED
 from agentloop.output import output_type
 from agentloop.providers.model import OutputSchema
 from agentloop.sessions import limits, transcript
@@ -29,6 +30,10 @@ from agentloop.text import byte_length, clean, clean_id
 
 MAX_MESSAGE_BYTES = 1_000_000
 MAX_HISTORY_MESSAGES = 20_000
+
+
+class PausedReceipt(Receipt):
+    """Its caller is told at once that the session is paused, and does not wait for the turns before it."""
 
 
 def cleaned(message: InboundMessage) -> InboundMessage:
@@ -189,10 +194,15 @@ def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Rece
     if entry.kind != "priority" and (route := config.route_for(session.key)) != session.route:
         sessions.set_route(tx, session, route)
     entry = replace(entry, options=earlier.options) if earlier else entry
+    if entry.kind == "message" and session.paused_from is not None and inbox.head(tx, session.key):
+        entry = replace(entry, options=replace(entry.options, while_paused=True), caller=None)
     entry = retries.add(tx, earlier, entry, session) if earlier else inbox.add(tx, entry)
     if entry.receipt and not earlier:
         receipts.add(tx, entry)
-    return Receipt(entry.id, session.address)
+    if not (entry.options.while_paused and entry.awaited):
+        return Receipt(entry.id, session.address)
+    receipts.keep_reply(tx, entry, PAUSED)
+    return PausedReceipt(entry.id, session.address)
 
 
 def _is_rate_limited(message: InboundMessage, entry: Entry, config: Config) -> bool:

@@ -20,7 +20,7 @@ from agentloop.bus.screening import Screen
 from agentloop.clock import Clock
 from agentloop.config import Config, Role
 from agentloop.errors import MessageRefusedError, NotRunningError, StorageError
-from agentloop.events import Reply
+from agentloop.events import PAUSED, Reply
 from agentloop.storage.batching import UnavailableError
 from agentloop.storage.database import Database
 from agentloop.storage.workers import Worker
@@ -78,7 +78,7 @@ class Intake:
     async def admit(
         self, message: InboundMessage, *, awaited: bool, values: CallerValues | None = None
     ) -> tuple[Receipt, Entry | Reply]:
-        """With its entry, or else with the reply to a stop that the store had no room for."""
+        """With its entry, or else with its reply: in a paused session, or to a stop that the store had no room for."""
         with self.activity.noting_refusals(message.channel):
             return await self._admit(message, awaited, values)
 
@@ -129,7 +129,7 @@ class Intake:
             raise NotRunningError(SUSPENDED)
         if self.is_open and entry.worker and not receipt.duplicate:
             self._on_stored(replace(entry, id=receipt.id))
-        return receipt, entry
+        return receipt, PAUSED if isinstance(receipt, admission.PausedReceipt) else entry
 
     async def _screen_and_store(self, message: InboundMessage, entry: Entry, deps: object) -> tuple[Receipt, Entry]:
         """No guard is asked about a repeat, or about a message that would be refused anyway."""

@@ -19,6 +19,8 @@ class TurnOptions:
     """It came with `deps`, which cannot be stored, and must run with no others."""
     by_staff: bool = False
     """A person has said this in the agent's place. It only enters the transcript."""
+    while_paused: bool = False
+    """It came while a person had the chat, and had to queue. No model answers it, even after a resume."""
     by_owner: bool = False
     """In the transcript: an owner asked for its `profile`."""
     carried: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -26,7 +28,7 @@ class TurnOptions:
 
     def as_kept(self, role: Role) -> "TurnOptions":
         """With its message, for when that is answered again."""
-        return replace(self, by_owner=role == "owner" and self.profile is not None, carried={})
+        return replace(self, by_owner=role == "owner" and self.profile is not None, while_paused=False, carried={})
 
     def to_json(self) -> str | None:
         return json.dumps(asdict(self)) if self.carried or self != NO_OPTIONS else None

@@ -34,7 +34,7 @@ class Eligibility:
         return not all(map(self._awaits_repeat, inbox.behind(tx, entry)))
 
     def _awaits_repeat(self, entry: Entry) -> bool:
-        return entry.options.own_deps and entry.request not in self._requests.values
+        return entry.options.own_deps and not entry.options.while_paused and entry.request not in self._requests.values
 
     def _lacks_profile(self, tx: Tx, entry: Entry) -> bool:
         own = self._profiles.name_for(sessions.require(tx, entry.session), entry.role, entry.options.profile)

@@ -72,6 +72,12 @@ def enter(tx: Tx, session_id: int, entry: Entry, turn: int) -> Message:
     return replace(message, attachments=inbox.move_files(tx, entry, message.id)) if entry.attachments else message
 
 
+def waiting_messages(tx: Tx, key: str) -> list[Message]:
+    """Those that will enter the transcript once the turns before them have ended."""
+    entries = [first, *inbox.behind(tx, first)] if (first := inbox.head(tx, key)) else []
+    return [as_message(each, 0) for each in entries if each.kind == "message" and each.turn is None]
+
+
 def as_message(entry: Entry, turn: int) -> Message:
     if entry.options.by_staff:
         return Message("assistant", entry.content, entry.received_at, turn, name=entry.name, automatic=True)

@@ -99,7 +99,8 @@ class Journal:
 
     @property
     def is_paused(self) -> bool:
-        return (first := self.window.session.paused_from) is not None and self.turn >= first
+        first = self.window.session.paused_from
+        return self.entry.options.while_paused or (first is not None and self.turn >= first)
 
     async def notify(self, text: str) -> None:
         """Ahead of the reply, and wherever that will go."""
@@ -200,7 +201,8 @@ class Journal:
         await self._replies.flush(self.entry)
         written, final, following = await self.commit(end, [session.key])
         self.window = replace(self.window, messages=written)
-        if not self.entry.options.by_staff:
+        was_told = self.entry.options.while_paused and self.entry.awaited
+        if not (self.entry.options.by_staff or was_told):
             self.emit(final)
         return final, following
 

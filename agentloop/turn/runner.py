@@ -17,7 +17,7 @@ from agentloop.compaction.wording import is_nothing
 from agentloop.config import Config
 from agentloop.context.fidelity import weight
 from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedError, ModelError, PromptTooLongError
-from agentloop.events import STOPPED, Outcome, Reply, TurnEvent
+from agentloop.events import PAUSED, STOPPED, Outcome, Reply, TurnEvent
 from agentloop.logs import log_failure
 from agentloop.output import check_against
 from agentloop.sessions.session import Session, is_paused
@@ -34,7 +34,6 @@ from agentloop.turn.tool_calls import ToolCalls, ToolWrapper, Waiting
 from agentloop.turn.uploads import Uploads
 
 TurnWrapper = Callable[[Context, Callable[[], Awaitable[Reply]]], Awaitable[Reply]]
-_PAUSED: Reply = Reply("", Outcome.PAUSED)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,7 +55,8 @@ class TurnRunner:
     ) -> Entry | None:
         """To the end, or until `stop` is cancelled. With a `refusal`, only end it. Returns the entry that is next."""
         started, turn = anyio.current_time(), _Turn(self, journal, waiting)
-        reply = _PAUSED if journal.entry.options.by_staff else refusal
+        options, lacks_deps = journal.entry.options, refusal is not None and refusal.outcome == Outcome.INTERRUPTED
+        reply = PAUSED if options.by_staff or (options.while_paused and lacks_deps) else refusal
         if reply is None:
             with stop, nullcontext() if turn.may_stay_silent or journal.is_paused else journal.showing_progress():
                 reply = await turn.converse_or_explain()
@@ -166,10 +166,10 @@ class _Turn:
         if any(each.attachments for each in journal.own_messages):
             await self._uploads.fetch()
         if journal.is_paused:
-            return _PAUSED
+            return PAUSED
         session = journal.window.session
         if session.parent and await self._chat_is_paused(session.chat):
-            return replace(_PAUSED, text="It was ended early, because a person took the chat over.")
+            return replace(PAUSED, text="It was ended early, because a person took the chat over.")
         return Reply("", Outcome.UNREADABLE) if _nothing_to_answer(journal.own_messages) else None
 
     async def _chat_is_paused(self, key: str) -> bool:

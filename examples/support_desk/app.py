@@ -62,7 +62,8 @@ async def chat(
 @customers.get("/chat")
 async def history(agent: Agent, customer: Customer) -> list[tuple[str, str]]:
     """What the customer, the agent and the staff have said."""
-    messages = (await agent.sessions.read(customer)).messages
+    chat = await agent.sessions.read(customer)
+    messages = [*chat.messages, *chat.waiting]
     return [(each.role, each.content) for each in messages if each.role != "tool" and each.content]
 
 

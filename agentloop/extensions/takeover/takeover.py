@@ -10,7 +10,7 @@ from agentloop.errors import SessionError
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
 from agentloop.storage.database import Tx
-from agentloop.turn.claims import as_message
+from agentloop.turn.claims import as_message, waiting_messages
 
 _STAFF = "system:staff"
 _SHOWN_MESSAGES = 5
@@ -31,7 +31,8 @@ def paused(tx: Tx) -> list[PausedSession]:
     found = []
     for row in tx.rows("SELECT * FROM sessions WHERE paused_from IS NOT NULL ORDER BY last_active, id"):
         unanswered: list[str] = []
-        for message in transcript.newest(tx, row["id"], 0, transcript.END, _SHOWN_MESSAGES):
+        stored = transcript.newest(tx, row["id"], 0, transcript.END, _SHOWN_MESSAGES)
+        for message in [*stored, *waiting_messages(tx, row["key"])][-_SHOWN_MESSAGES:]:
             unanswered = [*unanswered, message.text] if message.role == "user" else []
         found.append(PausedSession(row["key"], row["person"], row["pause_reason"] or "", unanswered))
     return found
