@@ -18,6 +18,7 @@ from agentloop.providers.model import OutputSchema
 
 T = TypeVar("T")
 _REASONING = re.compile(r"<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
+_FENCED = re.compile(r"```[\w-]*+[ \t]*+\r?\n(.*?)```(?=\s|$)", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _MOST_TRIES = 200
 _MOST_FAULTS = 10
@@ -35,7 +36,7 @@ class OutputType(Generic[T]):
     def parse(self, text: str) -> T:
         """Raises OutputError, which says what is wrong with the likeliest value."""
         faults: list[str] = []
-        for candidate in json_texts(text):
+        for candidate in _answers_in(text):
             try:
                 return self._adapter.validate_json(candidate)
             except ValidationError as error:
@@ -60,7 +61,7 @@ def check_against(schema: OutputSchema, text: str) -> None:
     # With an empty registry, a `$ref` to a URL is an error rather than a download.
     validator = Draft202012Validator(schema.schema, registry=Registry())
     faults: list[str] = []
-    for candidate in json_texts(text):
+    for candidate in _answers_in(text):
         if not (errors := list(validator.iter_errors(json.loads(candidate)))):
             return
         faults = faults or [f"{'.'.join(map(str, each.path))}: {each.message}" for each in errors]
@@ -68,12 +69,36 @@ def check_against(schema: OutputSchema, text: str) -> None:
 
 
 def json_texts(text: str) -> list[str]:
-    """The JSON values in a reply, the longest first. Reasoning, fences and sentences around them are passed over."""
+    """The JSON values in a reply: those in fences and then the rest, each from the last to the first."""
+    fenced, anywhere = _found_in(text)
+    return list(dict.fromkeys([*fenced, *anywhere]))
+
+
+def _answers_in(text: str) -> list[str]:
+    """A value that a later one of its kind follows was quoted or withdrawn, and must not pass for the answer."""
+    answers: list[str] = []
+    for values in _found_in(text):
+        last_of_kind: dict[type, str] = {}
+        for each in values:
+            last_of_kind.setdefault(type(json.loads(each)), each)
+        answers += last_of_kind.values()
+    return answers
+
+
+def _found_in(text: str) -> tuple[list[str], list[str]]:
+    """The values in fences, and the objects and arrays anywhere. The last come first, and reasoning is passed over."""
+    if _is_json(text) or _is_json(text := _REASONING.sub("", text)):
+        return [], [text]
+    fenced = [each.strip() for each in _FENCED.findall(text) if _is_json(each)]
+    return fenced[::-1], list(_values_in(text))[::-1]
+
+
+def _is_json(text: str) -> bool:
     try:
         json.loads(text)
     except (ValueError, RecursionError):
-        return sorted(_values_in(_REASONING.sub("", text)), key=len, reverse=True)
-    return [text]
+        return False
+    return True
 
 
 def _values_in(text: str) -> Iterator[str]:

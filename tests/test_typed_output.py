@@ -142,3 +142,18 @@ async def test_what_json_cannot_describe_is_refused_before_anything_is_stored(st
         with pytest.raises(ConfigError, match="output"):
             await agent.ask("Sort it", output=kind)
     assert await agent.sessions.overviews() == []
+
+
+@pytest.mark.parametrize(
+    ("output", "answers", "value"),
+    [
+        (bool, ["```json\ntrue\n```"], True),
+        (str, ['It is:\n```\n"a"\n```\nSee [1].'], "a"),
+        (dict[str, int], ['I found {"order": 7, "items": 12}. So:\n```json\n{"a": 1}\n```\nNot {"b": 2}.'], {"a": 1}),
+        (dict[str, int], ['I found {"order": 7, "items": 12}, so {"a": 1} [1]'], {"a": 1}),
+        (dict[str, int], ['I found {"order": 7}, so {"a": "many"}', '{"a": 2}'], {"a": 2}),
+    ],
+)
+async def test_the_answer_is_the_fenced_or_last_value_and_never_a_quoted_one(start, output, answers, value):
+    agent = await start(ScriptedModel(*answers))
+    assert (await agent.ask("Sort it", output=output)).output == value

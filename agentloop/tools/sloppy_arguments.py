@@ -16,7 +16,7 @@ def unwrapped(arguments: str) -> str:
     if (value := _parsed(arguments)) is not None:
         return value if isinstance(value, str) and isinstance(_parsed(value), dict) else arguments
     text = without_any_thinking(arguments)
-    found = next(iter(json_texts(text)), "")
+    found = next((each for each in json_texts(text) if each.startswith("{")), "")
     # What is left over may be the rest of a broken object, and a call must not run with half of its arguments.
     is_whole = found.startswith("{") and not re.search(r'[{}\[\]]|"\s*:', text.replace(found, "", 1))
     return found if is_whole else arguments
