@@ -101,3 +101,14 @@ async def test_a_handoff_does_not_free_a_call_of_the_same_reply_from_approval(st
     agent = await start(model, tools=[refund_of("A")], extensions=[AfterHandoff()], profiles=profiles, policy={})
     await agent.ask("Hi", profile="a")
     assert "needs an owner's approval" in model.requests[-1].messages[-1].content
+
+
+@pytest.mark.parametrize(("deps", "fires_with"), [("own", None), (None, "shared")])
+async def test_a_schedule_keeps_its_metadata_and_gets_no_other_deps(start, clock, deps, fires_with):
+    model = ScriptedModel(call("schedule", prompt="Check", in_minutes=1), "Added.", default=tells_who)
+    agent = await start(model, tools=[who], deps="shared", policy={})
+    await agent.ask("Later", deps=deps, metadata={"a": 1})
+    assert [each["metadata"] for each in (await agent.memory.export("app:default"))["schedules"]] == [{"a": 1}]
+    await later(agent, clock, 2)
+    assert [each.content for each in await agent.bus.collect("app:default")] == [f"{fires_with} None {{'a': 1}}"]
+    assert (await agent.ask("/retry")).text == f"{fires_with} None {{'a': 1}}"

@@ -50,7 +50,11 @@ def stored_data(tx: Tx, person: str) -> Json:
             {"key": group.key, "messages": _messages(tx, _without_recalled(messages))}
             for group, messages in footprint.group_turns
         ],
-        **{table: theirs(table, *columns) for table, columns in (cases.EXPORTED | schedules.EXPORTED).items()},
+        **{table: theirs(table, *columns) for table, columns in cases.EXPORTED.items()},
+        "schedules": [
+            {column: row[column] for column in schedules.EXPORTED} | _extras(row["options"], ())
+            for row in theirs("schedules", *schedules.EXPORTED, "options")
+        ],
         "unanswered": [
             _unanswered(tx, row)
             for row in tx.rows(f"SELECT * FROM inbox WHERE person IN ({marks(identities)}) ORDER BY id", *identities)

@@ -17,6 +17,8 @@ class TurnOptions:
     profile: str | None = None
     own_deps: bool = False
     """It came with `deps`, which cannot be stored, and must run with no others."""
+    no_deps: bool = False
+    """It stems from a turn with its own `deps`, which are gone. It runs with None, and waits for no repeat."""
     by_staff: bool = False
     """A person has said this in the agent's place. It only enters the transcript."""
     while_paused: bool = False

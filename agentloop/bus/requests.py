@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentloop.bus.inbox import Entry
+from agentloop.bus.options import TurnOptions
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.fences import unfenced
 
@@ -49,14 +50,14 @@ class Requests:
             if first is None or (first.deps is None and values.deps is not None):
                 self.values[request] = values
 
-    def deps_of(self, request: str | None, *, own: bool) -> Any:
+    def deps_of(self, request: str | None, options: TurnOptions) -> Any:
         """None where the request's own have been lost."""
-        if not own:
-            return self._deps
+        if not options.own_deps:
+            return None if options.no_deps else self._deps
         return self.values[request].deps if request in self.values else None
 
     def lacks_deps(self, entry: Entry) -> bool:
-        return entry.options.own_deps and self.deps_of(entry.request, own=True) is None
+        return entry.options.own_deps and self.deps_of(entry.request, entry.options) is None
 
     @contextmanager
     def as_caller(self, request: str | None) -> Iterator[None]:

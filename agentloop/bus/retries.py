@@ -46,6 +46,7 @@ def options_again(first: TurnOptions, asking: Entry, config: Config) -> TurnOpti
         given,
         instructions=given.instructions or first.instructions,
         metadata=given.metadata or first.metadata,
+        no_deps=first.no_deps and not given.own_deps,
         output=given.output or first.output,
         profile=given.profile or (first.profile if may_keep else None),
     )

@@ -82,7 +82,7 @@ class CommandContext:
         self.sent_at = entry.received_at
         self.command_prefix = prefix
         """What a command starts with in this chat."""
-        self.deps = controls.requests.deps_of(entry.request, own=entry.options.own_deps)
+        self.deps = controls.requests.deps_of(entry.request, entry.options)
         self.metadata = entry.options.metadata
         self.restart_requested = False
         self.became_turn: Entry | None = None

@@ -109,7 +109,7 @@ class EventListener:
             context = replace(
                 self._screen.context(found.chat, found.person, found.role, group=found.group),
                 session=event.session or "",
-                deps=self._requests.deps_of(found.request, own=found.options.own_deps),
+                deps=self._requests.deps_of(found.request, found.options),
                 messages=found.messages,
                 metadata=found.options.metadata,
                 profile=found.options.profile,

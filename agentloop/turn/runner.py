@@ -190,7 +190,7 @@ class _Turn:
     def _context(self) -> Context:
         journal = self._journal
         session, messages, options = journal.window.session, journal.own_messages, journal.entry.options
-        deps = self._runner.requests.deps_of(journal.entry.request, own=options.own_deps)
+        deps = self._runner.requests.deps_of(journal.entry.request, options)
         return Context(
             *(journal.person, session.key, journal.entry.role, deps, self._sender),
             group=session.is_shared,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from agentloop.bus import chats, inbox
 from agentloop.bus.inbox import Entry
-from agentloop.bus.options import TurnOptions
+from agentloop.bus.options import NO_OPTIONS, TurnOptions
 from agentloop.compaction.wording import NOTHING
 from agentloop.config import Role
 from agentloop.config.schema import LimitSettings
@@ -21,7 +21,7 @@ from agentloop.storage.database import Row, Triggers, Tx
 from agentloop.storage.workers import Worker
 from agentloop.text import clip
 
-EXPORTED = {"schedules": ("session", "prompt", "every_seconds", "cron", "timezone")}
+EXPORTED = ("session", "prompt", "every_seconds", "cron", "timezone")
 _MOST_PER_PERSON = 20
 _MOST_PER_TICK = 200
 _INSTRUCTION = f"Do it now. If there is nothing to say, answer {NOTHING}."
@@ -58,14 +58,15 @@ def add(tx: Tx, new: Schedule) -> Schedule:
         raise ToolError(f"a person can have {_MOST_PER_PERSON} schedules. Cancel one first.")
     # A route is left to the configuration, which may change.
     is_routed = not asking.options.profile and new.profile == sessions.require(tx, new.session).route
-    return insert(tx, replace(new, profile=None) if is_routed else new)
+    options = TurnOptions(metadata=asking.options.metadata, no_deps=asking.options.own_deps or asking.options.no_deps)
+    return insert(tx, replace(new, profile=None) if is_routed else new, options)
 
 
-def insert(tx: Tx, new: Schedule) -> Schedule:
+def insert(tx: Tx, new: Schedule, options: TurnOptions = NO_OPTIONS) -> Schedule:
     timing = new.timing
     (row,) = tx.rows(
-        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at, profile)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
+        """INSERT INTO schedules (session, person, role, prompt, every_seconds, cron, timezone, next_at, profile,
+           options) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *""",
         *(
             new.session,
             new.person,
@@ -76,6 +77,7 @@ def insert(tx: Tx, new: Schedule) -> Schedule:
             timing.timezone,
             new.next_at,
             new.profile,
+            options.to_json(),
         ),
     )
     return from_row(row)
@@ -114,6 +116,7 @@ def due(tx: Tx, worker: Worker, now: float) -> list[Schedule]:
 def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None:
     """The message is stored and the schedule moved on in one commit, so each firing happens once."""
     for each in due(tx, worker, now):
+        options = TurnOptions.from_json(tx.value("SELECT options FROM schedules WHERE id = ?", each.id))
         # Over a limit it fires once, so that the chat is told, and then rests until the limit resets.
         limit = limits.exhausted(tx, allowed, each.person, now)
         _move_on(tx, each, max(now, limit.resets_at - 1) if limit else now)
@@ -133,7 +136,7 @@ def fire_due(tx: Tx, worker: Worker, allowed: LimitSettings, now: float) -> None
             "schedule",
             automatic=True,
             timer_id=each.id,
-            options=TurnOptions(profile=each.profile),
+            options=replace(options, profile=each.profile),
         )
         inbox.add(tx, entry)
 
