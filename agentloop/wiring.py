@@ -133,7 +133,7 @@ class Engine:
         outermost, inside = self._tracing()
         self._chain: ExtensionChain = ExtensionChain([*outermost, *extensions], [*inside, *built_in], clock)
         chain, requests = self._chain, Requests(db, program.deps)
-        self.screen = Screen(chain.guards, delivery, clock, program.deps)
+        self.screen = Screen(chain.guards, delivery, config, clock, program.deps)
         self._listeners = [
             EventListener(each, db, worker, clock, self.screen, requests, self.housekeeping) for each in extensions
         ]

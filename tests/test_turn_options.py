@@ -112,3 +112,17 @@ async def test_a_schedule_keeps_its_metadata_and_gets_no_other_deps(start, clock
     await later(agent, clock, 2)
     assert [each.content for each in await agent.bus.collect("app:default")] == [f"{fires_with} None {{'a': 1}}"]
     assert (await agent.ask("/retry")).text == f"{fires_with} None {{'a': 1}}"
+
+
+class NamesProfile(Extension):
+    async def on_message(self, ctx, text):
+        return f"{text} as {ctx.profile}"
+
+
+async def test_a_guard_knows_the_profile_of_a_message_and_of_its_edit(start):
+    routes = {"app:routed": "ops"}
+    agent = await start(ScriptedModel(default=echo), extensions=[NamesProfile()], profiles=PROFILES, routes=routes)
+    for session, asked, expected in [("plain", None, None), ("routed", None, "ops"), ("asked", "sales", "sales")]:
+        assert (await agent.ask("Hi", session=session, profile=asked)).text == f"re: Hi as {expected}"
+        await agent.sessions.edit_message(session, (await agent.sessions.read(session)).messages[0].id, "Ho")
+        assert (await agent.sessions.read(session)).messages[0].content == f"Ho as {expected}"

@@ -124,8 +124,9 @@ class Archive:
             raise SessionError("The text is empty. Delete the message instead.")
         if self._screen and self._screen.guards:
             session = await self._db.read(sessions.require, self._key(key))
-            person = (await self._db.read(edits.required, session, message_id)).person
-            text = await self._screen.correction(self._db, session.key, person, text)
+            message = await self._db.read(edits.required, session, message_id)
+            options = await self._db.read(edits.options_of_turn, session, message)
+            text = await self._screen.correction(self._db, session.key, message.person, text, options)
         now = self._clock.now()
         await self._db.write(edit)
 

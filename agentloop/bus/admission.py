@@ -149,15 +149,15 @@ def _check(
 
 def precheck(
     tx: Tx, message: InboundMessage, entry: Entry, config: Config
-) -> Session | Receipt | MessageRefusedError | None:
-    """What `admit` would return for a repeat or a refusal, or else the session. Nothing is written."""
+) -> tuple[Session | None, TurnOptions] | Receipt | MessageRefusedError:
+    """What `admit` would return for a repeat or a refusal, or else the turn's session and options. It only reads."""
     try:
         session, earlier = _check(tx, message, entry, config)
         if not isinstance(earlier, Receipt) and _is_rate_limited(message, entry, config):
             limits.check_rate(tx, config.limits, entry.person, entry.received_at)
     except MessageRefusedError as refusal:
         return refusal
-    return earlier if isinstance(earlier, Receipt) else session
+    return earlier if isinstance(earlier, Receipt) else (session, (earlier or entry).options)
 
 
 def scope_of(message: InboundMessage, entry: Entry, config: Config) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentloop.bus import inbox, outbox, receipts
+from agentloop.bus.options import TurnOptions
 from agentloop.errors import NotFoundError, SessionError
 from agentloop.sessions import session as sessions
 from agentloop.sessions import takes, transcript, withdrawal
@@ -29,6 +30,17 @@ def delete_session(tx: Tx, session: Session, now: float) -> Tally:
 def is_stored(tx: Tx, receipt: str) -> bool:
     """Whether a message that its channel names so has been taken."""
     return bool(receipts.first_entry_id(tx, receipt) or transcript.with_receipt(tx, receipt))
+
+
+def options_of_turn(tx: Tx, session: Session, message: Message) -> TurnOptions:
+    return TurnOptions.from_json(transcript.options_of(tx, transcript.turn_of(tx, session.id, message)[0].id))
+
+
+def options_by_receipt(tx: Tx, key: str, receipt: str) -> TurnOptions:
+    """Those of a message in the transcript, or of one that still waits."""
+    if message := transcript.with_receipt(tx, receipt):
+        return TurnOptions.from_json(transcript.options_of(tx, message.id))
+    return TurnOptions.from_json(tx.value("SELECT options FROM inbox WHERE session = ? AND receipt = ?", key, receipt))
 
 
 def remove_turn(tx: Tx, session: Session, turn: Sequence[Message], now: float) -> Tally:

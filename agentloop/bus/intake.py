@@ -133,13 +133,14 @@ class Intake:
 
     async def _screen_and_store(self, message: InboundMessage, entry: Entry, deps: object) -> tuple[Receipt, Entry]:
         """No guard is asked about a repeat, or about a message that would be refused anyway."""
-        session = _unless_refused(await self._db.read(admission.precheck, message, entry, self.config))
-        if isinstance(session, Receipt):
-            return session, entry
+        found = _unless_refused(await self._db.read(admission.precheck, message, entry, self.config))
+        if isinstance(found, Receipt):
+            return found, entry
+        session, options = found
         person = entry.on_behalf_of(session) if session else entry.person
         group = message.group or bool(session and session.is_group)
         context = self.screen.context(admission.address_of(message), person, entry.role, group=group)
-        context = replace(context, deps=context.deps if deps is None else deps, metadata=entry.options.metadata)
+        context = self.screen.with_options(context if deps is None else replace(context, deps=deps), session, options)
         message = admission.cleaned(await self.screen.message(context, message, is_command=entry.kind == "command"))
         files = [await self.screen.attachment(context, each) for each in entry.attachments]
         entry = replace(entry, content=message.content, attachments=tuple(files))

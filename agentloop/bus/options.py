@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from agentloop.config import Role
+from agentloop.config import Config, Role
 from agentloop.providers.model import OutputSchema
 
 
@@ -44,3 +44,9 @@ class TurnOptions:
 
 
 NO_OPTIONS = TurnOptions()
+
+
+def profile_name(config: Config, chosen: str | None, route: str | None, role: Role) -> str | None:
+    """For a message that asks for none: the chat's own choice if the sender may have that, and otherwise its route."""
+    is_barred = chosen in config.profiles and chosen not in config.profiles_for(role)
+    return (None if is_barred else chosen) or route

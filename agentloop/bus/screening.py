@@ -8,14 +8,15 @@ from anyio.lowlevel import checkpoint
 
 from agentloop.bus.delivery import Delivery
 from agentloop.bus.messages import InboundMessage, OutboundMessage
+from agentloop.bus.options import TurnOptions, profile_name
 from agentloop.clock import Clock
-from agentloop.config import Role
+from agentloop.config import Config, Role
 from agentloop.errors import MessageRefusedError
 from agentloop.logs import log_failure
 from agentloop.sessions import attachments
 from agentloop.sessions import session as sessions
 from agentloop.sessions.attachments import Attachment
-from agentloop.sessions.session import Address
+from agentloop.sessions.session import Address, Session
 from agentloop.sessions.transcript import Message
 from agentloop.storage.database import Database
 from agentloop.text import clean
@@ -39,7 +40,8 @@ class OutboxSender(Sender):
 
 
 class Screen:
-    def __init__(self, guards: Sequence[Guard], delivery: Delivery, clock: Clock, deps: Any) -> None:
+    def __init__(self, guards: Sequence[Guard], delivery: Delivery, config: Config, clock: Clock, deps: Any) -> None:
+        self._config = config
         self._clock = clock
         self.guards = guards
         self._delivery = delivery
@@ -48,6 +50,12 @@ class Screen:
     def context(self, address: Address, person: str, role: Role, *, group: bool) -> Context:
         sender = OutboxSender(self._delivery, address, person)
         return Context(person, address.key, role, self._deps, sender, group=group)
+
+    def with_options(self, context: Context, session: Session | None, options: TurnOptions) -> Context:
+        """With the metadata and the profile that a message's turn has."""
+        chosen, route = session.profile if session else None, self._config.route_for(context.session)
+        profile = options.profile or profile_name(self._config, chosen, route, context.role)
+        return replace(context, metadata=options.metadata, profile=profile)
 
     async def text(self, context: Context, text: str) -> str:
         """Raises MessageRefusedError, also for a guard that fails."""
@@ -65,13 +73,17 @@ class Screen:
                 raise MessageRefusedError("The message was not taken: a check on it left nothing.")
         return text
 
-    async def correction(self, db: Database, key: str, person: str | None, text: str) -> str:
-        """For what an operator puts in place of something that `person` said in a session."""
+    async def correction(
+        self, db: Database, key: str, person: str | None, text: str, options: TurnOptions | None = None
+    ) -> str:
+        """For what an operator puts in place of something that `person` said in a session, with those `options`."""
         session = await db.read(sessions.find, key)
         role: Role = "owner" if session and session.is_owners else "member"
         person, group = person or (session and session.person) or "", bool(session and session.is_shared)
         address = session.address if session else Address.of_key(key)
-        return await self.text(self.context(address, person, role, group=group), clean(text))
+        options = options or TurnOptions(profile=session.answered_by if session else None)
+        context = self.with_options(self.context(address, person, role, group=group), session, options)
+        return await self.text(context, clean(text))
 
     async def message(self, context: Context, message: InboundMessage, *, is_command: bool) -> InboundMessage:
         """Of a command, only the arguments are passed, so that no guard can turn it into another."""

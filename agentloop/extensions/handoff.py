@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agentloop.bus import inbox
+from agentloop.bus.options import profile_name
 from agentloop.config import Config, Role
 from agentloop.context.additions import PromptAddition
 from agentloop.dispatch.commands import Command, CommandContext
@@ -14,7 +15,6 @@ from agentloop.storage.database import Database, Tx
 from agentloop.tools.context import Context
 from agentloop.tools.policy import ToolGroup
 from agentloop.tools.tool import in_group
-from agentloop.turn.profiles import profile_name
 from agentloop.turn.prompts import PromptContext
 
 _DEFAULT = "default"
@@ -50,7 +50,8 @@ class HandoffExtension(Extension):
 
     async def _command(self, ctx: CommandContext) -> str:
         if not (wanted := ctx.arguments.strip()):
-            current = profile_name(self._config, await self._db.read(sessions.require, ctx.session), ctx.role)
+            session = await self._db.read(sessions.require, ctx.session)
+            current = profile_name(self._config, session.profile, session.route, ctx.role)
             return f"Profile: {current or _DEFAULT}. {self._choices(ctx.role)}"
         if ctx.group and ctx.role != "owner":
             return "In a group, only an owner can change the profile."

@@ -128,8 +128,12 @@ class Reception:
         # Someone who is no longer let in may take their words back, but not put new ones in.
         if not (receipt and (deleted or role)) or not await self._db.read(edits.is_stored, receipt):
             return
+        session = await self._db.read(sessions.find, address.key)
+        options = await self._db.read(edits.options_by_receipt, address.key, receipt)
+        context = screen.with_options(
+            screen.context(address, person, message.role, group=message.group), session, options
+        )
         try:
-            context = screen.context(address, person, message.role, group=message.group)
             text = None if deleted else await screen.text(context, clean(message.content))
         except MessageRefusedError as refusal:
             await self._answer(message, MessageRefusedError(f"Your edit was not taken. {refusal}"))

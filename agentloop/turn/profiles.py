@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from agentloop.bus.options import profile_name
 from agentloop.config import Config, Role
 from agentloop.providers.chain import ModelChain
 from agentloop.providers.pool import ModelPool
@@ -25,7 +26,7 @@ class Profiles:
     models: ModelPool
 
     def name_for(self, session: Session, role: Role, requested: str | None = None) -> str | None:
-        return requested or profile_name(self.default.config, session, role)
+        return requested or profile_name(self.default.config, session.profile, session.route, role)
 
     def of(self, session: Session, role: Role, requested: str | None = None) -> Profile:
         return self.called(self.name_for(session, role, requested))
@@ -36,9 +37,3 @@ class Profiles:
 
     def model_of(self, profile: Profile, session: Session) -> ModelChain:
         return self.models.of(session.model, profile.name)
-
-
-def profile_name(config: Config, session: Session, role: Role) -> str | None:
-    """The chat's own choice if the sender may have that, and otherwise its route."""
-    is_barred = session.profile in config.profiles and session.profile not in config.profiles_for(role)
-    return (None if is_barred else session.profile) or session.route
