@@ -1,6 +1,7 @@
 """The agent as one object: start it, ask it, serve it."""
 
 import asyncio
+import json
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
@@ -153,22 +154,21 @@ class Runtime:
         instructions: str = "",
         metadata: Mapping[str, Any] | None = None,
         deps: Any = None,
-        attachments: Sequence[File | bytes | Path | str] = (),
+        attachments: Sequence[File | bytes | Path | str] | None = (),
         output: type[Output] | None = None,
         profile: str | None = None,
-        message_id: str | None = None,
+        message_id: str | int | None = None,
     ) -> Reply[Output]:
         """One turn, or one command. A `session` with no colon is `app:<session>`.
 
         Cancelling the call does not stop the turn: send `/stop` for that.
         """
         message = replace(
-            _message(text, session, person, role, group),
+            _message(text, session, person, role, group, message_id),
             instructions=instructions or "",
             metadata=metadata or {},
-            attachments=attachments,
+            attachments=attachments or (),
             profile=profile,
-            message_id=message_id,
         )
         with await self._request(message, deps, output) as exchange:
             return _for_caller(await exchange.reply(), output)
@@ -184,19 +184,18 @@ class Runtime:
         instructions: str = "",
         metadata: Mapping[str, Any] | None = None,
         deps: Any = None,
-        attachments: Sequence[File | bytes | Path | str] = (),
+        attachments: Sequence[File | bytes | Path | str] | None = (),
         output: type[Output] | None = None,
         profile: str | None = None,
-        message_id: str | None = None,
+        message_id: str | int | None = None,
     ) -> AsyncIterator[TurnEvent]:
         """Like `ask`, event by event. The last one is the `Reply`."""
         message = replace(
-            _message(text, session, person, role, group),
+            _message(text, session, person, role, group, message_id),
             instructions=instructions or "",
             metadata=metadata or {},
-            attachments=attachments,
+            attachments=attachments or (),
             profile=profile,
-            message_id=message_id,
         )
         with await self._request(message, deps, output) as exchange:
             async for event in exchange:
@@ -307,10 +306,15 @@ def _address(session: str) -> Address:
     return Address.of_key(full_name(session, APP_CHANNEL))
 
 
-def _message(text: str, session: str, person: str | None, role: Role, group: bool) -> InboundMessage:
+def _message(
+    text: str, session: str, person: str | None, role: Role, group: bool, message_id: str | int | None
+) -> InboundMessage:
     address = _address(session)
     sender = address.chat_id if person is None else person.removeprefix(f"{address.channel}:")
-    return InboundMessage(address.channel, sender, address.chat_id, text, role=role, group=group)
+    own_id = None if message_id in (None, "") else str(message_id)
+    if own_id and sender != address.chat_id:
+        own_id = json.dumps([sender, own_id])  # A platform numbers a whole chat, but here each sender chooses.
+    return InboundMessage(address.channel, sender, address.chat_id, text, message_id=own_id, role=role, group=group)
 
 
 def _for_caller(reply: Reply, output: type[Output] | None) -> Reply[Output]:

@@ -255,3 +255,13 @@ async def test_events_carry_call_ids_results_and_a_wait_for_approval(start):
         assert [finished.result] == [each.content for each in stored if each.tool_call_id == asked.id]
     assert ("tool", "Refunded 1") in await transcript(agent, "default")
     assert events[-1].outcome == Outcome.ANSWERED
+
+
+async def test_a_message_id_is_text_its_senders_own_and_none_if_empty(start):
+    agent = await start(ScriptedModel(default=echo))
+    asked = [("a", ""), ("b", ""), ("c", 42), ("d", "42")]
+    assert [(await agent.ask(text, message_id=id)).text for text, id in asked] == ["re: a", "re: b", "re: c", "re: c"]
+    for person, text, answered in [("ann", "one", "one"), ("bob", "two", "two"), ("bob", "three", "two")]:
+        assert (await agent.ask(text, session="room", group=True, person=person, message_id="1")).text.endswith(
+            answered
+        )
