@@ -265,3 +265,16 @@ async def test_a_message_id_is_text_its_senders_own_and_none_if_empty(start):
         assert (await agent.ask(text, session="room", group=True, person=person, message_id="1")).text.endswith(
             answered
         )
+
+
+async def test_a_tools_bytes_are_a_file_and_a_nested_file_is_explained(start):
+    def fetch(nested: bool):
+        return {"files": [File("a.txt", b"Hello")]} if nested else b"\x00\xff\x01"
+
+    agent = await start(ScriptedModel(call("fetch", nested=False), call("fetch", nested=True), "Done."), tools=[fetch])
+    await agent.ask("Fetch", attachments=None)
+    plain, nested = [each for each in (await agent.sessions.read("default")).messages if each.role == "tool"]
+    assert [each.name for each in plain.attachments] == ["file-1"]
+    assert "return the File itself" in nested.content
+    with pytest.raises(MessageRefusedError, match="`profile` must be a profile's name, not list"):
+        await agent.ask("Hi", profile=["sales"])

@@ -40,6 +40,8 @@ def cleaned(message: InboundMessage) -> InboundMessage:
     """The message as it will be stored. Raises MessageRefusedError for one that never can be."""
     if not isinstance(message.instructions, str):
         raise MessageRefusedError(f"`instructions` must be text, not {type(message.instructions).__name__}.")
+    if not isinstance(message.profile, str | None):
+        raise MessageRefusedError(f"`profile` must be a profile's name, not {type(message.profile).__name__}.")
     if message.history:
         check_history_length(len(message.history) + sum(len(each.tool_calls) for each in message.history))
     for text in (message.content, message.instructions, *(earlier.content for earlier in message.history or ())):
@@ -60,6 +62,7 @@ def cleaned(message: InboundMessage) -> InboundMessage:
         thread_id=None if message.thread_id is None else clean_id(str(message.thread_id)),
         sender_name=clean(message.sender_name) if message.sender_name else None,
         content=clean(message.content),
+        attachments=message.attachments or (),
         instructions=clean(message.instructions).strip(),
     )
 

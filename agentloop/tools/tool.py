@@ -1,11 +1,12 @@
 """A function as a tool: its signature is the schema, and its docstring the description."""
 
+import dataclasses
 import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -117,12 +118,28 @@ class Tool:
         if inspect.isawaitable(result):
             result = await result
         parts = result if isinstance(result, list | tuple) else [result]
-        if any(isinstance(each, File) for each in parts):
+        if any(isinstance(each, File | bytes | bytearray) for each in parts):
             return await anyio.to_thread.run_sync(_with_files, parts)
         return result if isinstance(result, Recalled) else _as_text(result)
 
 
+def _holds_file(value: object) -> bool:
+    if isinstance(value, File):
+        return True
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif is_dataclass(value):
+        value = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+    inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple | set) else ()
+    return any(map(_holds_file, inner))
+
+
 def _as_text(value: object) -> str:
+    if _holds_file(value):
+        raise ToolError(
+            "the tool ran, but its result has a File inside another value. "
+            "It must return the File itself, or a flat list such as [text, File(name, data)]."
+        )
     return value if isinstance(value, str) else to_json(value, fallback=str).decode()
 
 
@@ -134,7 +151,8 @@ def file_mark(file: File) -> str:
 def _with_files(parts: Iterable[object]) -> ToolResult:
     """A text file becomes part of the result's text, so that masks and wrappers reach it."""
     texts, files = [], []
-    for part in parts:
+    for number, given in enumerate(parts, 1):
+        part = File(f"file-{number}", bytes(given)) if isinstance(given, bytes | bytearray) else given
         if not isinstance(part, File):
             texts.append(_as_text(part))
         elif len(part.data) > LARGEST_ATTACHMENT_BYTES:
