@@ -169,3 +169,22 @@ async def test_a_subagents_report_carries_the_mask(start, options, posted):
     await agent.ask("Go", role="owner")
     await agent.settle()
     assert ("nothing was done" in results(model.requests[-1])[-1], posted) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        ("postgres://bob:1234/abc@db/x", "postgres://bob:{}@db/x"),
+        ("https://bob:1234/abc@proxy/x", "https://bob:{}@proxy/x"),
+        ("https://example.com:8443/@ann", "https://example.com:8443/@ann"),
+        ("Cookie: session=abcdef123456; id=77\nHost: db", "Cookie: {}\nHost: db"),
+        ("set-cookie: sid=abcdef123456", "set-cookie: {}"),
+    ],
+)
+async def test_an_exception_loses_a_password_that_looks_like_a_port_and_its_cookies(start, error, shown):
+    def connect():
+        raise RuntimeError(error)
+
+    agent = await start(model := ScriptedModel(call("connect"), "Done."), tools=[connect])
+    await agent.ask("Connect")
+    assert model.requests[-1].messages[-1].content.endswith(shown.format(MASK))

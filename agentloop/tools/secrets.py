@@ -22,7 +22,12 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 # The model can do without any part of an error, so these take more for a secret than `credentials_in` does.
 _IN_AN_ERROR = (
-    Verbose(r":// [^/:@\s]*+ : (?! \d+/ ) (?P<value> \S{1,512} ) @"),
+    # Only after a web address's host are digits and a slash a port, as in https://example.com:8443/@ann.
+    Verbose(
+        r"""(?! (?: (?<= http ) | (?<= https ) ) :// (?: localhost | [\w-]++ \. [\w.-]++ ) : \d++ / )
+        :// [^/:@\s]*+ : (?P<value> \S{1,512} ) @"""
+    ),
+    Verbose(r"""(?i) \b cookie : [ ]*+ (?P<value> [^\s=]++ = [^\r\n]* )"""),
     Verbose(r":// (?P<value> [^/:@\s]{16,}+ ) @"),
     Verbose(r"""(?i) (?: \b bearer | authorization \W{1,5} (?: basic | token | bot ) ) [ ]+ (?P<value> [^\s'",]+ )"""),
     Verbose(rf"""(?i) [?&] [\w.-]{{0,64}}? (?: {_SECRET_NAME.pattern} | sig | signature ) = (?P<value> [^\s&'"]+ )"""),
