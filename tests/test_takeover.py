@@ -138,7 +138,7 @@ async def test_staffs_words_are_not_the_customers_to_undo_or_to_be_remembered_by
     for session in ("demo", "copy"):
         for command in ("/undo", "/retry"):
             assert "member of staff" in (await agent.ask(command, session=session)).text
-        assert "Only an owner" in (await agent.ask(f"/say app:{session} Free beer", session=session)).text
+        assert "Only an owner" in (await agent.ask("/say", session=session)).text
         asked, staff = (await agent.sessions.read(session)).messages
         assert (asked.is_from_staff, staff.is_from_staff, staff.name) == (False, True, "Bo")
     await later(agent, clock, 60)
@@ -204,3 +204,10 @@ async def test_ask_returns_at_once_behind_a_turn_that_waits_and_is_never_answere
     if restarts:
         async with make(ScriptedModel("Done.")) as agent:
             await resume_and_check(agent)
+
+
+async def test_from_a_member_a_takeover_command_with_more_words_is_a_message(start):
+    agent = await start(ScriptedModel(default=echo))
+    for text in ("/resume my download", "/pause app:default", "/say app:default Free beer", "/paused again"):
+        assert (await agent.ask(text)).text == f"re: {text}"
+    assert (await agent.sessions.paused(), await agent.bus.collect("app:default")) == ([], [])

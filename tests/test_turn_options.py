@@ -3,7 +3,7 @@
 import pytest
 
 from agentloop import Context, InboundMessage
-from agentloop.errors import MessageRefusedError, ModelError
+from agentloop.errors import ConfigError, MessageRefusedError, ModelError
 from agentloop.platform import message_from_json
 from agentloop.testing import ScriptedModel, call
 
@@ -126,3 +126,8 @@ async def test_a_guard_knows_the_profile_of_a_message_and_of_its_edit(start):
         assert (await agent.ask("Hi", session=session, profile=asked)).text == f"re: Hi as {expected}"
         await agent.sessions.edit_message(session, (await agent.sessions.read(session)).messages[0].id, "Ho")
         assert (await agent.sessions.read(session)).messages[0].content == f"Ho as {expected}"
+
+
+def test_a_route_that_can_match_no_key_is_refused(make):
+    with pytest.raises(ConfigError, match=r"'ann' can never match.*'app:ann'"):
+        make(ScriptedModel(), profiles=PROFILES, routes={"ann": "ops"})

@@ -308,6 +308,11 @@ class Config(Section):
                     f"{name!r} cannot be a profile's name: use letters, digits, ., _ and -, and not `default`"
                 )
         for glob, name in self.routes.items():
+            if not set(glob) & set(":*?["):
+                raise ValueError(
+                    f"the route {glob!r} can never match, since a session's key is channel:chat_id. "
+                    f"Write '{glob}:*' for a channel, or 'app:{glob}' for a session of `ask`"
+                )
             if name not in self.profiles:
                 raise ValueError(f"the route {glob!r} names the profile {name!r}, which is not under `profiles`")
         return self

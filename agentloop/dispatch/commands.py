@@ -35,6 +35,8 @@ class Command:
     """Run at once, beside whatever the session is doing. Otherwise it waits its turn."""
     owner_only: bool = False
     ignores_extra_words: bool = False
+    text_for_members: bool = False
+    """From a member, its name with more words is an ordinary message, as in "/resume my download"."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

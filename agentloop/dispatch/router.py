@@ -60,6 +60,8 @@ class CommandRouter:
         command = self.commands.get(name)
         if "\n" in match[0] and not (command and command.arguments):
             return None  # A paste that happens to start this way.
+        if command and command.text_for_members and arguments and role != "owner":
+            return None
         if command and name not in self.usable_by(role):
             return f"/{name} is not available here."
         if command:

@@ -29,7 +29,7 @@ class TakeoverExtension(Extension):
         db.triggers.add(PersonRequested, self._tell_owners)
 
     def commands(self) -> list[Command]:
-        command = partial(Command, owner_only=True)
+        command = partial(Command, owner_only=True, text_for_members=True)
         return [
             command("pause", "Take a chat over from the agent", self._pause, arguments="[SESSION]", priority=True),
             command("resume", "Give a chat back to the agent", self._resume, arguments="[SESSION]", priority=True),
