@@ -18,7 +18,7 @@ from agentloop.providers.model import OutputSchema
 
 T = TypeVar("T")
 _REASONING = re.compile(r"<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
-_FENCED = re.compile(r"```[\w-]*+[ \t]*+\r?\n(.*?)```(?=\s|$)", re.DOTALL)
+_FENCED = re.compile(r"```[\w-]*+[ \t]*+\r?\n(.*?)```", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _MOST_TRIES = 200
 _MOST_FAULTS = 10

@@ -187,4 +187,4 @@ async def test_an_exception_loses_a_password_that_looks_like_a_port_and_its_cook
 
     agent = await start(model := ScriptedModel(call("connect"), "Done."), tools=[connect])
     await agent.ask("Connect")
-    assert model.requests[-1].messages[-1].content.endswith(shown.format(MASK))
+    assert model.requests[-1].messages[-1].content.endswith(shown.format("[secret]"))

@@ -135,10 +135,15 @@ async def test_the_deps_of_a_refused_repeat_are_never_used(interrupt, agent_with
 async def test_in_a_group_only_its_sender_takes_a_turn_up(interrupt, agent_with):
     await interrupt(deps="ann", person="ann", group=True)
     agent = await agent_with()
-    other = asyncio.create_task(agent.ask("Who?", message_id="1", person="bo", deps="bo", group=True))
-    await agent.settle()
-    assert (await agent.ask("Who?", message_id="1", person="ann", deps="ann", group=True)).text == "deps of ann"
-    await other
+    assert (await agent.ask("Who?", message_id="1", person="bo", deps="bo", group=True)).text == "deps of bo"
+    with pytest.raises(TurnError, match="interrupted"):
+        await agent.ask("Who?", message_id="1", person="ann", deps="ann", group=True)
+    assert [text for role, text in await transcript(agent, "app:default") if role == "tool"] == ["deps of bo"]
+
+    await agent.__aexit__()
+    await interrupt("2", deps="ann", person="ann", group=True, session="other")
+    again = {"message_id": "2", "person": "ann", "deps": "ann", "group": True, "session": "other"}
+    assert (await (await agent_with()).ask("Who?", **again)).text == "deps of ann"
 
 
 async def test_a_repeat_does_not_change_the_deps_of_a_running_turn(agent_with):

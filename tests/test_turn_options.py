@@ -2,10 +2,11 @@
 
 import pytest
 
-from agentloop import Context, InboundMessage
+from agentloop import Context, Extension, InboundMessage
 from agentloop.errors import ConfigError, MessageRefusedError, ModelError
 from agentloop.platform import message_from_json
 from agentloop.testing import ScriptedModel, call
+from tests.support import echo, transcript, until
 
 PROFILES = {"ops": {}, "sales": {"members": True}}
 FAILURE = ModelError("No.", status=400)
@@ -109,7 +110,8 @@ async def test_a_schedule_keeps_its_metadata_and_gets_no_other_deps(start, clock
     agent = await start(model, tools=[who], deps="shared", policy={})
     await agent.ask("Later", deps=deps, metadata={"a": 1})
     assert [each["metadata"] for each in (await agent.memory.export("app:default"))["schedules"]] == [{"a": 1}]
-    await later(agent, clock, 2)
+    clock.advance(120)
+    await agent.settle()
     assert [each.content for each in await agent.bus.collect("app:default")] == [f"{fires_with} None {{'a': 1}}"]
     assert (await agent.ask("/retry")).text == f"{fires_with} None {{'a': 1}}"
 

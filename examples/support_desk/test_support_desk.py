@@ -147,6 +147,19 @@ async def test_a_person_takes_over_and_hands_back(open_desk):
     assert "A new one arrives on Friday." in model.requests[-1].text
 
 
+async def test_staff_and_customer_talk_while_a_refund_waits(open_desk):
+    async with open_desk(ScriptedModel(call("refund", number=7, reason="It leaks."))) as desk:
+        chatting = asyncio.create_task(desk.chat("I want my money back."))
+        await desk.next_approval()
+        await desk.staff("POST", "/chats/ann/pause")
+        await desk.staff("POST", "/chats/ann/say", text="Which order?")
+        assert await desk.chat("Number 7.") == [("done", {"text": "", "outcome": "paused"})]
+        assert await desk.staff("GET", "/chats") == {"ann": ["Number 7."]}
+        history = (await desk.http.get("/chat", headers=ANN)).json()
+        assert history[1:] == [["assistant", "Which order?"], ["user", "Number 7."]]
+    await chatting
+
+
 async def test_a_customer_cannot_repeat_a_turn_or_act_as_staff(open_desk):
     async with open_desk(model := ScriptedModel(default="Hello.")) as desk:
         await desk.chat("Hi")
