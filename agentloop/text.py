@@ -49,11 +49,12 @@ def printable(text: str) -> str:
 
 def encoding_of(data: bytes) -> str:
     """The form of Unicode that a file is in if it is Unicode at all, byte order included."""
-    from charset_normalizer.utils import identify_sig_or_bom
+    if not data[:4].isascii():  # Only then can it have a mark, and most processes need not load the library.
+        from charset_normalizer.utils import identify_sig_or_bom
 
-    # The library's guess from the content refuses a file with one bad byte, and takes `café` for UTF-16.
-    if (marked := identify_sig_or_bom(data)[0]) in ("utf_16", "utf_32"):
-        return marked + ("_le" if data[0] == 0xFF else "_be")
+        # The library's guess from the content refuses a file with one bad byte, and takes `café` for UTF-16.
+        if (marked := identify_sig_or_bom(data)[0]) in ("utf_16", "utf_32"):
+            return marked + ("_le" if data[0] == 0xFF else "_be")
     return "utf_16_le" if data[1:4:2] == b"\0\0" else "utf_16_be" if data[0:3:2] == b"\0\0" else "utf_8"
 
 

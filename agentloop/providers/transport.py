@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 15
 # Each token of a stream comes in an event of about 300 bytes.
 _MOST_MEGABYTES = 50
 _BURST_EVENTS = 32
-_EVENTS_AT_A_TIME = 200
+_EVENTS_AT_A_TIME = 400
 
 
 class Transport:
@@ -121,6 +121,7 @@ async def _event_data(stream: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]
             elif not line.strip() and data:
                 events.append(b"\n".join(data))
                 data = []
+        del lines  # Or each waiting stream would hold its burst once more.
         yield [event for event in events if event]
     # The last event may lack its blank line.
     if last := b"\n".join(data) or (b"[DONE]" if rest.strip() == b"data: [DONE]" else b""):
