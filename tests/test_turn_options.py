@@ -44,6 +44,14 @@ async def test_the_repeat_of_a_failed_turn_with_no_session_has_its_options(start
     assert reply.text == "None sales {'a': 1}"
 
 
+async def test_the_repeat_of_a_failed_turn_goes_on_behind_its_handoff(start):
+    model = ScriptedModel(call("handoff", profile="sales"), FAILURE, call("who"), tells_who)
+    agent = await start(model, tools=[who], profiles=PROFILES, policy={})
+    with pytest.raises(ModelError):
+        await agent.ask("Hi", message_id="1", profile="ops")
+    assert (await agent.ask("Hi", message_id="1", profile="ops")).text == "None sales {}"
+
+
 async def test_retry_uses_what_it_brings_and_gives_a_member_no_owners_profile(start):
     agent = await start(ScriptedModel(default=tells_who), tools=[who], deps="shared", profiles=PROFILES)
     await agent.ask("Hi", profile="ops")

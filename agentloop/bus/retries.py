@@ -73,7 +73,11 @@ def find(tx: Tx, entry: Entry, session: Session | None, config: Config) -> Retry
     if not (in_place or turn == [message]):
         return None
     first = TurnOptions.from_json(transcript.options_of(tx, message.id))
-    return Retry(turn, options_again(first, entry, config), in_place)
+    options = options_again(first, entry, config)
+    as_before = in_place and first.profile is not None and options.profile == first.profile
+    if as_before and session.answered_by in config.profiles_for(entry.role):
+        options = replace(options, profile=session.answered_by)  # A handoff in the failed turn still holds.
+    return Retry(turn, options, in_place)
 
 
 def add(tx: Tx, retry: Retry, entry: Entry, session: Session) -> Entry:
