@@ -98,6 +98,8 @@ class ModelError(TurnError):
         """The cause in words that quote nobody, for the log."""
         self.is_explained = is_explained
         """The cause is known, such as a spent quota, so it is not looked for in the request."""
+        self.causes: tuple[ModelError, ...] = ()
+        """Where fallbacks failed too, the error of each model in order."""
 
 
 class ContentRefusedError(ModelError):

@@ -44,7 +44,7 @@ async def shown_and_final(agent):
 async def test_more_wordings_of_too_long_lead_straight_to_compaction(start, model_server, status, said, window):
     server = await model_server("OK.", refusal(status, {"error": {"message": said}}), default="Fits.")
     agent = await start(server.settings)
-    await agent.ask("filler " * 6000)
+    await agent.ask("filler " * 1800)
     assert (await agent.ask("again")).text == "Fits."
     assert server.model.requests[2].tokens < server.model.requests[1].tokens / 2
     assert (await agent.status()).context_window == (window or 128_000)

@@ -108,10 +108,10 @@ class Consolidator:
             finally:
                 del self._tending[key]
 
-    async def make_room(self, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
+    def make_room(self, tx: Tx, session: Session, open_turn: int, budget: int, *, keep_recent: bool) -> Window:
         """Shrink the window for a turn that cannot wait."""
-        return await self._db.write(
-            marks.clear_at_once,
+        return marks.clear_at_once(
+            tx,
             session.key,
             open_turn=open_turn,
             keep_tokens=budget // 3 if keep_recent else 0,

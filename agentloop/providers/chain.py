@@ -44,6 +44,9 @@ class ModelChain:
         self._metrics = metrics or Metrics()
         self.refuses_schemas = False
         self._stated_window: int | None = None
+        self._largest_passed = 0
+        self._claim: tuple[int, int] | None = None
+        """A window that a refusal has stated, and the tokens of that request. It counts once a smaller one passes."""
         self._omits_opening_tag: dict[str, bool] = {}
 
     @property
@@ -57,7 +60,7 @@ class ModelChain:
     @property
     def prompt_budget(self) -> int:
         """Tokens that a prompt may take, leaving room for the reply."""
-        return self.window - min(self.window // 4, _LARGEST_REPLY_RESERVE)
+        return prompt_budget_in(self.window)
 
     async def complete(self, request: ModelRequest, listener: Listener) -> LLMResponse:
         """A reply that has text or calls.
@@ -67,14 +70,11 @@ class ModelChain:
         errors: list[ModelError] = []
         for model in self.models:
             try:
-                if model is not self.first and model.context_window and request.tokens > model.context_window:
-                    raise ModelError(f"{model.name} was passed over, because the prompt does not fit its window")
                 if errors:
                     logger.info("Falling back to {}", model.name)
                 return await self._with_retries(model, request, listener, model.retries)
             except PromptTooLongError as error:
                 if model is self.first:
-                    self._stated_window = error.window or self._stated_window
                     raise
                 errors.append(error)
             except ModelError as error:
@@ -84,19 +84,23 @@ class ModelChain:
         if len(errors) == 1:
             raise errors[0]
         first = errors[0]
-        raise (ContentRefusedError if isinstance(first, ContentRefusedError) else ModelError)(
+        failed = (ContentRefusedError if isinstance(first, ContentRefusedError) else ModelError)(
             "; then ".join(map(str, errors)),
             status=first.status,
             retryable=first.retryable,
             retry_after=first.retry_after,
             is_explained=first.is_explained,
         )
+        failed.causes = tuple(errors)
+        raise failed
 
-    async def try_once(self, request: ModelRequest, listener: Listener) -> LLMResponse:
-        """One call of the first model."""
-        return await self._with_retries(self.first, request, listener, retries=0)
+    async def try_once(self, request: ModelRequest, listener: Listener, model: Model | None = None) -> LLMResponse:
+        """One call of the first model, or of the one given."""
+        return await self._with_retries(model or self.first, request, listener, retries=0)
 
     async def _with_retries(self, model: Model, request: ModelRequest, listener: Listener, retries: int) -> LLMResponse:
+        if model is not self.first and model.context_window and request.tokens > model.context_window:
+            raise ModelError(f"{model.name} was passed over, because the prompt does not fit its window")
         await model.prepare()
         request = request if model.has_vision else request.with_newest_images(0)
         request = request if model.reads_pdfs else request.without_documents()
@@ -105,8 +109,13 @@ class ModelChain:
         failures = 0
         while True:
             try:
-                return await self._attempt(model, request, listener)
+                response = await self._attempt(model, request, listener)
+                if model is self.first and response.usage:
+                    self._note_passed(request, response.usage)
+                return response
             except ModelError as error:
+                if model is self.first and isinstance(error, PromptTooLongError):
+                    self._note_too_long(request, error)
                 log_failure(f"A call to {model.name} failed", error)
                 self._metrics.model_failed(model.name, error.status)
                 backoff = min(0.5 * 2**failures, 8) * random.uniform(0.75, 1)
@@ -115,6 +124,18 @@ class ModelChain:
                 if not error.retryable or failures > retries or wait > _LONGEST_WAIT_SECONDS:
                     raise
             await self._clock.sleep(wait)
+
+    def _note_too_long(self, request: ModelRequest, error: PromptTooLongError) -> None:
+        if error.window and error.window < self._largest_passed:
+            error.window = None
+        self._claim = (error.window, request.tokens) if error.window else None
+
+    def _note_passed(self, request: ModelRequest, used: Usage) -> None:
+        self._largest_passed = max(self._largest_passed, used.input_tokens)
+        if self._claim:
+            (window, refused), self._claim = self._claim, None
+            if request.tokens < refused and window >= self._largest_passed:
+                self._stated_window = window
 
     async def _attempt(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         streamed: list[str] = []
@@ -163,6 +184,10 @@ class ModelChain:
         if streamed and not shown:
             show(clean(answer.content))
         return storable(replace(answer, usage=used, model=model.name, seconds_to_first_text=waited), model)
+
+
+def prompt_budget_in(window: int) -> int:
+    return window - min(window // 4, _LARGEST_REPLY_RESERVE)
 
 
 def _checked(response: LLMResponse, model: Model) -> LLMResponse:

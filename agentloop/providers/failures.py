@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
@@ -35,6 +35,8 @@ _SPENT = re.compile(
 )
 _RATE_USED = re.compile(r"Limit \d+, Used \d+|would exceed (the|your) .{0,40}rate limit")
 _FILTERED = re.compile("content_filter|content_policy|ContentPolicyViolation|invalid_prompt")
+_OTHER_ROUTE = re.compile("v1/responses")
+_BAD_CALL = re.compile("tool_use_failed")
 _LITELLM_PREFIX = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception):? (- )?)+")
 _RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
 _PLACEHOLDER_KEY = re.compile(
@@ -42,7 +44,16 @@ _PLACEHOLDER_KEY = re.compile(
     re.IGNORECASE,
 )
 _STATUS_BY_KIND = {"invalid|policy|image": 400, "authentication": 401, "billing": 402, "permission": 403}
+# Any other field, such as `input`, may repeat the request.
+_OWN_FIELDS = (
+    *("error", "errors", "innererror", "detail", "details", "metadata", "raw", "violations"),
+    *("message", "msg", "code", "type", "status", "reason", "error_code", "quotaId", "retryDelay", "n_ctx"),
+)
 _KEY_SHAPED = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=key=)[\w-]{8,}")
+
+
+class QuotaError(ModelError):
+    """The account is said to have used up its money, or its tokens for now."""
 
 
 class NeedsResponsesError(ModelError):
@@ -59,8 +70,18 @@ class NeedsResponsesError(ModelError):
             raise self from None
 
 
-def failure(model: str, status: int | None, body: str, headers: Mapping[str, str], keys: Iterable[str]) -> ModelError:
+def failure(
+    model: str, status: int | None, body: str, headers: Mapping[str, str], keys: Iterable[str], sent: object
+) -> ModelError:
     """`status` is None where the connection failed, or an error inside a stream carried none."""
+    own_words = "\n".join(_own_words(body))
+
+    def says(wording: re.Pattern[str]) -> re.Match[str] | None:
+        """A wording that the request holds too may be an echo, even in the error's message."""
+        found = list(wording.finditer(own_words))
+        request = str(sent) if found else ""
+        return None if not found or any(each in request for each in {it[0] for it in found}) else found[0]
+
     headers = {name.lower(): value for name, value in headers.items()}
     said = _message(body)
     for key in keys:
@@ -68,25 +89,27 @@ def failure(model: str, status: int | None, body: str, headers: Mapping[str, str
         said = said if _PLACEHOLDER_KEY.fullmatch(key) else said.replace(key, "[key]")
     said = clip(clean(_KEY_SHAPED.sub("[key]", said)), 120)
     message = f"{model} answered {status}: {said}" if status else f"{model}: {said}"
-    over_rate = _OVER_RATE.search(body)
-    if over_rate or (status not in (401, 402, 429) and _TOO_LONG.search(body)):
-        stated = over_rate or _STATED_WINDOW.search(body)
-        return PromptTooLongError(message, window=int(stated[1]) if stated else None)
+    over_rate = says(_OVER_RATE)
+    if over_rate or (status not in (401, 402, 429) and says(_TOO_LONG)):
+        stated = over_rate or says(_STATED_WINDOW)
+        window = int(stated[1]) if stated else None
+        return PromptTooLongError(message, window=window, status=status if status and status >= 500 else 400)
     if status == 413:
         return PromptTooLongError(message, status=status)
-    if status == 400 and _FILTERED.search(body):
+    if status == 400 and says(_FILTERED):
         return ContentRefusedError(message, status=status)
-    if status in (400, 404) and "v1/responses" in body:
+    if status in (400, 404) and says(_OTHER_ROUTE):
         return NeedsResponsesError(message, status=status)
-    if _SPENT.search(body):
-        return ModelError(f"{message} (the quota is spent)", status=status, is_explained=True)
+    if says(_SPENT):
+        return QuotaError(f"{message} (the quota is spent)", status=status, is_explained=True)
     if status in (401, 403):
         message += " (check the model's API key)"
     # Groq refuses a malformed call that the model wrote with a 400, and another sample may well be valid.
-    retryable = status is None or status in (408, 409, 429) or status >= 500 or "tool_use_failed" in body
+    retryable = status is None or status in (408, 409, 429) or status >= 500 or bool(says(_BAD_CALL))
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
-    wait, used_up = _retry_after(headers, body), status == 429 and bool(_RATE_USED.search(body))
-    return ModelError(message, status=status, retryable=retryable, retry_after=wait, is_explained=used_up)
+    wait, used_up = _retry_after(headers, says(_RETRY_DELAY)), status == 429 and bool(says(_RATE_USED))
+    kind = QuotaError if used_up else ModelError
+    return kind(message, status=status, retryable=retryable, retry_after=wait, is_explained=used_up)
 
 
 def status_within(error: object) -> int | None:
@@ -95,6 +118,20 @@ def status_within(error: object) -> int | None:
     statuses = [int(str(field)) for field in fields if re.fullmatch(r"[45]\d\d", str(field))]
     statuses += [status for kind, status in _STATUS_BY_KIND.items() if re.search(kind, str(fields))]
     return statuses[0] if statuses else None
+
+
+def _own_words(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        for field in _OWN_FIELDS:
+            yield from _own_words(value.get(field), field)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _own_words(each, name)
+    elif value is not None:
+        yield f"{name}: {value}"
 
 
 def _message(body: str) -> str:
@@ -110,8 +147,7 @@ def _message(body: str) -> str:
     return _LITELLM_PREFIX.sub("", " ".join(body.split()))
 
 
-def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    delay = _RETRY_DELAY.search(body)
+def _retry_after(headers: Mapping[str, str], delay: re.Match[str] | None) -> float | None:
     stated = [(headers.get("retry-after-ms"), 1000), (headers.get("retry-after"), 1), (delay[1] if delay else None, 1)]
     for value, per_second in stated:
         with suppress(ValueError):

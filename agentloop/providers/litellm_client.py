@@ -99,7 +99,7 @@ class LiteLLMModel(HostedModel):
         except ModelError:
             raise
         except Exception as error:
-            raise self._failure(error) from None
+            raise self._failure(error, request) from None
         return assembly.response()
 
     @property
@@ -130,13 +130,13 @@ class LiteLLMModel(HostedModel):
         # litellm edits what it is given, and parts of this belong to the transcript and the tools.
         return copy.deepcopy(arguments)
 
-    def _failure(self, error: Exception) -> ModelError:
+    def _failure(self, error: Exception, request: ModelRequest) -> ModelError:
         cause = getattr(error, "original_exception", None) or error
         status = getattr(cause, "status_code", None)
         headers = getattr(cause, "litellm_response_headers", None) or {}
         body = f"{cause} {getattr(cause, 'body', None) or ''}"
         keys = [self._key() or "", os.environ.get(f"{self.settings.provider.upper()}_API_KEY", "")]
-        return failure(self.name, status if isinstance(status, int) else None, body, headers, keys)
+        return failure(self.name, status if isinstance(status, int) else None, body, headers, keys, request.messages)
 
 
 class ResponsesBridge(LiteLLMModel):

@@ -43,15 +43,15 @@ class Transport:
             async with self._session().post(url, json=body, proxy=self._proxy, allow_redirects=follow) as response:
                 received = self._bounded(response.content)
                 if response.status == 200 and response.content_type == "text/event-stream":
-                    await self._read_stream(received, reader)
+                    await self._read_stream(received, reader, body)
                     return reader.response()
                 text = b"".join([piece async for piece in received]).decode(errors="replace")
                 if response.status != 200:
-                    raise failure(self._model, response.status, text, response.headers, [self._key])
+                    raise failure(self._model, response.status, text, response.headers, [self._key], body)
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise self._broken(f"the connection to {self._host} failed: {cause}") from None
-        self._take(text, reader)
+        self._take(text, reader, body)
         return reader.response()
 
     async def aclose(self) -> None:
@@ -75,7 +75,7 @@ class Transport:
                 raise endless(self._model, f"{_MOST_MEGABYTES} MB")
             yield received
 
-    async def _read_stream(self, stream: AsyncIterator[bytes], reader: ReplyReader) -> None:
+    async def _read_stream(self, stream: AsyncIterator[bytes], reader: ReplyReader, sent: Json) -> None:
         done = False
         async for events in _event_data(stream):
             # A busy process finds many events waiting, and each piece that it passes on would make it busier.
@@ -86,11 +86,11 @@ class Transport:
                     if data == b"[DONE]":
                         done = True
                     else:
-                        self._take(data.decode(errors="replace"), reader)
+                        self._take(data.decode(errors="replace"), reader, sent)
         if not reader.finish_reason and not (done and reader.may_omit_finish_reason):
             raise self._broken("the reply was cut off")
 
-    def _take(self, text: str, reader: ReplyReader) -> None:
+    def _take(self, text: str, reader: ReplyReader, sent: Json) -> None:
         try:
             event = json.loads(text)
             if not (error := reader.error_in(event)):
@@ -98,7 +98,7 @@ class Transport:
                 return
         except (ValueError, TypeError, AttributeError, LookupError):
             raise self._broken(f"{self._host} did not answer in {reader.format}") from None
-        raise failure(self._model, status_within(error), json.dumps({"error": error}), {}, [self._key])
+        raise failure(self._model, status_within(error), json.dumps({"error": error}), {}, [self._key], sent)
 
     def _broken(self, cause: str) -> ModelError:
         return ModelError(f"{self._model}: {cause}", retryable=True, logged=cause)

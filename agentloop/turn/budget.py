@@ -1,6 +1,7 @@
 """Makes a turn's request fit, without waiting for any model."""
 
-from collections.abc import Callable, Collection, Sequence
+import bisect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agentloop.compaction import ladder
@@ -12,10 +13,16 @@ from agentloop.context.prompt import PromptBuilder
 from agentloop.errors import PromptTooLongError
 from agentloop.providers.model import ModelRequest
 from agentloop.sessions.window import Window
-from agentloop.storage.database import retry_until_stored
+from agentloop.storage.database import Tx, retry_until_stored
 from agentloop.tools.context import Context
+from agentloop.turn.gaps import Gaps
 from agentloop.turn.journal import Journal
 from agentloop.turn.prompts import Prompts
+
+
+class _RollBackError(Exception):
+    def __init__(self, window: Window) -> None:
+        self.window = window
 
 
 class ContextBudget:
@@ -40,22 +47,41 @@ class ContextBudget:
     async def request(self, budget: int) -> ModelRequest:
         """What loses least is tried first. The request itself stays whole."""
         await self._take_additions()
-        journal, request = self._journal, self._build()
-        for remedy, drastic in ((self._stub, False), (self._clear, False), (self._stub, True), (self._clear, True)):
-            if request.tokens <= budget and not journal.window.overfull:
-                return request
-            self._refuse_if_hopeless()
-            await remedy(Load.of(journal.window, request.tokens, budget), drastic)
-            request = self._build()
-        return request if request.tokens <= budget else self._build(budget)
+        journal = self._journal
+        if (request := self._build(journal.window)).tokens <= budget and not journal.window.overfull:
+            return request
+        self._refuse_if_hopeless(self._model.known_window)
+        await self.shrink(budget)
+        return self._fitted(journal.window, budget)
+
+    async def shrink(self, budget: int) -> None:
+        self._journal.window = await self._journal.commit(lambda tx: self._shrunk(tx, budget))
+
+    async def rehearse(self, budget: int, stated_window: int | None) -> ModelRequest:
+        """The request as it would be after `shrink`. Nothing is stored."""
+
+        def shrink_and_undo(tx: Tx) -> Window:
+            raise _RollBackError(self._shrunk(tx, budget))
+
+        self._refuse_if_hopeless(stated_window or self._model.known_window)
+        try:
+            window = await self._journal.commit(shrink_and_undo)
+        except _RollBackError as undone:
+            window = undone.window
+        return self._fitted(window, budget)
+
+    @property
+    def window(self) -> Window:
+        """The session's, less what its prompts go without for now."""
+        return self._visible(self._journal.window)
 
     @property
     def additions(self) -> Sequence[PromptAddition]:
-        return [each for each in self._builder.additions if each.standing or each.this_turn]
+        return [each for each in self._gaps.in_additions(self._builder.additions) if each.standing or each.this_turn]
 
-    def leave_out(self, parts: Collection[object]) -> None:
-        """The additions among them, for this turn."""
-        self._builder = replace(self._builder, additions=[each for each in self.additions if each not in parts])
+    @property
+    def _gaps(self) -> Gaps:
+        return Gaps(self._journal.found_limits, self._journal.entry.received_at)
 
     def view(self, window: Window, additions: Sequence[PromptAddition]) -> ModelRequest:
         """The request as it would be with other contents. Nothing is stored."""
@@ -70,26 +96,50 @@ class ContextBudget:
                 lambda: self._prompts.builder(journal.window, journal.entry, self._context())
             )
 
-    def _build(self, budget: int | None = None) -> ModelRequest:
-        return self._builder.build(self._journal.window, self._model, self._journal.entry.received_at, budget)
+    def _build(self, window: Window, budget: int | None = None) -> ModelRequest:
+        builder = replace(self._builder, additions=self.additions) if self._gaps.found.gaps else self._builder
+        budget = min(filter(None, (budget, self._gaps.most_tokens)), default=None)
+        return builder.build(self._visible(window), self._model, self._journal.entry.received_at, budget)
 
-    async def _stub(self, load: Load, drastic: bool) -> None:
-        journal, zones = self._journal, self._zones
-        if zones and not journal.window.overfull:
-            journal.window = await journal.commit(
-                lambda tx: ladder.squeeze(tx, journal.entry.session, journal.turn, load, zones, last_resort=drastic)
-            )
+    def _fitted(self, window: Window, budget: int) -> ModelRequest:
+        request = self._build(window)
+        return request if request.tokens <= budget else self._build(window, budget)
 
-    async def _clear(self, load: Load, drastic: bool) -> None:
-        journal = self._journal
-        if len(journal.own_messages) < len(journal.window.messages):
-            journal.window = await self._consolidator.make_room(
-                journal.window.session, journal.turn, load.budget, keep_recent=not drastic
-            )
+    def _visible(self, whole: Window) -> Window:
+        window = self._gaps.in_window(whole)
+        if not (most := self._gaps.most_tokens):
+            return window
+        messages = window.messages
+        own = next((at for at, each in enumerate(messages) if each.turn == self._journal.turn), len(messages))
+        starts = [at for at in range(own) if not at or messages[at].role == "user"]
 
-    def _refuse_if_hopeless(self) -> None:
+        def fits(start: int) -> bool:
+            return self.view(replace(window, messages=messages[start:]), self.additions).tokens <= most
+
+        return replace(window, messages=messages[[*starts, own][bisect.bisect_left(starts, True, key=fits)] :])
+
+    def _shrunk(self, tx: Tx, budget: int) -> Window:
+        window = self._journal.window
+        for remedy, drastic in ((self._stub, False), (self._clear, False), (self._stub, True), (self._clear, True)):
+            if (tokens := self._build(window).tokens) <= budget and not window.overfull:
+                break
+            window = remedy(tx, window, Load.of(window, tokens, budget), drastic)
+        return window
+
+    def _stub(self, tx: Tx, window: Window, load: Load, drastic: bool) -> Window:
+        if not self._zones or window.overfull:
+            return window
+        return ladder.squeeze(tx, window.session.key, self._journal.turn, load, self._zones, last_resort=drastic)
+
+    def _clear(self, tx: Tx, window: Window, load: Load, drastic: bool) -> Window:
+        turn = self._journal.turn
+        if all(each.turn == turn for each in window.messages):
+            return window
+        return self._consolidator.make_room(tx, window.session, turn, load.budget, keep_recent=not drastic)
+
+    def _refuse_if_hopeless(self, window: int | None) -> None:
         """Where the window is only assumed, the provider is left to refuse."""
-        journal, window = self._journal, self._model.known_window
+        journal = self._journal
         alone = replace(journal.window, digest=[], messages=journal.own_messages)
         tokens = self._builder.build(alone, self._model, journal.entry.received_at, budget=1).tokens
         if window and tokens > window:

@@ -10,8 +10,8 @@ from agentloop.context.signatures import fingerprint
 from agentloop.errors import ConfigError, ContentRefusedError, MessageRefusedError, ModelError, PromptTooLongError
 from agentloop.events import TextDelta, TextReset, TurnEvent
 from agentloop.logs import log_failure
-from agentloop.providers.chain import Listener, ModelChain, storable
-from agentloop.providers.model import LLMResponse, ModelRequest
+from agentloop.providers.chain import Listener, ModelChain, prompt_budget_in, storable
+from agentloop.providers.model import LLMResponse, Model, ModelRequest
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.transcript import Message
 from agentloop.text import clean
@@ -21,7 +21,7 @@ from agentloop.turn.budget import ContextBudget
 from agentloop.turn.journal import Journal
 from agentloop.turn.loop import Step
 from agentloop.turn.omissions import leave_out
-from agentloop.turn.refusals import RefusalSearch, blames_only_image, may_lie_in_request
+from agentloop.turn.refusals import RATE_PERIOD_SECONDS, Cause, RefusalSearch, blames_only_image, may_lie_in_request
 from agentloop.turn.uploads import Uploads
 
 _MOST_REFUSALS = 6
@@ -36,6 +36,11 @@ class ModelWrappers:
     hold_streaming: bool = False
     hold_to_the_end: bool = False
     """Until the wrappers of the whole turn have returned, and so only the reply is shown."""
+
+
+def _is_bare_413(error: ModelError) -> bool:
+    """It may be about bytes, or come from a gateway that is broken."""
+    return error.status == 413
 
 
 class ModelCalls:
@@ -76,75 +81,113 @@ class ModelCalls:
 
     async def _first_accepted(self) -> tuple[ModelRequest, LLMResponse]:
         await self._uploads.prepare()
-        tokens, searches = self._journal.prompt_budget, 0
-        request = await self._budget.request(tokens)
-        for _ in range(_MOST_REFUSALS):
+        for searches in range(1, _MOST_SEARCHES + 1):
+            request = await self._budget.request(self._journal.prompt_budget)
             try:
-                return request, await self._complete(request)
+                return await self._complete_or_shorten(request)
             except ModelError as error:
-                refused, may_search = request.tokens, self._may_search(request, error)
-                # A bare 413 may be about bytes, or come from a gateway that is broken.
-                if isinstance(error, PromptTooLongError) and not (error.status == 413 and may_search):
-                    tokens = min(self._journal.prompt_budget, refused // 2)
-                    request = await self._budget.request(tokens)
-                    if request.tokens >= refused:
-                        raise
-                    continue
-                if not may_search or searches == _MOST_SEARCHES:
+                if answered := await self._recover(request, error, is_last=searches == _MOST_SEARCHES):
+                    return answered
+        return await self._complete_or_shorten(await self._budget.request(self._journal.prompt_budget))
+
+    async def _complete_or_shorten(self, request: ModelRequest) -> tuple[ModelRequest, LLMResponse]:
+        """The session is compacted only once the shorter request has been answered."""
+        tokens, refusals = self._journal.prompt_budget, 0
+        while True:
+            try:
+                response = await self._complete(request)
+                break
+            except PromptTooLongError as error:
+                if _is_bare_413(error) and self._has_parts(request):
                     raise
-                if blames_only_image(request, error):
-                    with suppress(ModelError):
-                        return await self._complete_without_files(request)
-                searches += 1
-                await self._remove_cause(request, error, is_last=searches == _MOST_SEARCHES)
-                tokens = min(tokens, self._journal.prompt_budget)
-                request = await self._budget.request(tokens)
-        return request, await self._complete(request)
+                refused, refusals = request.tokens, refusals + 1
+                tokens = min(tokens, refused // 2, prompt_budget_in(error.window or self._model.window))
+                may_be_outage = (error.status or 0) >= 500
+                request = await self._budget.rehearse(tokens, None if may_be_outage else error.window)
+                if request.tokens >= refused or refusals > _MOST_REFUSALS:
+                    if may_be_outage:
+                        raise ModelError(str(error), status=error.status) from None
+                    raise
+        if refusals:
+            await self._budget.shrink(tokens)
+        return request, response
+
+    async def _recover(
+        self, request: ModelRequest, error: ModelError, *, is_last: bool
+    ) -> tuple[ModelRequest, LLMResponse] | None:
+        """An answer, or None once a cause has been left out. Raises where it is of no use to ask again."""
+        journal, budget, has_failed = self._journal, self._budget, self._has_failed_before
+        if not self._has_parts(request) or (isinstance(error, PromptTooLongError) and not _is_bare_413(error)):
+            raise error
+        refusals = list(zip(self._model.models, error.causes or [error], strict=False))
+        for model, refusal in refusals if has_failed else refusals[:1]:
+            if not may_lie_in_request(refusal, has_failed_before=has_failed):
+                continue
+            if model is self._model.first and blames_only_image(request, refusal):
+                with suppress(ModelError):
+                    return await self._complete_without_files(request)
+            probe, window = partial(self._probe, model), budget.window
+            search = RefusalSearch(
+                request, refusal, window, budget.additions, budget.view, probe, journal.clock, is_last, has_failed
+            )
+            if not await search.is_provider_up():
+                continue
+            if is_rate := refusal.status == 429:
+                # Probes would use up the very tokens that the request is waiting for.
+                await journal.clock.sleep(RATE_PERIOD_SECONDS)
+                with suppress(ModelError):
+                    return request, await self._complete(request, once_with=model)
+            if cause := await search.run(was_repeated=is_rate):
+                # History is never given up for a fallback.
+                await self._remove(cause if model is self._model.first else replace(cause, may_pass=True), error)
+                return None
+        raise ModelError(str(error), status=error.status) if isinstance(error, PromptTooLongError) else error
 
     async def _complete_without_files(self, refused: ModelRequest) -> tuple[ModelRequest, LLMResponse]:
         response = await self._complete(request := refused.without_files(refused.file_ids))
         await self._uploads.withdraw(refused.file_ids)
         return request, response
 
-    def _may_search(self, request: ModelRequest, error: ModelError) -> bool:
+    def _has_parts(self, request: ModelRequest) -> bool:
         """A first message by itself has nothing to be answered without. If it is the cause, the next turn finds it."""
         window = self._journal.window
-        return may_lie_in_request(error) and bool(request.file_ids or window.digest or len(window.messages) > 1)
+        return bool(request.file_ids or window.digest or len(window.messages) > 1)
 
-    async def _remove_cause(self, request: ModelRequest, error: ModelError, *, is_last: bool) -> None:
-        """Raises where it is of no use to ask again."""
-        journal, budget = self._journal, self._budget
-        search = RefusalSearch(
-            request, error, journal.window, budget.additions, budget.view, self._probe, journal.clock, is_last
-        )
-        cause = await search.run()
-        if cause is None and isinstance(error, PromptTooLongError):
-            raise ModelError(str(error), status=error.status)
-        if cause is None:
-            raise error
+    @property
+    def _has_failed_before(self) -> bool:
+        """The turn before this one left no answer."""
+        earlier = [each for each in self._journal.window.messages if each.turn != self._journal.turn]
+        return bool(earlier) and earlier[-1].role != "assistant"
+
+    async def _remove(self, cause: Cause, error: ModelError) -> None:
+        journal = self._journal
         if len(own := journal.own_messages) == 1 and own[0] in cause.parts:
+            if cause.may_pass:
+                await leave_out(journal, cause)
+                raise ModelError(str(error), status=error.status)
             # The turn's end sets its message aside.
             await journal.notify("The model's provider refused this message, so I left it out of the conversation.")
             raise (
                 error if isinstance(error, PromptTooLongError) else ContentRefusedError(str(error), status=error.status)
             )
-        await self._uploads.withdraw([each.file_id for each in cause.parts if isinstance(each, Attachment)])
+        if not cause.may_pass:
+            await self._uploads.withdraw([each.file_id for each in cause.parts if isinstance(each, Attachment)])
         await leave_out(journal, cause)
-        budget.leave_out(cause.parts)
 
-    async def _probe(self, request: ModelRequest) -> None:
+    async def _probe(self, model: Model, request: ModelRequest) -> None:
         """One attempt, whose reply nobody sees."""
-        once = partial(self._model.try_once, listener=Listener(self._journal.count_call))
+        once = partial(self._model.try_once, listener=Listener(self._journal.count_call), model=model)
         await self._through(0, once, await self._uploads.with_files(request))
 
-    async def _complete(self, request: ModelRequest) -> LLMResponse:
+    async def _complete(self, request: ModelRequest, once_with: Model | None = None) -> LLMResponse:
+        call = partial(self._call, once_with)
         await self._uploads.tell_of_unsent(request)
         request = await self._uploads.with_files(request)
         if not self._wrappers.outermost_first:
-            return await self._call(request)
+            return await call(request)
         self._unwrapped = None
         try:
-            response = await self._through(0, self._call, request)
+            response = await self._through(0, call, request)
         except Exception as error:
             if error is not self._unwrapped:
                 self._reset()
@@ -173,12 +216,13 @@ class ModelCalls:
             raise MessageRefusedError("An extension left nothing of the model's reply.")
         return response
 
-    async def _call(self, request: ModelRequest) -> LLMResponse:
+    async def _call(self, once_with: Model | None, request: ModelRequest) -> LLMResponse:
         self._reset()  # A wrapper may ask more than once.
         count = self._journal.count_call
         listener = Listener(count) if self._wrappers.hold_streaming else Listener(count, self._stream, self._reset)
+        complete = partial(self._model.try_once, model=once_with) if once_with else self._model.complete
         try:
-            response = await self._model.complete(request, listener)
+            response = await complete(request, listener)
         except Exception as error:
             self._unwrapped = error
             raise

@@ -6,6 +6,7 @@ refused again between two requests that passed.
 
 import bisect
 import itertools
+import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,19 +17,22 @@ from agentloop.context.additions import PromptAddition
 from agentloop.context.fidelity import weight
 from agentloop.errors import ModelError
 from agentloop.logs import log_failure
+from agentloop.providers.failures import QuotaError
 from agentloop.providers.model import ChatMessage, ModelRequest
 from agentloop.sessions.attachments import Attachment
 from agentloop.sessions.summaries import Summary
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.window import Window
-from agentloop.text import estimate_tokens
+from agentloop.turn.gaps import exchanges
 
 Part = Message | Summary | PromptAddition | Attachment
 T = TypeVar("T", bound=Part)
 _PROBE = "[This is a connection test. Call no tool, and answer only: OK]"
 _BAD_IMAGE = re.compile(r"(invalid|unsupported|not (process|decode|support)) (the )?image", re.IGNORECASE)
+_FILLER = "0 1 2 3 4 5 6 7 8 9 "  # No text has many more tokens to a byte.
+_FILLER_BYTES_PER_TOKEN = 4
 _MOST_PROBES = 16
-_RATE_PERIOD_SECONDS = 60
+RATE_PERIOD_SECONDS = 60
 _TRIFLING_TOKENS = 500
 
 
@@ -38,6 +42,10 @@ class Cause:
     reasoning: bool = False
     most_tokens: int | None = None
     most_files: int | None = None
+    exchanges: Sequence[Message] = ()
+    """The first message of each exchange that has to go whole, though nothing in it is refused alone."""
+    may_pass: bool = False
+    """An outage or a quota would look the same, so nothing may be given up for good."""
 
 
 class _InconclusiveError(Exception):
@@ -52,8 +60,20 @@ class _TooMuchError(Exception):
         self.larger_half = larger_half
 
 
-def may_lie_in_request(error: ModelError) -> bool:
-    return not (error.is_explained or error.status in (401, 402) or (error.retry_after or 0) > _RATE_PERIOD_SECONDS)
+def may_lie_in_request(error: ModelError, *, has_failed_before: bool) -> bool:
+    """What looks like a matter of the account is believed for one turn."""
+    if _is_about_account(error):
+        return has_failed_before and (isinstance(error, QuotaError) or not error.is_explained)
+    return not error.is_explained
+
+
+def _is_about_account(error: ModelError) -> bool:
+    is_long_wait = (error.retry_after or 0) > RATE_PERIOD_SECONDS
+    return isinstance(error, QuotaError) or error.status in (401, 402) or is_long_wait
+
+
+def _may_pass(error: ModelError) -> bool:
+    return error.retryable or _is_about_account(error) or error.status == 429 or (error.status or 0) >= 500
 
 
 def blames_only_image(request: ModelRequest, error: ModelError) -> bool:
@@ -76,17 +96,29 @@ class RefusalSearch:
     clock: Clock
     is_last: bool
     """No search will follow, so a group that there are no probes left to split is blamed as a whole."""
+    has_failed_before: bool
     _probes: int = 0
     _last_passed: bool = False
+    _may_pass: bool = False
 
-    async def run(self) -> Cause | None:
-        """None where the request is not shown to be at fault."""
-        await self.clock.sleep(self.error.retry_after or 0)
+    async def is_provider_up(self) -> bool:
+        if (wait := self.error.retry_after or 0) <= RATE_PERIOD_SECONDS:
+            await self.clock.sleep(wait)
         try:
-            is_down = not await self._passes(self._only([]))
-            return None if is_down or await self._passes(self.refused) else await self._cause()
+            return await self._passes(self._only([]))
+        except _InconclusiveError:
+            return False
+
+    async def run(self, *, was_repeated: bool) -> Cause | None:
+        """None where the request is not shown to be at fault."""
+        self._may_pass, self._last_passed = _may_pass(self.error), False
+        try:
+            if not was_repeated and await self._passes(self.refused):
+                return None
+            cause = await self._cause()
         except _InconclusiveError:
             return None
+        return replace(cause, may_pass=self._may_pass)
 
     async def _cause(self) -> Cause:
         request = self.refused
@@ -131,7 +163,50 @@ class RefusalSearch:
         except _TooMuchError as found:
             passing = self._only(found.larger_half)
             failing = self.refused if len(found.together) == len(parts) else self._only(found.together)
-            return await self._confirmed(Cause(most_tokens=passing.tokens), [failing], passing)
+            if await self._passes(filler := self._filler_like(failing)):
+                return await self._among_exchanges()
+            return await self._confirmed(Cause(most_tokens=passing.tokens), [filler], passing)
+
+    async def _among_exchanges(self) -> Cause:
+        """Parts are refused only together, or for their form. The newest one that the refusal needs is blamed."""
+        groups = exchanges(self.window.messages)
+        standing: list[Part] = [*self.additions, *self.window.digest]
+        units: list[Sequence[Part]] = [[each] for each in standing]
+        units += groups
+
+        def only(chosen: Sequence[Sequence[Part]]) -> ModelRequest:
+            return self._only([part for unit in chosen for part in unit])
+
+        failing, passing = 0, len(units)
+        while failing + 1 < passing:
+            if await self._passes(only(units[(middle := (failing + passing) // 2) :])):
+                passing = middle
+            else:
+                failing = middle
+        if (index := failing - len(units) + len(groups)) < 0:
+            cause = Cause(units[failing])
+        elif groups[index][0].turn == groups[-1][0].turn:
+            raise _InconclusiveError  # The turn cannot go on without it, and the next one can.
+        else:
+            is_enough = await self._passes(only([*units[:failing], *units[passing:]]))
+            cause = Cause(exchanges=[each[0] for each in groups[index if is_enough else 0 : index + 1]])
+        return await self._confirmed(cause, [only(units[failing:])], only(units[passing:]))
+
+    def _filler_like(self, request: ModelRequest) -> ModelRequest:
+        """As many messages and files, and no less text, which says nothing."""
+
+        def filler(message: ChatMessage, less: int = 0) -> str:
+            tokens = replace(message, images=(), documents=()).tokens
+            size = max(tokens * _FILLER_BYTES_PER_TOKEN, len(json.dumps(message.content))) - less
+            return _FILLER * (size // len(_FILLER) + 1)
+
+        (system, *rest), plain = request.messages, self._only([]).messages[0]
+        messages = [
+            ChatMessage("user" if it.role == "tool" else it.role, filler(it), images=it.images, documents=it.documents)
+            for it in rest
+        ]
+        padded = replace(plain, content=f"{plain.content}\n{filler(system, len(plain.content))}")
+        return replace(request, messages=[padded, *messages])
 
     async def _refused_among(self, parts: Sequence[T], split: int = 0, *, coarse: bool) -> list[Sequence[T]]:
         """Those of `parts`, which are refused together, that are refused alone."""
@@ -158,12 +233,12 @@ class RefusalSearch:
         return await self._confirmed(cause, [self._only(group) for group in groups], self._only([]))
 
     async def _confirmed(self, cause: Cause, failing: Sequence[ModelRequest], passing: ModelRequest) -> Cause:
-        excess = max(estimate_tokens(each.text) for each in failing) - estimate_tokens(passing.text)
-        if self.error.status == 429 and excess > passing.tokens + _TRIFLING_TOKENS:
+        excess = max(each.tokens for each in failing) - passing.tokens
+        if self.error.status == 429 and excess > _TRIFLING_TOKENS:
             # What is left of a minute's tokens can let small requests through, however often they are sent.
-            await self.clock.sleep(_RATE_PERIOD_SECONDS)
+            await self.clock.sleep(RATE_PERIOD_SECONDS)
         # A provider that fails at random answers with a status that invites a retry, so that takes more proof.
-        for _ in range(2 if self.error.retryable else 1):
+        for _ in range(2 if self._may_pass else 1):
             if not (self._last_passed or await self._passes(passing)):
                 raise _InconclusiveError
             for request in failing if len(failing) > 1 else [*failing, *failing]:
@@ -182,8 +257,9 @@ class RefusalSearch:
             await self.send(replace(request, messages=messages))
             self._last_passed = True
         except ModelError as error:
-            if not may_lie_in_request(error) or (error.retryable and not self.error.retryable):
+            if not may_lie_in_request(error, has_failed_before=self.has_failed_before):
                 raise _InconclusiveError from None
+            self._may_pass |= _may_pass(error)
             self._last_passed = False
         except Exception as error:
             log_failure("The search for the cause of a refusal failed", error)
@@ -200,7 +276,7 @@ class RefusalSearch:
         messages, needs_call = [], False
         for message in reversed(self.window.messages):
             if message.id in wanted or (needs_call and message.role != "tool"):
-                messages.append(replace(message, state=None, withheld=message.id not in wanted))
+                messages.append(replace(message, state=None, withheld=message.withheld or message.id not in wanted))
                 needs_call = message.role == "tool"
         request = self.build(Window(self.window.session, digest, messages[::-1]), additions)
         return request.without_files(request.file_ids)
