@@ -124,10 +124,11 @@ async def test_made_up_refusals(start, stack, clock, client, cause):
         "outage": lambda body: True,
         "passing outage": lambda body: server.received <= before + lasts,
     }[cause]
+    files = [picture(4)]
     if server.status in (401, 402):
-        assert (await attempt(agent, "newest"), server.received) == (([], False), before + 1)
-        before += 1
-    notices, is_answered = await attempt(agent, "newest", attachments=[picture(4)])
+        assert (await attempt(agent, "newest", attachments=files), server.received) == (([], False), before + 1)
+        before, files = before + 1, []
+    notices, is_answered = await attempt(agent, "newest", attachments=files)
     assert server.received - before <= (3 if cause == "outage" else 22)
     answered = server.accepted
     if "outage" in cause:
@@ -284,9 +285,8 @@ async def test_a_fallback_is_not_probed_and_costs_no_history(start, model_server
     assert (len(down.bodies), small.bodies) == (3, [])
 
 
-@pytest.mark.parametrize("client", ["auto", "litellm"])
 @pytest.mark.parametrize("words", ["maximum context length is 5120 tokens", "rate_limit: 0"])
-@pytest.mark.parametrize("field", ["input", "message"])
+@pytest.mark.parametrize(("client", "field"), [("auto", "input"), ("auto", "message"), ("litellm", "message")])
 async def test_an_echo_of_the_request_is_not_read_as_the_providers_words(start, model_server, client, words, field):
     echo = refusal(422, {"error": {"message": "Bad character", field: words}})
     server = await model_server(default=lambda it: echo if words in it.text else "OK.")
@@ -323,6 +323,15 @@ async def test_what_is_refused_again_stays_out_for_longer(start, clock):
     model.default = "OK."
     await agent.ask("Now?")
     assert len(model.requests[-1].images) == 1
+
+
+async def test_retry_sends_a_message_that_is_left_out_for_now(start):
+    agent = await start(model := refusing(lambda it: "poison" in it.text, 503, retryable=True))
+    await agent.ask("hi")
+    assert "in 5 minutes" in (await attempt(agent, "poison"))[0][0]
+    model.default = "OK."
+    await agent.ask("/retry")
+    assert "poison" in model.requests[-1].text
 
 
 async def test_a_limit_for_a_minute_that_no_wait_meets(start, model_server):

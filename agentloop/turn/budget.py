@@ -43,6 +43,10 @@ class ContextBudget:
         self._zones = settings.ladder
         self._context = context
         self._edition: int | None = None
+        own = {(kind, each.id) for kind in ("message", "exchange") for each in journal.own_messages}
+        own |= {("file", file.file_id) for each in journal.own_messages for file in each.attachments}
+        self._retried = {each for each in journal.window.session.found_limits.gaps if (each.kind, each.value) in own}
+        """A turn that is run again sends its own messages, whatever became of them before."""
 
     async def request(self, budget: int) -> ModelRequest:
         """What loses least is tried first. The request itself stays whole."""
@@ -81,7 +85,10 @@ class ContextBudget:
 
     @property
     def _gaps(self) -> Gaps:
-        return Gaps(self._journal.found_limits, self._journal.entry.received_at)
+        found = self._journal.found_limits
+        if self._retried:
+            found = replace(found, gaps=tuple(each for each in found.gaps if each not in self._retried))
+        return Gaps(found, self._journal.entry.received_at)
 
     def view(self, window: Window, additions: Sequence[PromptAddition]) -> ModelRequest:
         """The request as it would be with other contents. Nothing is stored."""
