@@ -105,7 +105,17 @@ ADAPTIVE = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "mediu
     ("name", "params", "sent"),
     [
         ("claude-sonnet-4-5", {}, {"max_tokens": 64_000}),
-        ("claude-unlisted", {"reasoning_effort": "medium"}, {"max_tokens": 6144, "thinking": BUDGET}),
+        ("claude-unlisted", {}, {"max_tokens": 128_000}),
+        ("claude-unlisted-4", {"reasoning_effort": "medium"}, {"max_tokens": 6144, "thinking": BUDGET}),
+        ("claude-opus-5-9", {"reasoning_effort": "medium"}, ADAPTIVE),
+        ("claude-3-haiku-20240307", {"reasoning_effort": "low"}, {"max_tokens": 128_000}),
+        ("claude-opus-4-6", {"reasoning_effort": "xhigh"}, ADAPTIVE | {"output_config": {"effort": "high"}}),
+        ("claude-opus-5", {"reasoning_effort": "xhigh"}, ADAPTIVE | {"output_config": {"effort": "xhigh"}}),
+        (
+            "claude-sonnet-4-5",
+            {"thinking": BUDGET | {"budget_tokens": 64_000}},
+            {"max_tokens": 64_000, "thinking": BUDGET | {"budget_tokens": 59_904}},
+        ),
         (
             "claude-sonnet-4-5",
             {"max_completion_tokens": 9, "stop": "END", "temperature": 0.3, "top_p": 0.5, "seed": 1},

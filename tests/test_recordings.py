@@ -274,7 +274,7 @@ async def test_anthropic_typed_output(converse):
     ],
 )
 async def test_a_refused_param_is_named_and_not_retried(converse, name, model, cause):
-    params = {"reasoning_effort": "xhigh"} if "claude" in model else {"temperature": -1}
+    params = {"output_config": {"effort": "xhigh"}} if "claude" in model else {"temperature": -1}
     chat = await converse(name, model, params=params)
     with pytest.raises(ModelError, match=cause) as raised:
         await chat.say("Hello")

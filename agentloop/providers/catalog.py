@@ -5,6 +5,7 @@ import importlib.util
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,16 @@ def look_up(name: str) -> Listing:
         return Listing()
 
 
+def family_of(name: str) -> Listing:
+    """What the table's rules for whole families say that an unlisted model supports."""
+    entry: dict[str, Any] = {}
+    with suppress(OSError, ValueError):  # The look-up of the name has reported it.
+        for rule in json.loads(_table()).get("fallback_generalizations", {}).get("rules", ()):
+            if re.search(rule["pattern"], name, re.IGNORECASE):
+                entry |= rule["model_info"]
+    return Listing(supports=_supports(entry), always_thinks=bool(entry.get("thinking_always_on")))
+
+
 def table_fault() -> str | None:
     """Why the table cannot be used. This parses all of it, which a look-up does not."""
     try:
@@ -94,11 +105,15 @@ def _listing(table: bytes, name: str) -> Listing:
         chat_completions=entry.get("mode") != "responses",
         prices=prices,
         has_vision=bool(entry.get("supports_vision")),
-        supports={key.removeprefix("supports_"): bool(entry[key]) for key in entry if key.startswith("supports_")},
+        supports=_supports(entry),
         most_output_tokens=entry.get("max_output_tokens"),
         default_effort=entry.get("default_reasoning_effort"),
         always_thinks=bool(entry.get("thinking_always_on")),
     )
+
+
+def _supports(entry: Mapping[str, Any]) -> dict[str, bool]:
+    return {key.removeprefix("supports_"): bool(entry[key]) for key in entry if key.startswith("supports_")}
 
 
 def _table() -> bytes:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentloop.config import ModelSettings
-from agentloop.providers.catalog import Listing
+from agentloop.providers.catalog import Listing, family_of
 from agentloop.providers.params import Params
 
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -14,7 +14,8 @@ _KNOWN = {
     *("thinking", "reasoning_effort", "output_config", "inference_geo", "extra_headers"),
 }
 _BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192, "max": 16_384}
-_UNLISTED_REPLY_TOKENS = 4096
+_UNLISTED_LIMIT = 128_000
+_REPLY_TOKENS = 4096
 
 
 def are_known(settings: ModelSettings) -> bool:
@@ -35,12 +36,11 @@ def for_claude(settings: ModelSettings, listing: Listing) -> Params:
     if isinstance(stop := sent.get("stop_sequences"), str):
         sent["stop_sequences"] = [stop]
     params.leave_out(_OPENAI_ONLY)
-    _set_thinking(params, listing)
+    if sent.get("reasoning_effort") or sent.get("thinking"):
+        _set_thinking(params, listing if listing.prices else _unlisted(settings.name))
+    sent.pop("reasoning_effort", None)
+    _set_limit(params, listing.most_output_tokens)
     thinking = sent.get("thinking") or {}
-    budget = thinking.get("budget_tokens", 0)
-    sent["max_tokens"] = sent.get("max_tokens") or listing.most_output_tokens or _UNLISTED_REPLY_TOKENS + budget
-    if budget >= sent["max_tokens"]:
-        sent["max_tokens"] += budget  # Thinking counts against the limit, which must be the larger.
     if thinking.get("type", "disabled") != "disabled" or not listing.supports.get("sampling_params", True):
         params.leave_out(_SAMPLING)
     elif "temperature" in sent and listing.provider == "anthropic":
@@ -48,10 +48,34 @@ def for_claude(settings: ModelSettings, listing: Listing) -> Params:
     return params
 
 
+def _unlisted(name: str) -> Listing:
+    """Claude 3.7 thinks, though its name fits no family's rule."""
+    return Listing(supports={"reasoning": True}) if "claude-3-7" in name else family_of(name)
+
+
+def _set_limit(params: Params, most: int | None) -> None:
+    """Thinking counts against the limit, which must be the larger."""
+    sent = params.sent
+    budget = (sent.get("thinking") or {}).get("budget_tokens", 0)
+    limit = sent.get("max_tokens") or most or (budget + _REPLY_TOKENS if budget else _UNLISTED_LIMIT)
+    if budget >= limit:
+        limit = min(limit + budget, most or limit + budget)
+    if budget >= limit:
+        sent["thinking"] = {**sent["thinking"], "budget_tokens": limit - min(_REPLY_TOKENS, limit // 2)}
+        params.unsent.append(f"thinking.budget_tokens: {budget}")
+    sent["max_tokens"] = limit
+
+
 def _set_thinking(params: Params, listing: Listing) -> None:
     """Older models take a budget of tokens, and newer ones only an effort."""
     sent, adapts = params.sent, listing.supports.get("adaptive_thinking")
     effort, kind = sent.get("reasoning_effort"), (sent.get("thinking") or {}).get("type")
+    if effort and not listing.supports.get("reasoning"):
+        params.leave_out(["reasoning_effort"])
+        effort = None
+    if effort == "xhigh" and adapts and not listing.supports.get("xhigh_reasoning_effort"):
+        params.unsent.append("reasoning_effort: xhigh")
+        effort = "high"
     if effort == "none" or kind == "disabled":
         if listing.always_thinks:
             params.leave_out(("reasoning_effort", "thinking"))
@@ -66,7 +90,6 @@ def _set_thinking(params: Params, listing: Listing) -> None:
         _think(params, effort, adapts)
     elif effort:
         params.leave_out(["reasoning_effort"])
-    sent.pop("reasoning_effort", None)
 
 
 def _think(params: Params, effort: str, adapts: bool | None) -> None:

@@ -131,7 +131,7 @@ def _faults(body):
 
 def _param_faults(body):
     thinking, is_new = body.get("thinking", {"type": "disabled"}), ONLY_ADAPTIVE.search(body["model"])
-    if thinking["type"] == ("enabled" if is_new else "adaptive"):
+    if thinking["type"] == ("enabled" if is_new else "adaptive") and "-4-6" not in body["model"]:
         yield f"thinking.type.{thinking['type']} is not supported for this model"
     if thinking["type"] == "enabled" and not 1024 <= thinking["budget_tokens"] < body["max_tokens"]:
         yield "`max_tokens` must be greater than `thinking.budget_tokens`"
