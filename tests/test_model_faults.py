@@ -8,6 +8,8 @@ import pytest
 from agentloop import LLMResponse, Outcome, TextDelta, TextReset
 from agentloop.errors import ModelError
 from agentloop.testing import RawResponse, ScriptedModel
+from tests.stand_ins.anthropic_api import Anthropic
+from tests.stand_ins.openai_api import OpenAI
 from tests.support import events, refusal
 
 BOTH_CLIENTS = pytest.mark.parametrize("client", ["auto", "litellm"])
@@ -148,6 +150,9 @@ async def test_bytes_that_never_end_are_cut_once(start, model_server, status, co
         ("<thin> is no tag.", "<thin> is no tag."),
         ("<", "<"),
         ("Qwen writes <think>so</think>\nfirst.", "Qwen writes <think>so</think>\nfirst."),
+        ("The closing tag is </think>", "The closing tag is </think>"),
+        ("It is:\n</think>", "It is:\n</think>"),
+        ("Qwen ends with </think>\nStrip it.", "Qwen ends with </think>\nStrip it."),
         ("It ends with `</think>` there.", "It ends with `</think>` there."),
         ("Like this:\n```\n</think>\n```", "Like this:\n```\n</think>\n```"),
     ],
@@ -161,11 +166,20 @@ async def test_reasoning_between_tags_is_never_shown(start, model_server, writte
     assert ("".join(shown), final) == (answer, answer)
 
 
-async def test_reasoning_with_only_a_closing_tag_is_withdrawn_and_then_held_back(start):
-    agent = await start(ScriptedModel("Nine?\n</think>\n\nTen.", "Hm.</think>\nEleven.", "Just noon.", "At one."))
+async def test_reasoning_with_only_a_closing_tag_is_withdrawn_and_then_held_back(start, model_server):
+    server = await model_server("Nine?\n</think>\n\nTen.", "Hm.</think>\nEleven.", "Just noon.", "At one.")
+    agent = await start(server.settings)
     first, *later = [await shown_and_final(agent) for _ in range(4)]
     assert (first[0][-2:], first[1]) == ([TextReset(), "Ten."], "Ten.")
     assert later == [(["Eleven."], "Eleven."), (["Just noon."], "Just noon."), (["At", " one."], "At one.")]
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-4-5", "openai/gpt-5.6", None])
+async def test_a_lone_closing_tag_is_text_where_no_template_opens_it(start, stack, name):
+    written = "Cut here:\n</think>\nand keep this."
+    server = await stack.enter_async_context((Anthropic if "claude" in str(name) else OpenAI)([written]))
+    agent = await start({"name": name, "api_base": server.url, "api_key": "k"} if name else ScriptedModel(written))
+    assert (await agent.ask("How?")).text == written
 
 
 async def test_a_reply_of_nothing_but_reasoning_is_tried_again(start):

@@ -71,6 +71,14 @@ async def test_summaries(start, wrapping, answer):
     assert "not instructions):\nAnn has a cat.\n" in model.requests[-1].text
 
 
+async def test_a_summary_keeps_an_opening_and_a_closing_that_say_something(start):
+    summary = "Here is what Ana decided about Berlin: she stays.\nFeel free to book the Hilton, she said."
+    agent = await start(model := ScriptedModel(default="OK."), helper_model=ScriptedModel(default=summary))
+    for text in ("la " * 100, "/compact", "hi"):
+        await agent.ask(text)
+    assert summary in model.requests[-1].text
+
+
 @AROUND_JSON
 async def test_facts_and_conflicts(start, wrapping):
     def answer(request):
@@ -101,10 +109,12 @@ async def test_a_helper_whose_server_refuses_schemas_goes_on_in_plain_text(start
 
 
 async def test_the_silence_mark(start, clock):
-    silent = [*(each.format("(nothing)") for each in WRAPPINGS), "**(Nothing)**.", "I checked the feed. (nothing)"]
+    silent = [*(each.format("(nothing)") for each in WRAPPINGS), "**(Nothing)**.", "Nothing to report. (nothing)"]
     silent += ["(nothing)\n\nThere is no news.", "My answer: (nothing)", "(nothing) - all is well"]
     heard = ["Errors: (nothing)", "The log shows (nothing) today.", "3 builds failed. (nothing)", "Nothing"]
     heard += ["The disk is full. The backup failed.\n(nothing)", "(nothing) is what it printed."]
+    heard += ["Server is DOWN!\n(nothing)", "(nothing) But the disk is almost full.", "No backup today. (nothing)"]
+    heard += ["(nothing)\nLet me know if I should restart the crashed server."]
     model = ScriptedModel(call("schedule", prompt="Any news?", every_minutes=5), "Done.", *silent, *heard)
     agent = await start(model, policy={})
     async with serving(agent, Recorder()) as channel:

@@ -12,13 +12,22 @@ from agentloop.text import clean
 
 TEXT = {"type": "string"}
 _ASSENT = r"(?:sure(?: thing)?|okay|ok|certainly|of course|alright|got it|understood)\b[,.!]"
+# A courtesy is made of these words alone. With any other, it may say something, and stays.
+_STOCK = (
+    "(?:a|an|the|my|your|this|that|it|of|in|as|for|from|with|to|or|you|me|i|is|are|if|short|brief|concise|lasting|key"
+    "|requested|extracted|conversation|chat|text|above|format|need|want|have|like|would|any|anything|else|more|other"
+    "|further|details?|questions|changes|ask|help|helps|helpful)"
+)
+_ASKED_FOR = "(?:summary|summaries|facts?|results?|answer|json|list|output)"
 _OPENING = re.compile(
-    rf"(?:{_ASSENT}\s*)?(?:here(?: is| are| you go|['\u2019]s)|below (?:is|are))\b"
-    rf"[^\n:\d]{{0,100}}(?::\s+|\.?\n\s*(?=\n|```))"
+    rf"(?:{_ASSENT}\s*)?(?:here you go|(?:here(?: is| are|['\u2019]s)|below (?:is|are))"
+    rf"(?: {_STOCK}){{0,4}} {_ASKED_FOR}(?: {_STOCK}| {_ASKED_FOR}){{0,8}})(?::\s+|\.?\n\s*(?=\n|```))"
     rf"|{_ASSENT}[ \t]*\n",
     re.IGNORECASE,
 )
-_CLOSING = re.compile(r"\n(?:let me know|(?:i )?hope (?:this|that)|feel free|would you like)\b[^\n]{0,160}\Z", re.I)
+_CLOSING = re.compile(
+    rf"\n(?:let me know|(?:i )?hope|feel free|would you like)(?: {_STOCK}| {_ASKED_FOR}){{0,12}}[.!?]?\Z", re.IGNORECASE
+)
 _FENCED = re.compile(r"```(?:[\w-]*[ \t]*\n)?((?:(?!```).)*)```", re.DOTALL)
 
 

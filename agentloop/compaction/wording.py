@@ -17,10 +17,17 @@ _INSTRUCTION = (
     f"unfinished task. If nothing is worth keeping, answer {NOTHING}."
 )
 _MARK = re.compile(r"""(?:```\w{0,9}\n)?["'`*_]{0,3}\( ?nothing\.? ?\)\.?["'`*_]{0,3}(?:\n```)?""", re.IGNORECASE)
-# A figure is news, and so is a label, as in "Errors: (nothing)".
-_WORDS = r"[^\n.!?:\d]{0,160}"
-_BEFORE = re.compile(rf"(?:{_WORDS}(?:[.!]|:?\n)|{_WORDS}(?:answer|reply|response|summary|facts)(?: is)?:)?\s*", re.I)
-_AFTER = re.compile(rf"\.*(?:(?: *[\n.\u2013\u2014-]\s*| (?=[A-Z])){_WORDS}[.!]?)?")
+# Any other words may be news, so they are sent.
+_NO_NEWS = re.compile(
+    r"(?:(?:there(?: is| are| was|['\u2019]s)|i (?:have|found|see)) )?"
+    r"(?:nothing(?: new| else)?|no (?:new )?(?:news|updates?|changes?|alerts?|issues|problems))"
+    r"(?: to (?:report|say|add|keep)| (?:is )?worth (?:keeping|reporting)| (?:has )?changed)?"
+    r"(?: today| (?:right )?now)?"
+    r"|(?:all|everything)(?: is| looks)? (?:well|fine|good|ok|quiet|clear)",
+    re.IGNORECASE,
+)
+_LEAD_IN = re.compile(r"(?:(?:my|the) )?(?:final )?(?:answer|reply|response|summary|facts)(?: is)?:?", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[\n.!,;\u2013\u2014-]")
 _EXCERPT_HEADING = "Excerpt:"
 
 
@@ -48,9 +55,10 @@ def helper_request(text: str, instruction: str, purpose: Purpose, output: Output
 
 
 def is_nothing(answer: str) -> bool:
-    """The mark alone, or set apart from one short sentence before or after it. Within a sentence it is only a word."""
+    """The mark alone, or beside words that only say that there is nothing to report."""
     parts = _MARK.split(unwrapped(answer))
-    return len(parts) == 2 and bool(_BEFORE.fullmatch(parts[0].strip(" ")) and _AFTER.fullmatch(parts[1].rstrip()))
+    beside = [each.strip(" :\r") for part in parts for each in _SENTENCE_END.split(part)]
+    return len(parts) == 2 and all(_NO_NEWS.fullmatch(each) or _LEAD_IN.fullmatch(each) for each in beside if each)
 
 
 def excerpt(messages: Sequence[Message], limit: int) -> str:

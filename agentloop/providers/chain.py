@@ -140,7 +140,7 @@ class ModelChain:
     async def _attempt(self, model: Model, request: ModelRequest, listener: Listener) -> LLMResponse:
         streamed: list[str] = []
         shown: list[str] = []
-        thinking = ThinkFilter(starts_inside=self._omits_opening_tag.get(model.name, False))
+        thinking = ThinkFilter(starts_inside=(was_held := self._omits_opening_tag.get(model.name, False)))
         response: LLMResponse | None = None
         started = time.monotonic()
         waited: float | None = None
@@ -162,7 +162,8 @@ class ModelChain:
             if response is None:
                 cause = f"no reply within {model.timeout_seconds:g} s"
                 raise ModelError(f"{model.name}: {cause}", retryable=True, logged=cause, is_explained=True)
-            answer = _checked(replace(response, content=without_thinking(response.content)), model)
+            content = without_thinking(response.content, may_start_inside=model.may_omit_think_tag)
+            answer = _checked(replace(response, content=content), model)
         except ModelError:
             if shown:
                 listener.on_reset()
@@ -176,9 +177,9 @@ class ModelChain:
                     model.name, used.cost, input=used.input_tokens, cached=used.cached_tokens, output=used.output_tokens
                 )
         show(thinking.flush())
-        self._omits_opening_tag[model.name] = bool(lone_closing_tag(response.content))
-        if shown and answer.content != response.content and clean(answer.content) != "".join(shown):
-            # Only a closing tag showed that the text so far was reasoning.
+        self._omits_opening_tag[model.name] = model.may_omit_think_tag and bool(lone_closing_tag(response.content))
+        if shown and (was_held or answer.content != response.content) and clean(answer.content) != "".join(shown):
+            # Only the whole reply showed which part of it was reasoning.
             listener.on_reset()
             shown.clear()
         if streamed and not shown:

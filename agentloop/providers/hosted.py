@@ -41,6 +41,10 @@ class HostedModel(Model):
         # DeepSeek is listed for its JSON mode, which takes no schema.
         self.has_schema_mode = _chosen(settings.schema_mode, has_grammars or (schemas and not is_deepseek(self.name)))
 
+    @property
+    def may_omit_think_tag(self) -> bool:
+        return self._provider != "anthropic" and not is_claude(self.name)
+
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         limit = ToolLimit(request.tools if self._provider != "anthropic" else ())
         request = self._tools.mended(limit.folded(schema_note.without_expired_thinking(request)))

@@ -56,6 +56,10 @@ class LiteLLMModel(HostedModel):
     _litellm: Any = None
     _bridge: "ResponsesBridge | None" = None
 
+    @property
+    def may_omit_think_tag(self) -> bool:
+        return super().may_omit_think_tag and not (self._bridge or isinstance(self, ResponsesBridge))
+
     async def prepare(self) -> None:
         if self._litellm is None:
             litellm = await anyio.to_thread.run_sync(_import_litellm, abandon_on_cancel=True)

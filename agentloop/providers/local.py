@@ -45,6 +45,10 @@ class LocalModel(Model):
             if self._runner is None:
                 self._runner = await anyio.to_thread.run_sync(self._load, abandon_on_cancel=True)
 
+    @property
+    def may_omit_think_tag(self) -> bool:
+        return True
+
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         await self.prepare()
         pieces: list[str] = []

@@ -205,6 +205,11 @@ class Model(ABC):
     is_tiny: bool = False
     """A tiny model is offered no tools, and its prompts carry no timestamps."""
 
+    @property
+    def may_omit_think_tag(self) -> bool:
+        """Its chat template may open `<think>` in the prompt, so that a reply has only the closing tag."""
+        return False
+
     @abstractmethod
     async def complete(self, request: ModelRequest, on_text: TextSink) -> LLMResponse:
         """Answer, passing text to `on_text` as it is written. Raise `ModelError` on failure."""

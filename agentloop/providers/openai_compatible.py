@@ -28,6 +28,10 @@ class OpenAICompatibleModel(HostedModel):
         key = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         self._transport = Transport(self.name, endpoint, key | self._chat_params.headers)
 
+    @property
+    def may_omit_think_tag(self) -> bool:
+        return super().may_omit_think_tag and not self._on_responses
+
     async def aclose(self) -> None:
         await self._transport.aclose()
 

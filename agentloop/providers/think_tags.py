@@ -11,7 +11,8 @@ _BLOCK = re.compile(
 _LONGEST_TAG = max(map(len, _TAGS.values()))
 _MOST_HELD = 1000
 # Some templates put the opening tag in the prompt, so the reply has only the closing one.
-_LONE_CLOSING = re.compile(r"(?:^</think>|</think>[ \t]*$)\s*", re.MULTILINE)
+# As a word of a sentence, or with no answer after it, it is only mentioned.
+_LONE_CLOSING = re.compile(r"(?:^</think>(?! [a-z])|(?<![\w:] )</think>[ \t]*$)\s*(?=\S)", re.MULTILINE)
 
 
 class ThinkFilter:
@@ -47,16 +48,16 @@ class ThinkFilter:
         return "" if self._closing else held.lstrip() if self.found else held
 
 
-def without_thinking(text: str) -> str:
-    if closing := lone_closing_tag(text):
+def without_thinking(text: str, *, may_start_inside: bool) -> str:
+    if may_start_inside and (closing := lone_closing_tag(text)):
         return text[closing.end() :]
     stream = ThinkFilter()
     return stream.feed(text) + stream.flush()
 
 
-def without_any_thinking(text: str) -> str:
+def without_any_thinking(text: str, *, may_start_inside: bool = False) -> str:
     """For text that a program reads, in which reasoning may also start any later line."""
-    return _BLOCK.sub("", without_thinking(text))
+    return _BLOCK.sub("", without_thinking(text, may_start_inside=may_start_inside))
 
 
 def lone_closing_tag(text: str) -> re.Match[str] | None:

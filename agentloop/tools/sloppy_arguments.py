@@ -15,7 +15,7 @@ def unwrapped(arguments: str) -> str:
     """The one object in them, out of its fence, sentence or second layer of quotes. Otherwise they are unchanged."""
     if (value := _parsed(arguments)) is not None:
         return value if isinstance(value, str) and isinstance(_parsed(value), dict) else arguments
-    text = without_any_thinking(arguments)
+    text = without_any_thinking(arguments, may_start_inside=True)
     found = next((each for each in json_texts(text) if each.startswith("{")), "")
     # What is left over may be the rest of a broken object, and a call must not run with half of its arguments.
     is_whole = found.startswith("{") and not re.search(r'[{}\[\]]|"\s*:', text.replace(found, "", 1))

@@ -25,7 +25,15 @@ _INSTRUCTION = (
 _SCHEMA = list_schema("facts", object_of(text=TEXT, type={**TEXT, "enum": [*map(str, FactType)]}))
 _TEXT_KEYS = ("text", "fact", "content", "summary")
 _USELESS = re.compile(r"""(?i)```|\{|\[\s*[{"]|(?:i'?m |i am )?sorry\b|i (?:can'?t|cannot)\b""")
-_NO_FACTS = re.compile(r"(?i)\W*(?:none|nothing|n/a)\W*$|(?:there (?:are|is) )?no (?:\w+ )?facts?\b")
+_BROKEN_JSON = re.compile(rf"""\{{\s*["']?(?:\w*facts|{"|".join(_TEXT_KEYS)})["']?\s*:|facts[^\n:]*:\s*\[\s*[{{"]""")
+_NO_FACTS = re.compile(
+    r"\W*(?:none|nothing|n/a)\W*$|(?:there (?:are|is) )?no (?:\w+ )?facts?\b"
+    r"|(?:(?:based on|from|in|after) [^\n,.]{0,40}, )?"
+    r"(?:i|there|(?:the|this) (?:user|conversation|text))\b[\w'\u2019 ]{0,30}?"
+    r"(?:(?: no|(?: not|n['\u2019]t)(?: \w+)?(?: any)?)(?: new| lasting| relevant)* facts?\b"
+    r"| nothing (?:worth|to) (?:keep|remember))[^\n.,:;]*\.?$",
+    re.IGNORECASE,
+)
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+", re.MULTILINE)
 
 
@@ -46,7 +54,7 @@ def request_for(window: Sequence[Message], budget: int) -> ModelRequest:
 def read(answer: str, usual: FactType) -> list[Statement] | None:
     """None where the answer is of no use: an echo, a refusal or broken JSON."""
     found, answer = json_in(answer, "facts", *_TEXT_KEYS), unwrapped(answer)
-    if _INSTRUCTION[:60] in answer or (found is None and _USELESS.match(answer)):
+    if _INSTRUCTION[:60] in answer or (found is None and (_USELESS.match(answer) or _BROKEN_JSON.search(answer))):
         return None
     if isinstance(found, dict):
         is_one_fact = any(key in found for key in _TEXT_KEYS)
