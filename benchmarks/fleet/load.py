@@ -47,6 +47,7 @@ async def takeover_and_stop() -> tuple[float, float]:
             await asyncio.sleep(number / 200)
             stops.append(await seconds(partial(asyncio.gather, other.ask(f"stop{number}", "/stop"), request)))
         print(f"/stop across workers: {statistics.median(stops) * 1000:.0f} ms, and {max(stops) * 1000:.0f} ms at most")
+        await asyncio.sleep(5)  # No worker is given up while the database has only just started.
         _, runner, other = await hang("killed")
         await runner.kill()
         after_kill = await seconds(hanging.get)
