@@ -454,5 +454,11 @@ async def test_a_turn_goes_to_the_worker_with_its_profile_and_any_worker_approve
     assert (await asking).text == "Refunded."
     await other.sessions.pause("test:room")
     assert (await sales.ask("Thanks", session="test:room")).outcome == Outcome.PAUSED
+
+    async def is_stored():
+        """A paused chat's caller is answered at once, even if its message has to queue."""
+        return not (await sales.status("test:room")).unanswered
+
+    await until(is_stored)
     assert [text for _, text in await transcript(other, "test:room")][-3:] == ["Refunded.", "I am checking.", "Thanks"]
     assert stranger.requests == []
