@@ -43,7 +43,6 @@ from agentloop.providers.model import (
 from agentloop.runtime import Runtime
 from agentloop.sessions.attachments import Attachment, File
 from agentloop.sessions.derived import Quote
-from agentloop.sessions.found_limits import FoundLimits
 from agentloop.sessions.session import Address, Session
 from agentloop.sessions.transcript import Message
 from agentloop.tools.context import Context
@@ -71,7 +70,6 @@ __all__ = [
     "Exchange",
     "Extension",
     "File",
-    "FoundLimits",
     "Image",
     "InboundMessage",
     "InlineDocument",

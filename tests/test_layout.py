@@ -20,6 +20,7 @@ from tests.support import ROOT
 PACKAGES = {"agentloop": ".", "agentloop_channels": "channels", "agentloop_commands": "commands"}
 BUILT_BY_THE_RUNTIME = {"MessageBus", "CommandContext", "Context", "Exchange", "Reception", "Approvals", *admin.__all__}
 """Their constructors are not public."""
+INTERNAL_FIELDS = {"found_limits"}
 ONLY_PUBLIC_METHODS = {"AgentLoop": (), "AutoCompact": (), "Consolidator": ("compact",)}
 """Parts of the runtime whose other methods only the runtime calls."""
 
@@ -58,7 +59,9 @@ def unexported(values):
     for name, value in values.items():
         for label, each in annotated(name, value):
             hints = typing.get_type_hints(each, localns=imported_lazily)
-            for kind in classes_in([hint for key, hint in hints.items() if not key.startswith("_")]):
+            for kind in classes_in(
+                [hint for key, hint in hints.items() if not key.startswith("_") and key not in INTERNAL_FIELDS]
+            ):
                 if kind.__module__.startswith("agentloop") and kind not in values.values():
                     missing[f"{kind.__module__}.{kind.__name__}"].append(label)
     return dict(missing)

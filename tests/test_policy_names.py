@@ -41,7 +41,8 @@ async def test_the_list_of_built_in_names_is_whole(bot, platform, tmp_path):
     (skill := tmp_path / "data/workspace/skills/a").mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\ndescription: A\n---\n")
     model = ScriptedModel("OK.")
-    async with bot(model, policy={"owner": {"*": "allow"}}, experience={"enabled": True}) as agent:
+    settings = {"policy": {"owner": {"*": "allow"}}, "experience": {"enabled": True}, "profiles": {"sales": {}}}
+    async with bot(model, **settings) as agent:
         await agent.ask("hi", session=f"{platform.name}:1", role="owner")
     assert {tool.name for tool in model.requests[0].tools} == set(BUILT_IN)
 
