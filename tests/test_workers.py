@@ -1,6 +1,7 @@
 """Several real `serve` processes on one real PostgreSQL."""
 
 import asyncio
+import re
 import signal
 from contextlib import closing
 from functools import partial
@@ -315,7 +316,7 @@ async def test_one_worker_polls_telegram_and_another_takes_over(cli, model_serve
         await until(lambda: platform.texts() == ["re: One", "re: Two"])
         processes[1].terminate()
         logs = [(await each.communicate())[1] for each in processes]
-    assert b"409" not in logs[0] + logs[1] and platform.server.violations == []
+    assert not re.search(rb"\b409\b", logs[0] + logs[1]) and platform.server.violations == []
 
 
 async def test_messages_are_handed_out_and_none_is_left_as_a_job_ends(start):
