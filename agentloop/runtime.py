@@ -163,13 +163,7 @@ class Runtime:
 
         Cancelling the call does not stop the turn: send `/stop` for that.
         """
-        message = replace(
-            _message(text, session, person, role, group, message_id),
-            instructions=instructions or "",
-            metadata=metadata or {},
-            attachments=attachments or (),
-            profile=profile,
-        )
+        message = _message(text, session, person, role, group, instructions, metadata, attachments, profile, message_id)
         with await self._request(message, deps, output) as exchange:
             return _for_caller(await exchange.reply(), output)
 
@@ -190,13 +184,7 @@ class Runtime:
         message_id: str | int | None = None,
     ) -> AsyncIterator[TurnEvent]:
         """Like `ask`, event by event. The last one is the `Reply`."""
-        message = replace(
-            _message(text, session, person, role, group, message_id),
-            instructions=instructions or "",
-            metadata=metadata or {},
-            attachments=attachments or (),
-            profile=profile,
-        )
+        message = _message(text, session, person, role, group, instructions, metadata, attachments, profile, message_id)
         with await self._request(message, deps, output) as exchange:
             async for event in exchange:
                 yield _for_caller(event, output) if isinstance(event, Reply) else event
@@ -307,14 +295,35 @@ def _address(session: str) -> Address:
 
 
 def _message(
-    text: str, session: str, person: str | None, role: Role, group: bool, message_id: str | int | None
+    text: str,
+    session: str,
+    person: str | None,
+    role: Role,
+    group: bool,
+    instructions: str,
+    metadata: Mapping[str, Any] | None,
+    attachments: Sequence[File | bytes | Path | str] | None,
+    profile: str | None,
+    message_id: str | int | None,
 ) -> InboundMessage:
     address = _address(session)
     sender = address.chat_id if person is None else person.removeprefix(f"{address.channel}:")
     own_id = None if message_id in (None, "") else str(message_id)
     if own_id and sender != address.chat_id:
         own_id = json.dumps([sender, own_id])  # A platform numbers a whole chat, but here each sender chooses.
-    return InboundMessage(address.channel, sender, address.chat_id, text, message_id=own_id, role=role, group=group)
+    return InboundMessage(
+        address.channel,
+        sender,
+        address.chat_id,
+        text,
+        message_id=own_id,
+        role=role,
+        group=group,
+        instructions=instructions or "",
+        metadata=metadata or {},
+        attachments=attachments or (),
+        profile=profile,
+    )
 
 
 def _for_caller(reply: Reply, output: type[Output] | None) -> Reply[Output]:

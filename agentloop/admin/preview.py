@@ -70,7 +70,7 @@ class PromptPreviews:
         key = clean_id(key)
         window, waiting = await self._db.read(lambda tx: (load_window(tx, key), inbox.waiting(tx, key)))
         session, now = window.session, self._clock.now()
-        entry = _entry(session, clean(text), role or ("owner" if session.is_owners else "member"), now)
+        entry = _entry(session, clean(text), role or session.role, now)
         # The turn's own block rides on the newest user message, so there must be one even while nothing is typed.
         asking = as_message(replace(entry, content=entry.content if entry.content.strip() else "…"), turn=0)
         window = replace(window, messages=[*window.messages, asking])

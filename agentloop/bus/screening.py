@@ -78,7 +78,7 @@ class Screen:
     ) -> str:
         """For what an operator puts in place of something that `person` said in a session, with those `options`."""
         session = await db.read(sessions.find, key)
-        role: Role = "owner" if session and session.is_owners else "member"
+        role: Role = session.role if session else "member"
         person, group = person or (session and session.person) or "", bool(session and session.is_shared)
         address = session.address if session else Address.of_key(key)
         options = options or TurnOptions(profile=session.answered_by if session else None)

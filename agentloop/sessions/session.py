@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from agentloop.config.schema import Role
 from agentloop.errors import NotFoundError, SessionError
 from agentloop.sessions import found_limits
 from agentloop.sessions.found_limits import FoundLimits
@@ -79,6 +80,11 @@ class Session:
     saw_mask: bool = False
     """A secret has been masked in what its model was shown."""
     found_limits: FoundLimits = field(default_factory=FoundLimits)
+
+    @property
+    def role(self) -> Role:
+        """The role to assume here when no message gives one."""
+        return "owner" if self.is_owners else "member"
 
     @property
     def chat(self) -> str:

@@ -33,7 +33,7 @@ class Prompts:
         self._deps = deps
 
     def profile_of(self, session: Session, entry: Entry | None) -> Profile:
-        role = entry.role if entry else "owner" if session.is_owners else "member"
+        role = entry.role if entry else session.role
         return self._profiles.of(session, role, entry.options.profile if entry else None)
 
     def model_of(self, session: Session, entry: Entry | None) -> ModelChain:
@@ -59,7 +59,7 @@ class Prompts:
         return Context(
             entry.on_behalf_of(session) if entry else session.person or "",
             session.key,
-            entry.role if entry else "owner" if session.is_owners else "member",
+            entry.role if entry else session.role,
             self._deps,
             group=session.is_shared,
             messages=window.messages[-1:] if entry else (),
