@@ -90,6 +90,16 @@ def contained(function: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
     return call
 
 
+async def isolated(work: Awaitable[T]) -> T:
+    """For all the work of a task in which someone else's code runs. If that cancels the task, its group goes on."""
+    try:
+        return await work
+    except asyncio.CancelledError as error:
+        if anyio.current_effective_deadline() == -math.inf:
+            raise
+        raise RuntimeError("its task was cancelled") from error
+
+
 def is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return anyio.current_effective_deadline() == -math.inf or bool(task and task.cancelling())

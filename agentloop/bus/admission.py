@@ -25,6 +25,7 @@ from agentloop.storage.workers import Worker
 
 MAX_MESSAGE_BYTES = 1_000_000
 MAX_HISTORY_MESSAGES = 20_000
+Admitted = Receipt | MessageRefusedError
 
 
 class PausedReceipt(Receipt):
@@ -125,7 +126,7 @@ def scope_of(message: InboundMessage, entry: Entry, config: Config) -> list[str]
     return [entry.session, f"person {limits.account_of(entry.person) if is_counted else entry.person}"]
 
 
-def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Receipt | MessageRefusedError:
+def admit(tx: Tx, message: InboundMessage, entry: Entry, config: Config) -> Admitted:
     """A refusal writes nothing. It is returned, since raising it would roll back all that shares the commit."""
     tx.prefetch(
         lambda tx: sessions.find(tx, entry.session),

@@ -1,6 +1,6 @@
 """The one way in: a message from any channel is checked, screened, stored, and then handed to the loop."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import Context as Variables
 from dataclasses import replace
 from typing import TypeVar
@@ -10,6 +10,7 @@ import anyio
 
 from agentloop.activity import ActivityLog
 from agentloop.bus import admission, validation
+from agentloop.bus.admission import Admitted
 from agentloop.bus.exchange import Exchange
 from agentloop.bus.files import as_attachments
 from agentloop.bus.inbox import Entry, Kind
@@ -22,7 +23,7 @@ from agentloop.config import Config, Role
 from agentloop.errors import MessageRefusedError, NotRunningError, StorageError
 from agentloop.events import PAUSED, Reply
 from agentloop.storage.batching import UnavailableError
-from agentloop.storage.database import Database
+from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Intake:
         activity: ActivityLog,
         classify: Callable[[str, Role], tuple[Kind, str]],
         carry: Callable[[], Mapping[str, str]],
+        store: Callable[[Entry, Collection[str], Callable[[Tx], Admitted]], Awaitable[Admitted]],
         on_stored: Callable[[Entry], None],
         rejoin: Callable[[], Awaitable[None]],
         obey_unstored: Callable[[Entry], Awaitable[Reply | None]],
@@ -55,6 +57,7 @@ class Intake:
         self.screen = screen
         self.activity = activity
         self.classify = classify
+        self._commit = store
         self._on_stored = on_stored
         self._rejoin = rejoin
         self._obey_unstored = obey_unstored
@@ -151,14 +154,18 @@ class Intake:
 
     async def _store(self, message: InboundMessage, entry: Entry) -> Receipt:
         scope = admission.scope_of(message, entry, self.config)
+
+        def admit(tx: Tx) -> Admitted:
+            return admission.admit(tx, message, entry, self.config)
+
         try:
-            return _unless_refused(await self._db.write_in(scope, admission.admit, message, entry, self.config))
+            return _unless_refused(await self._commit(entry, scope, admit))
         except UnavailableError:
             raise
         except StorageError:
             # A worker that has just woken from a freeze can hold nothing until it has joined again.
             await self._rejoin()
-            return _unless_refused(await self._db.write_in(scope, admission.admit, message, entry, self.config))
+            return _unless_refused(await self._db.write_in(scope, admit))
 
 
 def _unless_refused(result: T | MessageRefusedError) -> T:

@@ -25,7 +25,7 @@ from agentloop.sessions.session import Session
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.fences import fenced
 from agentloop.storage.workers import Worker
-from agentloop.turn.claims import Claim
+from agentloop.turn.claims import Claim, MayTake
 from agentloop.turn.journal import Journal
 from agentloop.turn.runner import TurnRunner
 from agentloop.values import internal_value
@@ -39,7 +39,7 @@ HandOut = Callable[[Sequence[str]], Awaitable[None]]
 @internal_value
 class _Pending:
     worker: Worker
-    may_take: Callable[[Tx, Entry], bool]
+    may_take: MayTake
     hands_out: bool
     awaited: frozenset[str] | None
     """While winding down: the sessions in which callers wait."""
@@ -54,7 +54,10 @@ class _Pending:
         is_urgent = each.stop_requested or each.has_own_deps if self.awaited is None else each.session in self.awaited
         if each.is_held or (self.hands_out and not is_urgent):
             return each.is_held
-        return each.is_plain or ((entry := inbox.head(tx, each.session)) is not None and self.may_take(tx, entry))
+        if each.is_plain:
+            return True
+        entry = inbox.head(tx, each.session)
+        return entry is not None and self.may_take(tx, entry, sessions.require(tx, each.session))
 
 
 class AgentLoop:
@@ -94,7 +97,7 @@ class AgentLoop:
 
     def take(self, entry: Entry) -> None:
         if entry.kind != "priority":
-            self.lanes.wake(entry.session, entry.person)
+            self.lanes.take(entry)
         elif entry.id not in self._priority_running:
             self._priority_running.add(entry.id)
             self._work.start("A priority command", self._run_priority, entry)

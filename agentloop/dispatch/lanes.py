@@ -1,14 +1,18 @@
 """One lane for each session that has work: in order within it, and side by side under a bound."""
 
-from collections.abc import Callable, Coroutine
+import asyncio
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import anyio
 
-from agentloop.background import Background
+from agentloop.background import Background, isolated
+from agentloop.bus.admission import Admitted
 from agentloop.bus.inbox import Entry, Runnable
+from agentloop.bus.messages import Receipt
 from agentloop.bus.replies import Replies
 from agentloop.clock import Clock
 from agentloop.dispatch.recovery import SUSPECT_AFTER_CRASHES, Quarantine
@@ -17,13 +21,22 @@ from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
-from agentloop.turn.claims import Claim, claim_next, only_stores
+from agentloop.turn.claims import Claim, MayTake, claim_next, only_stores
 from agentloop.turn.recent_windows import RecentWindows
 
 Serve = Callable[[Claim, anyio.CancelScope, TurnSlot], Coroutine[Any, Any, Entry | None]]
 """Answers one entry, stopping if the scope is cancelled, and returns the entry that is due next."""
 
 _REST_AFTER_ERROR_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Arrival:
+    """A message that is being stored, with the slot that is kept for it."""
+
+    slot: TurnSlot
+    claim: Claim | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass(slots=True)
@@ -35,8 +48,15 @@ class _Lane:
     entry_id: int | None = None
     """None while the lane waits for its slot."""
     interrupt: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    entry_ended: anyio.Event = field(default_factory=anyio.Event)
-    closed: anyio.Event = field(default_factory=anyio.Event)
+    entry_ended: asyncio.Event = field(default_factory=asyncio.Event)
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+    arrival: _Arrival | None = None
+
+    def begin(self, entry: Entry) -> None:
+        self.entry_id, self.interrupt = entry.id, anyio.CancelScope()
+
+    def move_on(self) -> None:
+        self.entry_id, self.interrupt, self.entry_ended, self.arrival = None, anyio.CancelScope(), asyncio.Event(), None
 
 
 class Lanes:
@@ -46,7 +66,7 @@ class Lanes:
         worker: Worker,
         clock: Clock,
         replies: Replies,
-        may_take: Callable[[Tx, Entry], bool],
+        may_take: MayTake,
         serve: Serve,
         background: Background,
         chat_slots: FairLimiter,
@@ -71,8 +91,40 @@ class Lanes:
         if key in self._lanes:
             self._lanes[key].look_again = True
         else:
-            self._lanes[key] = _Lane(person)
-            self._background.start(f"The lane of {key!r}", self._run, key, self._lanes[key])
+            self._open(key, _Lane(person))
+
+    def take(self, entry: Entry) -> None:
+        """One that has just been stored."""
+        if (lane := self._lanes.get(entry.session)) is None or lane.entry_id != entry.id:
+            self.wake(entry.session, entry.person)
+
+    async def store(self, entry: Entry, scope: Collection[str], admit: Callable[[Tx], Admitted]) -> Admitted:
+        """Commit `admit`. If the message has nothing to wait for, that same commit starts its turn."""
+        if not self._can_start(entry):
+            return await self._db.write_in(scope, admit)
+        key, claim_it = entry.session, self._claimer(entry.session, has_slot=True)
+
+        def admit_and_claim(tx: Tx) -> tuple[Admitted, Claim | None]:
+            stored = admit(tx)
+            if not isinstance(stored, Receipt) or stored.duplicate:
+                return stored, None
+            return stored, claim_it(tx, only=stored.id)
+
+        arrival = _Arrival(TurnSlot(self._slots_of(key), entry.person))
+        await arrival.slot.take()  # One is free, so this does not wait.
+        self._open(key, lane := _Lane(entry.person, look_again=False, arrival=arrival))
+        try:
+            stored, arrival.claim = await self._db.write_in(scope, admit_and_claim)
+        except StorageError:
+            raise
+        except Exception:
+            # If the fault lies in starting the turn, the message is to be kept all the same.
+            return await self._db.write_in(scope, admit)
+        finally:
+            arrival.ended.set()
+        if arrival.claim:
+            lane.begin(arrival.claim.entry)
+        return stored
 
     def resume(self, entry: Runnable) -> None:
         """Take up what a tick found: work left by another process, or a stop that one asked for."""
@@ -106,7 +158,7 @@ class Lanes:
             if lane.entry_id is not None:
                 lane.interrupt.cancel()
 
-    def interrupt(self, key: str, entry_id: int) -> anyio.Event | None:
+    def interrupt(self, key: str, entry_id: int) -> asyncio.Event | None:
         """Cancel an entry that is marked as stopped, if it is here. The event is set once it has ended."""
         lane = self._lanes.get(key)
         if lane is None or lane.entry_id not in (None, entry_id):
@@ -114,27 +166,53 @@ class Lanes:
         lane.interrupt.cancel()
         return lane.entry_ended
 
+    def _open(self, key: str, lane: _Lane) -> None:
+        """For one entry. In a task of its own, so that a context variable that a turn sets is gone in the next."""
+        self._lanes[key] = lane
+        self._background.start(f"The lane of {key!r}", self._run, key, lane)
+
+    def _can_start(self, entry: Entry) -> bool:
+        return (
+            self.runs_on
+            and (entry.kind, entry.worker) == ("message", self._worker.id)
+            and not (entry.session in self._lanes or self._slots_of(entry.session).is_full)
+            and not (self._quarantine.is_in_force or self._replies.unsaved_stops.stopped_by)
+        )
+
+    def _slots_of(self, key: str) -> FairLimiter:
+        return self._child_slots if is_child(key) else self._chat_slots
+
     async def _run(self, key: str, lane: _Lane) -> None:
+        goes_on = False
         try:
-            while lane.look_again:
-                try:
-                    await self._serve_next(key, lane)
-                finally:
-                    lane.entry_ended.set()
-                    lane.entry_id, lane.interrupt, lane.entry_ended = None, anyio.CancelScope(), anyio.Event()
+            try:
+                await isolated(self._serve_next(key, lane))
+            finally:
+                lane.entry_ended.set()
+            goes_on = lane.look_again
         except Exception:
+            lane.move_on()
             # A tick will bring the session back, and without a rest it would fail again at once.
             await anyio.sleep(_REST_AFTER_ERROR_SECONDS)
             raise
         finally:
-            del self._lanes[key]
-            lane.closed.set()
+            if goes_on:
+                lane.move_on()
+                self._open(key, lane)
+            else:
+                del self._lanes[key]
+                lane.closed.set()
 
     async def _serve_next(self, key: str, lane: _Lane) -> None:
-        slots = self._child_slots if is_child(key) else self._chat_slots
-        slot, skips_queue = TurnSlot(slots, lane.person), False
+        if arrival := lane.arrival:
+            with arrival.slot:
+                await arrival.ended.wait()
+                if arrival.claim:
+                    await self._serve_claim(arrival.claim, lane, arrival.slot)
+            return
+        slots = self._slots_of(key)
         async with AsyncExitStack() as held:
-            held.callback(slot.leave)
+            slot, skips_queue = held.enter_context(TurnSlot(slots, lane.person)), False
             # An entry that was stopped while it waited needs no slot: it only has to be closed.
             with lane.interrupt as waiting:
                 await held.enter_async_context(self._quarantine.clearance(key))
@@ -144,16 +222,8 @@ class Lanes:
             lane.look_again = False
             try:
                 await self._replies.unsaved_stops.save(self._db)
-                claim = await self._db.write_in(
-                    [key],
-                    claim_next,
-                    key,
-                    self._worker.id,
-                    self._clock.now(),
-                    self._may_take,
-                    has_slot=not (waiting.cancelled_caught or skips_queue),
-                    earlier=self.windows.take(key),
-                )
+                claim_it = self._claimer(key, has_slot=not (waiting.cancelled_caught or skips_queue))
+                claim = await self._db.write_in([key], claim_it)
             except StorageError as error:
                 self._replies.callers.abandon_all(
                     StorageError(f"{error} The message is kept, and will be answered later."), key
@@ -162,14 +232,24 @@ class Lanes:
             if claim is None:
                 lane.look_again |= waiting.cancelled_caught
                 return
-            if claim.as_read:
-                self.windows.keep(claim.as_read)
-            lane.entry_id, lane.interrupt = claim.entry.id, anyio.CancelScope()
-            # In a task of its own, so that a context variable that one turn sets is gone in the next.
-            async with anyio.create_task_group() as tasks:
-                served = tasks.start_soon(self._serve, claim, lane.interrupt, slot)
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            following = served.return_value
-            if following and (self.runs_on or following.worker == self._worker.id):
-                lane.person = following.person
-                self.wake(following.session, following.person)
+            lane.begin(claim.entry)
+            await self._serve_claim(claim, lane, slot)
+
+    def _claimer(self, key: str, *, has_slot: bool) -> partial[Claim | None]:
+        return partial(
+            claim_next,
+            key=key,
+            worker=self._worker.id,
+            now=self._clock.now(),
+            may_take=self._may_take,
+            has_slot=has_slot,
+            earlier=self.windows.take(key),
+        )
+
+    async def _serve_claim(self, claim: Claim, lane: _Lane, slot: TurnSlot) -> None:
+        if claim.as_read:
+            self.windows.keep(claim.as_read)
+        following = await self._serve(claim, lane.interrupt, slot)
+        if following and (self.runs_on or following.worker == self._worker.id):
+            lane.person = following.person
+            self.wake(following.session, following.person)

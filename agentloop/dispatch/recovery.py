@@ -117,6 +117,10 @@ class Quarantine:
         self._last: _Probation | None = None
         self._hold_until = 0.0
 
+    @property
+    def is_in_force(self) -> bool:
+        return bool(self._trials or (self._last and not self._last.over.is_set()))
+
     def suspect(self, session: str, crashes: int) -> None:
         if not self._last or self._last.over.is_set():
             self._last, self._hold_until = None, anyio.current_time() + _LONGEST_HOLD_SECONDS

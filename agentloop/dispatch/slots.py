@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Self
 
 import anyio
 
@@ -62,6 +63,12 @@ class TurnSlot:
         self._person = person
         self._held = False
         self._waits = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.leave()
 
     async def take(self) -> None:
         await self._limiter.acquire(self._person)

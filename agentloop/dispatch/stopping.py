@@ -1,5 +1,6 @@
 """What `/stop` reaches, and how it is stopped."""
 
+import asyncio
 from collections.abc import Callable
 
 import anyio
@@ -14,7 +15,7 @@ from agentloop.storage.database import Database, Tx
 
 _STOP_WAIT_SECONDS = 1
 
-Interrupt = Callable[[str, int], anyio.Event | None]
+Interrupt = Callable[[str, int], asyncio.Event | None]
 
 
 async def stop_turn(db: Database, replies: Replies, interrupt: Interrupt, asking: Entry, session: Session) -> bool:

@@ -8,10 +8,13 @@ from agentloop.bus.inbox import Entry
 from agentloop.bus.options import NO_OPTIONS
 from agentloop.sessions import session as sessions
 from agentloop.sessions import transcript
+from agentloop.sessions.session import Session
 from agentloop.sessions.transcript import Message
 from agentloop.sessions.window import Window, window_of
 from agentloop.storage.database import Tx
 from agentloop.values import internal_value
+
+MayTake = Callable[[Tx, Entry, Session], bool]
 
 
 @internal_value
@@ -29,25 +32,30 @@ def claim_next(
     key: str,
     worker: str,
     now: float,
-    may_take: Callable[[Tx, Entry], bool],
+    may_take: MayTake,
     *,
     has_slot: bool,
     earlier: Window | None = None,
+    only: int | None = None,
 ) -> Claim | None:
-    """Take a session's oldest entry. A message enters the transcript here; one that is there already resumes."""
+    """Take a session's oldest entry, unless `only` is the id of another.
+
+    A message enters the transcript here; one that is there already resumes.
+    """
     tx.prefetch(lambda tx: inbox.head(tx, key), lambda tx: sessions.find(tx, key))
     entry = inbox.head(tx, key)
     if (
         entry is None
+        or only not in (None, entry.id)
         or entry.worker not in (None, worker)
         or not (has_slot or entry.stopped_by or only_stores(tx, key))
     ):
         return None
-    if not may_take(tx, entry):
+    session, held = sessions.require(tx, key), dict[str, str | None]()
+    if not may_take(tx, entry, session):
         if entry.worker:
             inbox.let_go(tx, entry)
         return None
-    session, held = sessions.require(tx, key), dict[str, str | None]()
     tx.fire(inbox.Starting(entry))
     if entry.kind == "command":
         return Claim(inbox.still_held(tx, inbox.claim(tx, entry, worker, now)), Window(session, [], []))
