@@ -1,5 +1,6 @@
 """The log's line for each turn and for refusals. Neither holds anybody's words."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +27,10 @@ class ActivityLog:
     def turn_ended(self, session: str, outcome: str, seconds: float, tokens_in: int, tokens_out: int) -> None:
         self.metrics.turn_ended(outcome, seconds)
         line = "A turn of {!r} ended as {} after {:.2f} s, with {} tokens in and {} out"
-        logger.log(self._level, line, session, outcome, seconds, tokens_in, tokens_out)
+        # The caller has just been woken with its reply, and goes first.
+        asyncio.get_running_loop().call_soon(
+            logger.log, self._level, line, session, outcome, seconds, tokens_in, tokens_out
+        )
 
     @contextmanager
     def noting_refusals(self, channel: str) -> Iterator[None]:
