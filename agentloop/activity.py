@@ -27,10 +27,9 @@ class ActivityLog:
     def turn_ended(self, session: str, outcome: str, seconds: float, tokens_in: int, tokens_out: int) -> None:
         self.metrics.turn_ended(outcome, seconds)
         line = "A turn of {!r} ended as {} after {:.2f} s, with {} tokens in and {} out"
-        # The caller has just been woken with its reply, and goes first.
-        asyncio.get_running_loop().call_soon(
-            logger.log, self._level, line, session, outcome, seconds, tokens_in, tokens_out
-        )
+        # The caller has just been woken with its reply, and goes first. loguru names a line after its caller.
+        values = (session, outcome, seconds, tokens_in, tokens_out)
+        asyncio.get_running_loop().call_soon(lambda: logger.log(self._level, line, *values))
 
     @contextmanager
     def noting_refusals(self, channel: str) -> Iterator[None]:

@@ -90,10 +90,10 @@ def contained(function: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
     return call
 
 
-async def isolated(work: Awaitable[T]) -> T:
-    """For all the work of a task in which someone else's code runs. If that cancels the task, its group goes on."""
+async def isolated(job: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    """Run a task's whole job. If someone else's code cancels the task, raise RuntimeError so that its group goes on."""
     try:
-        return await work
+        return await job(*args)
     except asyncio.CancelledError as error:
         if anyio.current_effective_deadline() == -math.inf:
             raise

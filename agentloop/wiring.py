@@ -206,7 +206,7 @@ class Engine:
             carry=chain.carry,
             workspace=mode.workspace,
             classify=self.router.classify,
-            store=self.loop.lanes.store,
+            commit=self.loop.lanes.store,
             on_stored=self.loop.take,
             rejoin=self.loop.check_workers,
             obey_unstored=self.loop.stop_without_writing,

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+from loguru import logger
 from prometheus_client.parser import text_string_to_metric_families
 
 from agentloop import Extension, InboundMessage, LLMResponse, Usage, plugins
@@ -31,6 +32,15 @@ async def test_each_turn_has_one_line_without_its_text(start, logs):
     await agent.settle()
     assert len(logs) == 2 and "PRIVATE" not in "".join(logs)
     assert all("'app:default' ended as answered" in each and "200 tokens in and 5 out" in each for each in logs)
+
+
+async def test_a_turns_line_is_silenced_with_the_rest_of_the_package(start, logs, stack):
+    agent = await start(ScriptedModel(default="OK."), log_level="info")
+    logger.disable("agentloop")
+    stack.callback(logger.enable, "agentloop")
+    await agent.ask("Hi")
+    await agent.settle()
+    assert logs == []
 
 
 async def test_a_program_that_sets_no_log_level_gets_no_such_lines(start, logs):

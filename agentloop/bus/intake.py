@@ -44,7 +44,7 @@ class Intake:
         activity: ActivityLog,
         classify: Callable[[str, Role], tuple[Kind, str]],
         carry: Callable[[], Mapping[str, str]],
-        store: Callable[[Entry, Collection[str], Callable[[Tx], Admitted]], Awaitable[Admitted]],
+        commit: Callable[[Entry, Collection[str], Callable[[Tx], Admitted]], Awaitable[Admitted]],
         on_stored: Callable[[Entry], None],
         rejoin: Callable[[], Awaitable[None]],
         obey_unstored: Callable[[Entry], Awaitable[Reply | None]],
@@ -57,7 +57,7 @@ class Intake:
         self.screen = screen
         self.activity = activity
         self.classify = classify
-        self._commit = store
+        self._commit = commit
         self._on_stored = on_stored
         self._rejoin = rejoin
         self._obey_unstored = obey_unstored

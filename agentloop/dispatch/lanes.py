@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -19,6 +20,8 @@ from agentloop.dispatch.recovery import SUSPECT_AFTER_CRASHES, Quarantine
 from agentloop.dispatch.slots import FairLimiter, TurnSlot
 from agentloop.errors import StorageError
 from agentloop.sessions.session import is_child
+from agentloop.sessions.window import Window
+from agentloop.storage.batching import UnavailableError
 from agentloop.storage.database import Database, Tx
 from agentloop.storage.workers import Worker
 from agentloop.turn.claims import Claim, MayTake, claim_next, only_stores
@@ -52,6 +55,11 @@ class _Lane:
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     arrival: _Arrival | None = None
 
+    @property
+    def is_only_reserved(self) -> bool:
+        """Whether it was opened for a message that may be refused, and knows of no other work."""
+        return self.arrival is not None and self.entry_id is None and not self.look_again
+
     def begin(self, entry: Entry) -> None:
         self.entry_id, self.interrupt = entry.id, anyio.CancelScope()
 
@@ -84,51 +92,35 @@ class Lanes:
         self.windows = RecentWindows(clock)
         self._quarantine = Quarantine()
         self._lanes: dict[str, _Lane] = {}
+        self._arriving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.runs_on = not worker.shares_work
         """Whether a lane goes on to a message that nobody holds, rather than leaving it to the job queue."""
 
     def wake(self, key: str, person: str) -> None:
-        if key in self._lanes:
-            self._lanes[key].look_again = True
-        else:
+        if (lane := self._lanes.get(key)) is None:
             self._open(key, _Lane(person))
+        else:
+            lane.person, lane.look_again = person if lane.is_only_reserved else lane.person, True
 
     def take(self, entry: Entry) -> None:
-        """One that has just been stored."""
+        """Run an entry that has just been stored, unless storing it has started it already."""
         if (lane := self._lanes.get(entry.session)) is None or lane.entry_id != entry.id:
             self.wake(entry.session, entry.person)
 
     async def store(self, entry: Entry, scope: Collection[str], admit: Callable[[Tx], Admitted]) -> Admitted:
         """Commit `admit`. If the message has nothing to wait for, that same commit starts its turn."""
-        if not self._can_start(entry):
-            return await self._db.write_in(scope, admit)
-        key, claim_it = entry.session, self._claimer(entry.session, has_slot=True)
-
-        def admit_and_claim(tx: Tx) -> tuple[Admitted, Claim | None]:
-            stored = admit(tx)
-            if not isinstance(stored, Receipt) or stored.duplicate:
-                return stored, None
-            return stored, claim_it(tx, only=stored.id)
-
-        arrival = _Arrival(TurnSlot(self._slots_of(key), entry.person))
-        await arrival.slot.take()  # One is free, so this does not wait.
-        self._open(key, lane := _Lane(entry.person, look_again=False, arrival=arrival))
-        try:
-            stored, arrival.claim = await self._db.write_in(scope, admit_and_claim)
-        except StorageError:
-            raise
-        except Exception:
-            # If the fault lies in starting the turn, the message is to be kept all the same.
-            return await self._db.write_in(scope, admit)
-        finally:
-            arrival.ended.set()
-        if arrival.claim:
-            lane.begin(arrival.claim.entry)
-        return stored
+        if arriving := self._arriving.get(entry.session):
+            # The message before this one may have to be stored a second time, and must not be overtaken.
+            async with arriving:
+                pass
+        elif self._can_start(entry):
+            async with self._arriving.setdefault(entry.session, asyncio.Lock()):
+                return await self._store_and_start(entry, scope, admit)
+        return await self._db.write_in(scope, admit)
 
     def resume(self, entry: Runnable) -> None:
         """Take up what a tick found: work left by another process, or a stop that one asked for."""
-        if entry.session not in self._lanes:
+        if (lane := self._lanes.get(entry.session)) is None or lane.is_only_reserved:
             if entry.crashes >= SUSPECT_AFTER_CRASHES:
                 self._quarantine.suspect(entry.session, entry.crashes)
             self.wake(entry.session, entry.person)
@@ -167,9 +159,36 @@ class Lanes:
         return lane.entry_ended
 
     def _open(self, key: str, lane: _Lane) -> None:
-        """For one entry. In a task of its own, so that a context variable that a turn sets is gone in the next."""
+        """Run the lane's next entry. Each gets a new task, so that a context variable that it sets ends with it."""
         self._lanes[key] = lane
-        self._background.start(f"The lane of {key!r}", self._run, key, lane)
+        self._background.start(f"The lane of {key!r}", isolated, self._run, key, lane)
+
+    async def _store_and_start(self, entry: Entry, scope: Collection[str], admit: Callable[[Tx], Admitted]) -> Admitted:
+        key = entry.session
+        claim_it = self._claimer(key, self.windows.get(key), has_slot=True)
+
+        def admit_and_claim(tx: Tx) -> tuple[Admitted, Claim | None]:
+            stored = admit(tx)
+            if not isinstance(stored, Receipt) or stored.duplicate:
+                return stored, None
+            return stored, claim_it(tx, only=stored.id)
+
+        arrival = _Arrival(TurnSlot(self._slots_of(key), entry.person))
+        await arrival.slot.take()  # One is free, so this does not wait.
+        self._open(key, lane := _Lane(entry.person, look_again=False, arrival=arrival))
+        try:
+            stored, arrival.claim = await self._db.write_in(scope, admit_and_claim)
+        except UnavailableError:
+            raise
+        except Exception:
+            # The fault may lie in starting the turn, as on a disk with room for the message alone.
+            return await self._db.write_in(scope, admit)
+        finally:
+            arrival.ended.set()
+        if arrival.claim:
+            self.windows.take(key)
+            lane.begin(arrival.claim.entry)
+        return stored
 
     def _can_start(self, entry: Entry) -> bool:
         return (
@@ -186,7 +205,7 @@ class Lanes:
         goes_on = False
         try:
             try:
-                await isolated(self._serve_next(key, lane))
+                await self._serve_next(key, lane)
             finally:
                 lane.entry_ended.set()
             goes_on = lane.look_again
@@ -222,8 +241,8 @@ class Lanes:
             lane.look_again = False
             try:
                 await self._replies.unsaved_stops.save(self._db)
-                claim_it = self._claimer(key, has_slot=not (waiting.cancelled_caught or skips_queue))
-                claim = await self._db.write_in([key], claim_it)
+                has_slot = not (waiting.cancelled_caught or skips_queue)
+                claim = await self._db.write_in([key], self._claimer(key, self.windows.take(key), has_slot=has_slot))
             except StorageError as error:
                 self._replies.callers.abandon_all(
                     StorageError(f"{error} The message is kept, and will be answered later."), key
@@ -235,7 +254,7 @@ class Lanes:
             lane.begin(claim.entry)
             await self._serve_claim(claim, lane, slot)
 
-    def _claimer(self, key: str, *, has_slot: bool) -> partial[Claim | None]:
+    def _claimer(self, key: str, earlier: Window | None, *, has_slot: bool) -> partial[Claim | None]:
         return partial(
             claim_next,
             key=key,
@@ -243,7 +262,7 @@ class Lanes:
             now=self._clock.now(),
             may_take=self._may_take,
             has_slot=has_slot,
-            earlier=self.windows.take(key),
+            earlier=earlier,
         )
 
     async def _serve_claim(self, claim: Claim, lane: _Lane, slot: TurnSlot) -> None:

@@ -38,7 +38,7 @@ def claim_next(
     earlier: Window | None = None,
     only: int | None = None,
 ) -> Claim | None:
-    """Take a session's oldest entry, unless `only` is the id of another.
+    """Take a session's oldest entry. With `only`, take it only if it has that id.
 
     A message enters the transcript here; one that is there already resumes.
     """

@@ -20,6 +20,9 @@ class RecentWindows:
     def __init__(self, clock: Clock) -> None:
         self._windows = TTLCache[str, Window](_MOST_CHARACTERS, _KEPT_SECONDS, clock.now, _size)
 
+    def get(self, key: str) -> Window | None:
+        return self._windows.get(key)
+
     def take(self, key: str) -> Window | None:
         return self._windows.pop(key, None)
 
