@@ -480,3 +480,17 @@ async def test_a_turn_goes_to_the_worker_with_its_profile_and_any_worker_approve
     await until(is_stored)
     assert [text for _, text in await transcript(other, "test:room")][-3:] == ["Refunded.", "I am checking.", "Thanks"]
     assert stranger.requests == []
+
+
+async def test_a_worker_that_is_stopped_in_the_middle_of_a_query_warns_of_nothing(cli, model_server, database_url):
+    cli.configure(await model_server())
+    await cli("sessions", "list")
+    with psycopg.connect(database_url, autocommit=True) as db:
+        db.execute("""CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(30); END $$;
+                      CREATE TRIGGER hang BEFORE DELETE ON pgqueuer_log EXECUTE FUNCTION hang()""")
+        process, _ = await cli.serve()
+        hung = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+        await until(lambda: db.execute(hung).rowcount)
+        process.terminate()
+        _, log = await process.communicate()
+    assert process.returncode == 0 and b"cancellation" not in log

@@ -1,6 +1,7 @@
 """The command line."""
 
 import gc
+import logging
 import signal
 import sys
 
@@ -29,6 +30,8 @@ def main() -> None:
         app = tree.build(tree.needed_for(arguments[0]))
         gc.freeze()  # What has been imported stays, so later collections need not look through it.
     log_to_stderr("warning")
+    # A worker that stops drops its open queries on purpose, and psycopg would print a warning of each.
+    logging.getLogger("psycopg").addFilter(lambda record: "query cancellation interrupted" not in record.getMessage())
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _end_without_drafts)
