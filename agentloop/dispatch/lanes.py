@@ -99,8 +99,10 @@ class Lanes:
     def wake(self, key: str, person: str) -> None:
         if (lane := self._lanes.get(key)) is None:
             self._open(key, _Lane(person))
-        else:
-            lane.person, lane.look_again = person if lane.is_only_reserved else lane.person, True
+            return
+        if lane.is_only_reserved:
+            lane.person = person
+        lane.look_again = True
 
     def take(self, entry: Entry) -> None:
         """Run an entry that has just been stored, unless storing it has started it already."""
