@@ -119,10 +119,14 @@ class Quarantine:
 
     @property
     def is_in_force(self) -> bool:
-        return bool(self._trials or (self._last and not self._last.over.is_set()))
+        return bool(self._trials or self._unfinished)
+
+    @property
+    def _unfinished(self) -> _Probation | None:
+        return self._last if self._last and not self._last.over.is_set() else None
 
     def suspect(self, session: str, crashes: int) -> None:
-        if not self._last or self._last.over.is_set():
+        if not self._unfinished:
             self._last, self._hold_until = None, anyio.current_time() + _LONGEST_HOLD_SECONDS
         seconds = _FIRST_TRIAL_SECONDS * 2 ** min(crashes - SUSPECT_AFTER_CRASHES, 8)
         self._trials[session] = self._last = _Probation(seconds, self._last)
@@ -130,9 +134,9 @@ class Quarantine:
     @asynccontextmanager
     async def clearance(self, session: str) -> AsyncIterator[None]:
         if (trial := self._trials.pop(session, None)) is None:
-            if self._last and not self._last.over.is_set():
+            if last := self._unfinished:
                 with anyio.CancelScope(deadline=self._hold_until):
-                    await self._last.over.wait()
+                    await last.over.wait()
             yield
             return
         try:
