@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from agentloop.testing import ScriptedModel, call
 from tests.support import use
@@ -86,3 +86,20 @@ async def test_a_docstrings_args_describe_the_parameters(start):
         "euros": "In whole euros.",
     }
     assert specs["loose"].description == "Look it up.\n\nArgs:\n    just the number"
+
+
+async def test_each_runtime_describes_a_programs_tool_afresh(make):
+    cities = []
+
+    class Order(BaseModel):
+        city: str = Field(json_schema_extra=lambda schema: schema.update(enum=list(cities)))
+
+    def order(what: Order):
+        pass
+
+    for city in ("Paris", "Rome"):
+        cities[:] = [city]
+        async with make(model := ScriptedModel("Hello."), tools=[order]) as agent:
+            await agent.ask("Hello")
+        (spec,) = model.requests[0].tools
+        assert spec.parameters["$defs"]["Order"]["properties"]["city"]["enum"] == [city]

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import anyio
 from pydantic import BaseModel, PydanticUserError, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from agentloop.errors import ConfigError, MessageRefusedError, ToolError
@@ -108,13 +107,6 @@ def in_group(group: ToolGroup) -> Callable[[Function], Function]:
     return mark
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    """Titles repeat the names, and would be paid for in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
 class Tool:
     def __init__(
         self, function: Callable[..., Any], group: ToolGroup = ToolGroup.COMMON, *, unmasks: Container[str] = ()
@@ -127,11 +119,9 @@ class Tool:
         if not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{function!r} cannot be a tool: its name must be 1 to 64 of A-Z, a-z, 0-9, _ and -.")
         try:
-            self._context_parameters, self._arguments = read_signature(name, function)
-            schema = self._arguments.model_json_schema(schema_generator=_WithoutTitles)
+            self._context_parameters, self._arguments, schema = read_signature(name, function)
         except (NameError, PydanticUserError) as error:
             raise ConfigError(f"The tool {name} has a parameter whose type cannot be described: {error}") from None
-        del schema["title"]
         description, of_parameters = read_docstring(inspect.getdoc(function) or "")
         for parameter in of_parameters.keys() & schema["properties"].keys():
             schema["properties"][parameter].setdefault("description", of_parameters[parameter])

@@ -24,12 +24,11 @@ from agentloop.tools.tool import Recalled, in_group
 
 _PASSAGES = 8
 _HANDLE = re.compile(r"[mf]\d{1,18}")
+_Part = Annotated[int, Field(ge=1)]
 
 
 def memory_tools(memory: MemoryService) -> list[Callable[..., object]]:
-    async def recall(
-        ctx: Context, query: str = "", handle: str = "", part: Annotated[int, Field(ge=1)] = 1
-    ) -> Recalled:
+    async def recall(ctx: Context, query: str = "", handle: str = "", part: _Part = 1) -> Recalled:
         """Search all earlier conversations, files and facts by query. Or, by handle, read a shortened message, result
         or file in full, one part at a time. With both, search that one."""
         if not (query.strip() or handle.strip()):
