@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat test test-postgres test-integration lint bench bench-fleet constraints
+.PHONY: chat test test-postgres test-integration test-wheel lint bench bench-fleet constraints
 
 chat: .venv/chat.installed
 	@$(BIN)/agentloop chat
@@ -14,6 +14,9 @@ test-postgres: .venv/test.installed
 
 test-integration: .venv/test.installed build/synapse/installed build/mcp-time/installed
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --integration
+
+test-wheel: .venv/test.installed
+	.ci/wheel
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
