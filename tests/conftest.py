@@ -1,5 +1,8 @@
 import compileall
+import gc
 import os
+import shutil
+import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
@@ -12,7 +15,17 @@ from tests.browsers import browser, visit  # noqa: F401
 from tests.consoles import Console
 from tests.platforms import Slack, Telegram
 from tests.postgres import Postgres, find_programs
-from tests.support import NO_LIMITS, OWN_TOOLS_ONLY, ROOT, Cli, bytes_under, is_provider_variable, serving, until
+from tests.support import (
+    NO_LIMITS,
+    OWN_TOOLS_ONLY,
+    ROOT,
+    Cli,
+    bytes_under,
+    create_store,
+    is_provider_variable,
+    serving,
+    until,
+)
 
 
 def pytest_addoption(parser):
@@ -49,7 +62,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
-    """Where Python is told to write no bytecode, each of the many processes that tests start would compile anew."""
+    gc.set_threshold(5000, 10, 20)  # At the usual ones, looking through the imported SDKs takes a tenth of the run.
+    # Where Python is told to write no bytecode, each of the many processes that tests start would compile anew.
+    sys.dont_write_bytecode = False
     if not hasattr(config, "workerinput"):
         for package in ("agentloop", "channels", "commands"):
             compileall.compile_dir(ROOT / package, quiet=1)
@@ -102,7 +117,7 @@ def database_url(request):
         yield None
         return
     server = request.getfixturevalue("postgres")
-    yield (url := server.new_database())
+    yield (url := server.new_database() if request.node.get_closest_marker("blank_database") else server.new_store())
     server.drop_database(url)
 
 
@@ -123,12 +138,26 @@ async def stack(database_url):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def empty_sqlite(tmp_path_factory):
+    create_store(folder := tmp_path_factory.mktemp("empty") / "data")
+    return folder / "agentloop.db"
+
+
 @pytest.fixture
-def make(tmp_path, clock, database_url):
+def make(request, tmp_path, clock, database_url, empty_sqlite):
     """Builds a runtime on this test's store and clock. Without a policy, it offers only the test's own tools."""
     defaults = {"data_dir": tmp_path / "data", "clock": clock, "policy": OWN_TOOLS_ONLY, "limits": NO_LIMITS}
     defaults["database_url"] = database_url
-    return lambda model, **settings: Runtime(model, **(defaults | settings))
+
+    def build(model, **settings):
+        is_usual = not {"data_dir", "database_url"} & settings.keys() and database_url is None
+        if is_usual and not defaults["data_dir"].exists() and not request.node.get_closest_marker("blank_database"):
+            defaults["data_dir"].mkdir(0o700)
+            shutil.copy(empty_sqlite, defaults["data_dir"])  # The migrations would take longer than most tests.
+        return Runtime(model, **(defaults | settings))
+
+    return build
 
 
 @pytest.fixture
@@ -167,14 +196,14 @@ def bot(platform, make):
     """`async with bot(model)` serves the platform. By default, person 1 is an owner and 2 and 3 are members."""
 
     @asynccontextmanager
-    async def serve(model, access=None, **settings):
+    async def serve(model, access=None, connects=True, **settings):
         known = {"owners": [platform.id(1)], "allow_from": [platform.id(2), platform.id(3)]}
         section = platform.settings(**known if access is None else access)
         async with (
             make(model, channels={platform.name: section}, **settings) as agent,
             serving(agent, platform.channel(section)),
         ):
-            await until(lambda: platform.is_connected)
+            await until(lambda: platform.is_connected or not connects)
             yield agent
 
     return serve

@@ -17,6 +17,7 @@ class Telegram:
 
     def __init__(self):
         self.server = TelegramServer()
+        self._earlier_calls = 0
 
     def id(self, user):
         return user
@@ -28,6 +29,7 @@ class Telegram:
         return {"token": self.server.token, "api_base": self.server.url, **settings}
 
     def channel(self, settings):
+        self._earlier_calls = len(self.server.calls)
         return TelegramChannel(TelegramSettings(**settings))
 
     async def say(self, text, user=1):
@@ -74,7 +76,9 @@ class Telegram:
 
     @property
     def is_connected(self):
-        return any(each.method == "getUpdates" for each in self.server.calls)
+        """Only a poll that waits counts. What the earlier ones fetch is backlog, to which no rate limit applies."""
+        calls = self.server.calls[self._earlier_calls :]
+        return any(each.method == "getUpdates" and each.params.get("timeout") for each in calls)
 
     @property
     def all_confirmed(self):

@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 import psycopg
 
-from tests.support import free_port
+from tests.support import create_store, free_port
 
 
 def find_programs():
@@ -46,13 +48,22 @@ class Postgres:
     @property
     def cpu_seconds(self):
         server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
-        return sum(sum(each.cpu_times()[:4]) for each in (server, *server.children()))
+        seconds = 0
+        for each in (*server.children(), server):
+            with suppress(psutil.NoSuchProcess):  # Its time has gone to the server's.
+                seconds += sum(each.cpu_times()[:4])
+        return seconds
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name = f"store{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            by_files = "STRATEGY FILE_COPY" if connection.info.server_version >= 150000 else ""
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {by_files}")
         return self._url(name)
+
+    def new_store(self):
+        """A database with the tables of an empty store. To copy them takes a fifth of the time of the migrations."""
+        return self.new_database(self._empty_store)
 
     def drop_database(self, url):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
@@ -63,6 +74,11 @@ class Postgres:
         command = [self._programs / "pg_dump", "--no-owner", "--no-privileges", "--inserts", url]
         script = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
         return re.sub(rb"(?m)^\\(un)?restrict \w+\n", b"", script)
+
+    @cached_property
+    def _empty_store(self):
+        create_store(self._folder, url := self.new_database())
+        return url.rpartition("/")[2]
 
     def _url(self, name):
         return f"postgresql://test@127.0.0.1:{self._port}/{name}"

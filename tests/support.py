@@ -5,6 +5,7 @@ import re
 import socket
 import sys
 import typing
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from agentloop.admin.archive import open_archive
 from agentloop.config import Config
 from agentloop.plugins import channel_sections, read_config
 from agentloop.sessions.records import message_to_json
+from agentloop.store import open_store
 from agentloop.testing import RawResponse
 from tests.forked import can_fork, run_forked
 
@@ -103,6 +105,15 @@ def events(*deltas, finish="stop", **response):
 def refusal(status, body, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     return RawResponse([json.dumps(body).encode()], status, "application/json", headers)
+
+
+def create_store(folder, database_url=None):
+    async def migrate():
+        async with open_store(folder, database_url):
+            pass
+
+    with ThreadPoolExecutor(1) as beside_any_loop:
+        beside_any_loop.submit(asyncio.run, migrate()).result()
 
 
 def bytes_under(folder):

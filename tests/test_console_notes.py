@@ -113,6 +113,7 @@ async def test_erasing_a_person_withdraws_a_reply_that_quoted_them_without_a_nam
     assert b"zq1mumps" not in stored_bytes()
 
 
+@pytest.mark.blank_database
 async def test_notes_come_through_a_backup_or_a_move_with_what_they_rest_on(cli, make, tmp_path, database_url):
     async with make(ScriptedModel(default="OK."), database_url=None, **QUIET) as agent:
         await agent.admin.chat.keep_notes(KEY)

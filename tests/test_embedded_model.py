@@ -26,6 +26,7 @@ def one_thread(monkeypatch):
 
 @pytest.mark.timeout(900)
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 async def test_it_remembers_across_an_idle_compaction_and_can_be_stopped(start, clock):
     def unused() -> None:
         """A tool whose description alone would not fit the window."""

@@ -328,6 +328,7 @@ async def test_the_command_line_manages_one_persons_cases(desk, cli):
     assert re.search("2 +requested +app:default +Deploy", (await cli("experience", "list", *own)).out)
 
 
+@pytest.mark.slow
 async def test_the_evaluation_shows_the_steps_that_a_learner_saves(cli, model_server):
     tasks = {each.request: each for pair in trials.pairs(30) for each in pair}
 

@@ -187,6 +187,7 @@ async def test_real_cron_jobs_become_schedules_that_fire_in_their_chats(move, st
         assert [(each.chat_id, each.content) for each in channel.sent] == [("1001", "Stretch!")]
 
 
+@pytest.mark.blank_database
 async def test_a_dry_run_writes_nothing_and_foretells_the_import(move, tmp_path, database_url):
     move.recorded("0.3.5")
     before = files_under(tmp_path)

@@ -59,6 +59,7 @@ def unpacked(tx):
     ]
 
 
+@pytest.mark.blank_database
 async def test_postings_keep_their_order_and_are_removed_exactly(postings, tmp_path, database_url):
     gone = set(random.Random(1).sample(sorted({row[2] for row in postings}), 40))
     async with open_store(tmp_path / "data", database_url) as db:

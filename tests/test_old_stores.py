@@ -24,6 +24,8 @@ from tests.data.stores.write import deploy, import_a_chat, page
 from tests.platforms import PNG, Telegram
 from tests.support import ROOT, results, serving, transcript, until
 
+pytestmark = pytest.mark.blank_database
+
 FILES, DUMPS = (sorted((ROOT / "tests/data/stores").glob(f"*.{kind}.gz")) for kind in ("db", "sql"))
 NEVER_WRITTEN = {"pgqueuer_schedules", "pgqueuer_statistics"}
 """PgQueuer makes these for features of its own that agentloop does not use."""

@@ -267,6 +267,7 @@ async def test_a_runtime_kept_to_one_session_compacts_no_other(make, clock, mode
     assert live == {"cli:mine": 0, "cli:other": 2}
 
 
+@pytest.mark.blank_database
 async def test_processes_that_start_together_share_one_new_store(cli, model_server):
     cli.configure(await model_server(default=echo))
     results = await asyncio.gather(*(cli("chat", "-m", f"m{number}") for number in range(4)))

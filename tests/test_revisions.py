@@ -69,6 +69,7 @@ async def test_a_pass_settles_five_blocks_at_most(blocks_of_two):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 async def test_the_digest_stays_bounded_over_ten_thousand_turns(start):
     model = ScriptedModel(default="OK.", context_window=4000)
     agent = await start(model, helper_model=ScriptedModel(default="gist " * 30, context_window=1500))

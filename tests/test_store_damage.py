@@ -343,6 +343,7 @@ async def test_extra_tables_and_columns_are_left_alone(store, make, database_url
         assert db.execute("SELECT note, label, mood FROM mine, messages").fetchall() == [("kept", "kept", None)] * 2
 
 
+@pytest.mark.blank_database
 async def test_a_killed_move_leaves_no_rows_and_extras_are_named(cli, database_url):
     if not database_url:
         pytest.skip("needs --store postgres")

@@ -199,7 +199,7 @@ async def test_a_409_is_explained_and_polling_goes_on(platform, bot, logs, cause
         server.webhook = "https://elsewhere.test/hook"
     else:
         server.fail("getUpdates", 409, "Conflict: terminated by other getUpdates request")
-    async with bot(ScriptedModel("Hi.")):
+    async with bot(ScriptedModel("Hi."), connects=False):
         await until(lambda: any("409" in line and cause in line for line in logs))
         server.webhook = ""
         server.say("Hello")

@@ -20,7 +20,7 @@ class Terminal:
         self.child.delaybeforesend = None
         self.screen = pyte.Screen(100, 50)
         self.stream = pyte.ByteStream(self.screen)
-        self.raw = b""
+        self.raw, self._text = b"", ""
 
     def text(self):
         while select.select([self.child.child_fd], [], [], 0)[0]:
@@ -30,7 +30,10 @@ class Terminal:
                 break
             self.raw += data
             self.stream.feed(data)
-        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+        if self.screen.dirty:
+            self._text = "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+            self.screen.dirty.clear()
+        return self._text
 
     async def shows(self, expected):
         try:
