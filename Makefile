@@ -15,8 +15,8 @@ test-postgres: .venv/test.installed
 test-integration: .venv/test.installed build/synapse/installed build/mcp-time/installed
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --integration
 
-test-wheel: .venv/test.installed
-	.ci/wheel
+test-wheel:
+	PYTHON=$(PYTHON) .ci/wheel
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

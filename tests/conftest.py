@@ -58,7 +58,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [each for each in items if is_wanted(each, config)]
     if config.getoption("store") == "postgres":
         uses_store = [each for each in items if "database_url" in each.fixturenames]
-        items[:] = [each for each in uses_store if not each.get_closest_marker("sqlite_only")]
+        first_cases = {each.function: each for each in reversed(uses_store)}
+        items[:] = [
+            each
+            for each in uses_store
+            if not each.get_closest_marker("sqlite_only")
+            and (each is first_cases[each.function] or not each.get_closest_marker("one_case_on_postgres"))
+        ]
 
 
 def pytest_configure(config):

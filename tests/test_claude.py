@@ -8,6 +8,8 @@ from agentloop.errors import ModelError
 from agentloop.testing import RawResponse, ScriptedModel
 from tests.stand_ins.anthropic_api import REDACTED, THINK, Anthropic, message, stream, unmarked
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 ADD = ("add", {"a": 1, "b": 2})
 INTERLEAVED = [THINK, "Adding.", ADD, REDACTED, THINK, "And again.", ADD]
 

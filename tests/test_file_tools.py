@@ -6,6 +6,8 @@ from agentloop import Runtime
 from agentloop.testing import ScriptedModel, call
 from tests.support import use
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 EVERYTHING = {"owner": {"*": "allow"}, "member": {"*": "allow"}}
 
 

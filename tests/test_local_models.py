@@ -11,6 +11,8 @@ from agentloop import TextDelta
 from agentloop.errors import ConfigError
 from agentloop.testing import ScriptedModel
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 LONG = "Biscuit loves treats, and a good one for him would be a small piece of carrot."
 SHORT = "Your dog is called Biscuit."
 

@@ -11,6 +11,8 @@ from agentloop.testing import Hold, ScriptedModel, call
 from tests.stand_ins.anthropic_api import THINK, Anthropic, unmarked
 from tests.support import results
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 KEY = "app:default"
 LIMIT = 6000
 CAPPED = {"compaction": {"max_tokens": LIMIT}, "agent": {"max_steps": 200}}

@@ -12,6 +12,8 @@ from tests.stand_ins.anthropic_api import Anthropic
 from tests.stand_ins.openai_api import OpenAI
 from tests.support import events, refusal
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 BOTH_CLIENTS = pytest.mark.parametrize("client", ["auto", "litellm"])
 
 

@@ -16,6 +16,8 @@ from agentloop.testing import call
 from tests.stand_ins.anthropic_api import THINK, Anthropic
 from tests.stand_ins.openai_api import OpenAI
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 CLAUDE, RESPONSES, CHAT = "anthropic/claude-sonnet-4-5", "openai/gpt-5.6", "openai/gpt-4o"
 EVERY_API = pytest.mark.parametrize("name", [CLAUDE, RESPONSES, CHAT])
 ASKED = [ChatMessage("system", "Be brief."), ChatMessage("user", "Where?")]

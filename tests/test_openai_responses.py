@@ -5,6 +5,8 @@ from agentloop.errors import ModelError
 from tests.stand_ins.openai_api import THINK, OpenAI
 from tests.support import refusal
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 TWO_CALLS = ["Adding.", ("add", {"a": 1, "b": 2}), ("add", {"a": 3, "b": 4})]
 
 

@@ -12,6 +12,8 @@ from agentloop.errors import ConfigError, ModelError
 from agentloop.testing import Hold, RawResponse, call
 from tests.support import events, free_port, refusal, until
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 BOTH_CLIENTS = pytest.mark.parametrize("client", ["auto", "litellm"])
 
 

@@ -18,6 +18,8 @@ from tests.stand_ins.anthropic_api import unmarked
 from tests.stand_ins.sdk_types import chat_faults, messages_faults, responses_faults
 from tests.support import events, shared_data
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 BOTH_CLIENTS = pytest.mark.parametrize("client", ["auto", "litellm"])
 
 

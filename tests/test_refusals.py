@@ -19,6 +19,8 @@ from tests.stand_ins.anthropic_api import THINK, Anthropic
 from tests.stand_ins.openai_api import OpenAI
 from tests.support import refusal
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 CLIENTS = {
     "chat": {"name": "openai/made-up-vision"},
     "litellm": {"name": "openai/made-up-vision", "client": "litellm"},

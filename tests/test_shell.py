@@ -9,6 +9,8 @@ from agentloop.testing import ScriptedModel, call
 from agentloop.tools.sandbox import why_unavailable
 from tests.support import until, use
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 ALLOWED = {"owner": {"shell": "allow"}, "member": {"shell": "allow"}}
 needs_bubblewrap = pytest.mark.skipif(bool(why_unavailable()), reason=why_unavailable() or "")
 BOTH_WAYS = pytest.mark.parametrize("sandbox", ["off", pytest.param("required", marks=needs_bubblewrap)])

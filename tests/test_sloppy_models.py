@@ -11,6 +11,8 @@ from agentloop.errors import ModelError
 from agentloop.testing import ScriptedModel, call
 from tests.support import Recorder, refusal, serving, use
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 WRAPPINGS = [
     '<think>Perhaps {{"summary": "wrong, and longer than the right one, so that it would be taken first"}}</think>\n{}',
     "```\n{}\n```",

@@ -11,6 +11,8 @@ from agentloop.testing import ScriptedModel, call
 from agentloop.tools.addresses import is_public
 from tests.support import use
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 PAGE = """<html><head><title>Café</title><style>p {}</style><script>hidden()</script></head>
 <body><nav>menu</nav><h1>Title</h1><p>Some &amp; <a href="/more">more</a></p></body></html>"""
 

@@ -11,6 +11,8 @@ from agentloop.testing import ScriptedModel, call
 from tests.stand_ins.search import KEY, PAGES, SearchService, brave_error, tavily_error
 from tests.support import use
 
+pytestmark = pytest.mark.one_case_on_postgres
+
 
 @pytest.fixture
 async def service(monkeypatch):
